@@ -1,0 +1,1 @@
+"""A leader-elected migration controller."""

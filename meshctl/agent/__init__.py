@@ -1,0 +1,1 @@
+"""The loops of a member: they read, call sched, and write."""

@@ -1,0 +1,1 @@
+"""The typed API that the CLI and users' scripts share."""

@@ -1,0 +1,1 @@
+"""Frozen records, policy, mesh files and errors."""

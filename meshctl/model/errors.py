@@ -1,0 +1,27 @@
+"""Errors that reach the user as one message and an exit status."""
+
+
+class MeshError(Exception):
+    """An operation was refused, or failed."""
+
+    exit_status = 1
+
+
+class BadInput(MeshError):
+    """A file, flag or value is wrong. The mesh is unchanged."""
+
+    exit_status = 2
+
+
+class StoreUnreachable(MeshError):
+    """The store refuses, hangs or has no quorum. A write that raised this may still commit."""
+
+    exit_status = 3
+
+
+class StoreFull(MeshError):
+    """The store's database is out of space."""
+
+
+class NewerFormat(MeshError):
+    """Stored data was written by a later meshctl."""

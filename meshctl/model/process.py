@@ -1,0 +1,60 @@
+"""What the agent asks the keeper to run, and what the keeper says of it."""
+
+from typing import Literal
+
+from meshctl.model.frozen import Frozen
+from meshctl.model.spec import Ready
+
+ProcessState = Literal["starting", "running", "backoff", "stopping", "stopped", "done", "failed"]
+
+
+class Launch(Frozen, frozen=True):
+    """One instance's command, with every variable already expanded."""
+
+    id: str  # "program:index"
+    lineage: str
+    epoch: int
+    generation: int
+    command: tuple[str, ...]
+    env: dict[str, str]  # laid over the keeper's small base environment
+    cwd: str
+    user: str | None = None
+    ready: Ready | None = None  # `tcp` is a number here
+    ready_timeout: float = 30.0
+    stop_signal: str = "SIGTERM"
+    stop_timeout: float = 30.0
+    job: bool = False
+    max_restarts: int = 3
+    fence_s: float | None = None  # runs only this long after the last confirmation; None: not fenced
+    cpu_limit: float | None = None
+    mem_limit: int | None = None
+
+
+class Process(Frozen, frozen=True):
+    """One launch's whole process tree, through its restarts."""
+
+    id: str
+    lineage: str
+    epoch: int
+    generation: int
+    state: ProcessState
+    pid: int | None = None
+    restarts: int = 0
+    exit_code: int | None = None  # of the last exit; negative for a signal
+    reason: str | None = None  # why it last exited, or cannot start
+    was_ready: bool = False  # has been ready at least once since this launch
+    unready: bool = False  # exited, could not start or ran past `ready_timeout` before it was ever ready
+    frozen: tuple[str, ...] = ()  # reasons: "fence", "owner"
+    fence_s: float | None = None
+    started_at: float | None = None  # CLOCK_BOOTTIME of this launch's first exec
+    stopped_at: float | None = None  # CLOCK_BOOTTIME when the last of the tree was gone
+
+    @property
+    def over(self) -> bool:
+        """Whether no process is left and the keeper will not start one."""
+        return self.state in ("stopped", "done", "failed")
+
+
+class Usage(Frozen, frozen=True):
+    cpu_s: float  # never falls; includes children that have ended
+    mem: int

@@ -1,0 +1,1 @@
+"""Sensors for a machine's capacity and load."""

@@ -1,0 +1,1 @@
+"""The keeper and the processes it runs."""

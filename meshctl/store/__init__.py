@@ -1,0 +1,1 @@
+"""The etcd and embedded stores, behind one interface."""

@@ -1,0 +1,1 @@
+"""Copying a state directory between members."""
