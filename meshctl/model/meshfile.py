@@ -1,0 +1,56 @@
+"""A mesh file: some policy keys and some programs."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+
+from meshctl.model.fields import in_source, record, table
+from meshctl.model.frozen import Frozen
+from meshctl.model.names import shown
+from meshctl.model.policy_input import check_policy, parse_policy, parse_settings
+from meshctl.model.program_input import parse_program
+from meshctl.model.reader import read_table
+from meshctl.model.spec import Spec
+
+__all__ = ["MeshFile", "check_policy", "parse_mesh_file", "parse_policy", "parse_program", "parse_settings", "warnings"]
+
+
+class MeshFile(Frozen, frozen=True):
+    policy: dict[str, object] = {}  # only the keys given
+    programs: dict[str, Spec] = {}
+
+
+def parse_mesh_file(data: bytes, source: str) -> MeshFile:
+    """`source` names the file in errors."""
+    document = read_table(data, source)
+    with in_source(source):
+        parts = record(document, {"policy": table, "programs": table})
+        return MeshFile(
+            policy=parse_policy(parts.get("policy", {})),
+            programs={name: parse_program(name, keys) for name, keys in parts.get("programs", {}).items()},
+        )
+
+
+def warnings(mesh_file: MeshFile) -> list[str]:
+    """What is allowed but probably not meant, each with its key path."""
+    if not mesh_file.policy and not mesh_file.programs:
+        return ["the file names no program and no policy"]
+    return [f"programs.{name}.{doubt}" for name, spec in mesh_file.programs.items() for doubt in _doubts(spec)]
+
+
+def _doubts(spec: Spec) -> Iterator[str]:
+    if spec.cwd and posixpath.normpath(spec.cwd).split("/")[0] != "${MESH_STATE_DIR}":
+        yield f"cwd: only the state directory moves; what the program writes in {shown(spec.cwd)} stays behind"
+    if spec.command and re.match(r"[\w./-]+ ", spec.command[0]) and len(spec.command) == 1:
+        yield "command: its one item has spaces, and is taken whole as the file to run; give each argument its own"
+    for argument in spec.command:
+        if bare := re.fullmatch(r"(?:[\w-]+=)?\$(MESH_\w+)\S*", argument):
+            yield f"command: ${bare[1]} is passed as it stands; write ${{{bare[1]}}} to have it expanded"
+    if spec.migrate != "stateless" and spec.on_loss == "replace":
+        yield "on_loss: if its member is lost, it starts elsewhere on an older copy of its state, or on none"
+    if spec.colocate_with and spec.pin:
+        yield f"pin: has no effect while the program follows {shown(spec.colocate_with)}"
+    if spec.gpu_mem and not spec.gpus:
+        yield "gpu_mem: the program gets no GPU unless gpus is set"
+    if spec.kind == "service" and spec.max_restarts != Spec().max_restarts:
+        yield 'max_restarts: has no effect on a service, which always restarts; set kind = "job"'

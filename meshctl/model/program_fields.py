@@ -1,0 +1,180 @@
+"""What each key of a program may hold, taken alone."""
+
+import re
+import shlex
+import signal
+from urllib.parse import urlsplit
+
+from meshctl.model.errors import BadInput
+from meshctl.model.fields import (
+    Check,
+    boolean,
+    choice,
+    duration,
+    integer,
+    keyword_or,
+    list_of,
+    name_of,
+    number,
+    record,
+    refuse_repeats,
+    table_of,
+    text,
+    word,
+)
+from meshctl.model.names import shown, suggestion
+from meshctl.model.quantities import parse_size
+from meshctl.model.spec import Ready
+from meshctl.model.variables import VARIABLE, port_variable
+
+MAX_REPLICAS = 10_000
+
+_QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
+_PAUSING_SIGNALS = {"SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU", "SIGCONT"}
+_port_number = integer(1, 65535)
+
+
+def command(value: object) -> tuple[str, ...]:
+    """A list of arguments, or one string that is split as a shell would split it."""
+    arguments = _split_command(text(value)) if isinstance(value, str) else list_of(_argument)(value)
+    if not arguments or not arguments[0].strip():
+        raise BadInput("names nothing to run")
+    return arguments
+
+
+def label(value: object) -> str:
+    """The text "label=value", without spaces around either part."""
+    key, _, wanted = (part.strip() for part in word(value).partition("="))
+    if not re.fullmatch(r"[\w./-]+", key) or not wanted or wanted.startswith("="):
+        raise BadInput(f'expected "label=value", not {shown(value)}')
+    return f"{key}={wanted}"
+
+
+def _split_command(line: str) -> tuple[str, ...]:
+    joined = _QUOTED.sub(lambda part: "" if part[0] == "\\\n" else part[0], line)
+    try:
+        arguments = shlex.split(joined)
+    except ValueError as error:
+        raise BadInput(f"cannot be split into arguments: {str(error).lower()}") from None
+    if operator := re.search(r"[|&;<>`]|\$\(", _QUOTED.sub("", joined)):
+        raise BadInput(f'no shell runs this, so {operator[0]!r} would not work; quote it, or use ["sh", "-c", "..."]')
+    return tuple(arguments)
+
+
+def _argument(value: object) -> str:
+    # Not a float or a boolean: 1.10 and true have no one spelling.
+    return str(value) if type(value) is int and abs(value) < 2**64 else text(value)
+
+
+def _hook(value: object) -> tuple[str, ...]:
+    return () if value in ([], ()) else command(value)
+
+
+def _env_name(value: object) -> str:
+    if not re.fullmatch(r"[^\s=]+", name := text(value)):
+        raise BadInput("a variable's name cannot be empty, or contain '=' or spaces")
+    return name
+
+
+def _cwd(value: object) -> str:
+    if not (path := word(value)).startswith(("/", "${MESH_STATE_DIR}")):
+        raise BadInput(f"{shown(path)} must start with '/' or '${{MESH_STATE_DIR}}'")
+    return path
+
+
+def _port_name(value: object) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name := text(value)):
+        raise BadInput("a port's name starts with a letter, and has only letters, digits, '_' and '-'")
+    return name
+
+
+def _ports(value: object) -> dict[str, object]:
+    ports = table_of(_port_name, keyword_or("auto", "auto", _port_number))(value)
+    refuse_repeats(port for port in ports.values() if port != "auto")
+    refuse_repeats(map(port_variable, ports))
+    return ports
+
+
+def _port_or_name(value: object) -> int | str:
+    return word(value) if isinstance(value, str) and not value.strip().isdigit() else _port_number(value)
+
+
+def _url(value: object) -> str:
+    url = word(value)
+    try:
+        parts = urlsplit(VARIABLE.sub("1", url))
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in url
+    except ValueError:
+        usable = False
+    if not usable:
+        raise BadInput(f'expected a URL such as "http://127.0.0.1:8080/health", not {shown(url)}')
+    return url
+
+
+def _ready(value: object) -> Ready:
+    given = record(value, {"tcp": _port_or_name, "http": _url, "command": command})
+    if len(given) != 1:
+        raise BadInput("needs exactly one of tcp, http and command")
+    return Ready(**given)
+
+
+def _stop_signal(value: object) -> str:
+    names = {known.name: known.name for known in signal.Signals} | {str(+known): known.name for known in signal.Signals}
+    written = _argument(value).strip().upper()
+    name = names.get(written) or names.get(f"SIG{written}")
+    if name is None:
+        raise BadInput(f"{shown(value)} is not a signal{suggestion(written, signal.Signals.__members__)}")
+    if name in _PAUSING_SIGNALS:
+        raise BadInput(f"{name} pauses or resumes a program, and does not end it")
+    return name
+
+
+def _watts(value: object) -> float | dict[str, float]:
+    return table_of(word, number())(value) if isinstance(value, dict) else number()(value)
+
+
+def _mem_limit(value: object) -> int:
+    if (size := parse_size(value)) == 0:
+        raise BadInput("a limit of 0 lets nothing run; leave the key out for no limit")
+    return size
+
+
+PROGRAM_CHECKS: dict[str, Check[object]] = {
+    "command": command,
+    "env": table_of(_env_name, _argument),
+    "user": lambda value: word(_argument(value)),
+    "cwd": _cwd,
+    "replicas": keyword_or("all", "all", integer(1, MAX_REPLICAS)),
+    "priority": integer(least=-(10**9)),
+    "migrate": choice("state", "stateless", "never"),
+    "rebalance": boolean,
+    "ports": _ports,
+    "cpu": number(),
+    "mem": parse_size,
+    "cpu_limit": number(least=0.01),
+    "mem_limit": _mem_limit,
+    "bind_cpus": boolean,
+    "gpus": integer(),
+    "gpu_mem": parse_size,
+    "watts": _watts,
+    "require": list_of(label, unique=True),
+    "forbid": list_of(label, unique=True),
+    "prefer": list_of(label, unique=True),
+    "pin": list_of(name_of("member"), unique=True),
+    "colocate_with": name_of("program"),
+    "apart_from": list_of(name_of("program"), unique=True),
+    "feeds": list_of(name_of("program"), unique=True),
+    "ready": _ready,
+    "ready_timeout": duration(least=0.001),
+    "stop_signal": _stop_signal,
+    "stop_timeout": duration(),
+    "can_move": _hook,
+    "before_stop": _hook,
+    "kind": choice("service", "job"),
+    "max_restarts": integer(),
+    "on_loss": choice("wait", "replace"),
+    "exclusive": boolean,
+    "on_owner": choice("move", "freeze", "evict", "stay"),
+    "lockstep": boolean,
+    "group_size": integer(1, MAX_REPLICAS),
+}

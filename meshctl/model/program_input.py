@@ -1,0 +1,114 @@
+"""One program's table becomes a Spec: the defaults that depend on other keys, and keys that contradict."""
+
+from typing import Any
+
+import msgspec
+
+from meshctl.model.errors import BadInput
+from meshctl.model.fields import BadField, at, record
+from meshctl.model.names import check_name, shown, suggestion
+from meshctl.model.program_fields import PROGRAM_CHECKS
+from meshctl.model.quantities import format_size
+from meshctl.model.spec import Spec
+from meshctl.model.variables import check_variables
+
+# A whole unit's specs must fit one etcd request of 1.5 MiB.
+MAX_SPEC_BYTES = 16 * 1024
+
+
+def parse_program(name: str, table: object, *, need_command: bool = True) -> Spec:
+    """Checks all that can be checked without knowing the other programs."""
+    with at("programs"):
+        check_name("program", name)
+    with at("programs", name):
+        given = record(table, PROGRAM_CHECKS, required=["command"] if need_command else [])
+        spec = Spec(**(_implied_by(given) | given))
+        _check_size(spec)
+        _check_resources(spec)
+        _check_group(spec)
+        _check_pin(spec)
+        _check_labels(spec)
+        _check_relations(name, spec)
+        _check_ready(spec)
+        check_variables(spec)
+    return spec
+
+
+def _implied_by(given: dict[str, Any]) -> dict[str, Any]:
+    implied = {key: given[f"{key}_limit"] for key in ("cpu", "mem") if f"{key}_limit" in given}
+    if given.get("migrate") == "stateless":
+        implied |= {"on_loss": "replace", "exclusive": False}
+    if given.get("lockstep"):
+        implied |= {"exclusive": True, "replicas": given.get("group_size", 1)}
+    return implied
+
+
+def _check_size(spec: Spec) -> None:
+    if (size := len(msgspec.msgpack.encode(spec))) > MAX_SPEC_BYTES:
+        limit = format_size(MAX_SPEC_BYTES)
+        raise BadInput(f"takes {size} bytes, over the limit of {limit}; move long scripts or values into files")
+
+
+def _check_resources(spec: Spec) -> None:
+    if spec.cpu_limit is not None and spec.cpu_limit < spec.cpu:
+        raise BadField(f"{spec.cpu_limit:g} is below the reservation, cpu = {spec.cpu:g}", "cpu_limit")
+    if spec.mem_limit is not None and spec.mem_limit < spec.mem:
+        cause = f"{format_size(spec.mem_limit)} is below the reservation, mem = {format_size(spec.mem)}"
+        raise BadField(cause, "mem_limit")
+    if spec.bind_cpus and spec.cpu < 0.01:
+        raise BadField("needs cpu, the cores to bind, of at least 0.01", "bind_cpus")
+
+
+def _check_group(spec: Spec) -> None:
+    if not spec.lockstep:
+        if spec.group_size:
+            raise BadField("only a group has a size; set lockstep = true, or use replicas", "group_size")
+        return
+    if not spec.group_size:
+        raise BadField("a lockstep program needs this key: its number of ranks", "group_size")
+    if spec.replicas != spec.group_size:
+        raise BadField(f"{shown(spec.replicas)} differs from group_size, {spec.group_size}; leave it out", "replicas")
+    if not spec.exclusive:
+        raise BadField("a lockstep program is always exclusive", "exclusive")
+    if spec.colocate_with:
+        raise BadField("a lockstep program cannot follow another", "colocate_with")
+
+
+def _check_pin(spec: Spec) -> None:
+    if not spec.pin:
+        return
+    if spec.replicas == "all":
+        raise BadField('contradicts replicas = "all"; give a number of replicas, or use require', "pin")
+    if len(spec.pin) < spec.replicas:
+        raise BadField(f"{spec.replicas} replicas need a member each, but this names {len(spec.pin)}", "pin")
+
+
+def _check_labels(spec: Spec) -> None:
+    for key, labels in (("require", spec.require), ("prefer", spec.prefer)):
+        if both := sorted(set(labels) & set(spec.forbid)):
+            raise BadField(f"{shown(both[0])} is also in forbid", key)
+    required: dict[str, str] = {}
+    for label in spec.require:
+        first = required.setdefault(label.partition("=")[0], label)
+        if first != label:
+            raise BadField(f"no member can have both {shown(first)} and {shown(label)}", "require")
+    for member in spec.pin:
+        own = f"name={member}"
+        if own in spec.forbid or required.get("name", own) != own:
+            raise BadField(f"require or forbid rules out {shown(member)}", "pin")
+
+
+def _check_relations(name: str, spec: Spec) -> None:
+    related = {"colocate_with": (spec.colocate_with,), "apart_from": spec.apart_from, "feeds": spec.feeds}
+    for key, names in related.items():
+        if name in names:
+            raise BadField("names the program itself", key)
+    if spec.colocate_with in spec.apart_from:
+        raise BadField(f"{shown(spec.colocate_with)} is also its colocate_with", "apart_from")
+
+
+def _check_ready(spec: Spec) -> None:
+    port = spec.ready.tcp if spec.ready else None
+    if isinstance(port, str) and port not in spec.ports:
+        cause = f"{shown(port)} is neither a number nor a name in ports{suggestion(port, spec.ports)}"
+        raise BadField(cause, "ready", "tcp")

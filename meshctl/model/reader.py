@@ -1,0 +1,47 @@
+"""The one place where a user's file, TOML or JSON, becomes a table."""
+
+import json
+import tomllib
+
+from meshctl.model.errors import BadInput
+from meshctl.model.fields import in_source
+from meshctl.model.names import shown
+from meshctl.model.quantities import format_size
+
+# 10,000 programs of 1.6 KiB each; a usual one takes 200 bytes.
+MAX_FILE_BYTES = 16 * 2**20
+
+
+def read_table(data: bytes, source: str) -> dict[str, object]:
+    """`source` names the file in errors. The content tells the format, since TOML never starts with a brace."""
+    with in_source(source):
+        if len(data) > MAX_FILE_BYTES:
+            raise BadInput(f"the file is larger than the limit of {format_size(MAX_FILE_BYTES)}; split it")
+        text = _decode(data)
+        is_json = text.lstrip().startswith("{") or source.lower().endswith(".json")
+        try:
+            table = json.loads(text, object_pairs_hook=_without_duplicates) if is_json else tomllib.loads(text)
+        except ValueError as error:
+            raise BadInput(f"not valid {'JSON' if is_json else 'TOML'}: {error}") from None
+        except RecursionError:
+            raise BadInput("lists or tables are nested too deeply") from None
+        if not isinstance(table, dict):
+            raise BadInput(f"expected a JSON object, not {shown(table)}")
+        return table
+
+
+def _decode(data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"line {line} is not {error.encoding.upper()} text; save the file as UTF-8") from None
+
+
+def _without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    table: dict[str, object] = {}
+    for key, value in pairs:
+        if key in table:
+            raise BadInput(f"the key {shown(key)} is given twice in one object")
+        table[key] = value
+    return table

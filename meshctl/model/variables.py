@@ -1,0 +1,46 @@
+"""The `${MESH_...}` variables that a program may use."""
+
+import re
+from collections.abc import Iterator
+
+from meshctl.model.fields import BadField
+from meshctl.model.names import shown, suggestion
+from meshctl.model.spec import Ready, Spec
+
+VARIABLE = re.compile(r"\$\{(MESH_\w*)\}")
+
+_ALWAYS = ("MESH_STATE_DIR", "MESH_PROGRAM", "MESH_INDEX", "MESH_MEMBER", "MESH_EPOCH")
+_IN_A_GROUP = ("MESH_RANK", "MESH_WORLD_SIZE", "MESH_MASTER_ADDR", "MESH_MASTER_PORT")
+
+
+def port_variable(port_name: str) -> str:
+    return "MESH_PORT_" + port_name.upper().replace("-", "_")
+
+
+def check_variables(spec: Spec) -> None:
+    """Refuses a variable that the program will not get, and an `env` entry that the mesh sets itself."""
+    known = [*_ALWAYS, *map(port_variable, spec.ports), *(_IN_A_GROUP if spec.lockstep else ())]
+    for name in spec.env:
+        if name in known:
+            raise BadField("the mesh sets this variable itself", "env", name)
+    for path, text in _expanded_texts(spec):
+        for name in VARIABLE.findall(text):
+            if name not in known:
+                hint = "; only a lockstep program gets it" if name in _IN_A_GROUP else suggestion(name, known)
+                raise BadField(f"unknown variable {shown(name)}{hint}", *path)
+        if re.search(r"\$\{MESH_\w*+(?![}:#%/-])", text):
+            raise BadField("'${MESH_' has no closing brace after the variable's name", *path)
+
+
+def _expanded_texts(spec: Spec) -> Iterator[tuple[tuple[str, ...], str]]:
+    ready = spec.ready or Ready()
+    texts: dict[tuple[str, ...], tuple[str, ...]] = {
+        ("command",): spec.command,
+        ("cwd",): (spec.cwd or "",),
+        ("can_move",): spec.can_move,
+        ("before_stop",): spec.before_stop,
+        ("ready", "command"): ready.command or (),
+        ("ready", "http"): (ready.http or "",),
+    }
+    texts.update({("env", name): (value,) for name, value in spec.env.items()})
+    return ((path, text) for path, values in texts.items() for text in values)
