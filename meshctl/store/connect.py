@@ -1,0 +1,22 @@
+"""Opens the back end that the settings name, and imports only that one."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+
+from meshctl.store.interface import Store
+from meshctl.store.settings import StoreSettings
+
+
+@asynccontextmanager
+async def open_store(settings: StoreSettings) -> AsyncIterator[Store]:
+    """Connections are made by the first call, so a store that is down can be opened."""
+    if settings.scheme == "sqlite":
+        from meshctl.store.sqlite import SqliteStore
+
+        async with aclosing(SqliteStore(settings)) as embedded:
+            yield embedded
+    else:
+        from meshctl.store.etcd import EtcdStore
+
+        async with aclosing(EtcdStore(settings)) as remote:
+            yield remote

@@ -1,0 +1,57 @@
+"""gRPC, kept quiet, and the messages and stubs of the `etcd3` package, on a protobuf that it predates.
+
+Its generated modules fail to import on protobuf 4 and later, but the descriptors in them are sound. We build the
+classes from those, in a pool of our own, and register them under the generated modules' names.
+"""
+
+import ast
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from google.protobuf import descriptor_pool, message_factory
+
+from meshctl.model.errors import MeshError
+
+
+@contextmanager
+def quiet_start() -> Iterator[None]:
+    """gRPC reads its verbosity as it starts. The programs that we run should not inherit ours."""
+    if "GRPC_VERBOSITY" in os.environ:
+        yield
+        return
+    os.environ["GRPC_VERBOSITY"] = "NONE"
+    try:
+        yield
+    finally:
+        del os.environ["GRPC_VERBOSITY"]
+
+
+def _serialized_descriptor(source: Path) -> bytes:
+    literal = source.read_text().partition("serialized_pb=_b(")[2].partition(")\n")[0]
+    return str(ast.literal_eval(literal)).encode("latin1")
+
+
+def _load_etcdrpc() -> ModuleType:
+    package = importlib.util.find_spec("etcd3")
+    if package is None or package.origin is None:
+        raise MeshError("an etcd store needs the Python package etcd3; install meshctl again")
+    pool = descriptor_pool.DescriptorPool()
+    for name in ("kv_pb2", "auth_pb2", "rpc_pb2"):
+        file = pool.AddSerializedFile(_serialized_descriptor(Path(package.origin).with_name("etcdrpc") / f"{name}.py"))
+        module = ModuleType(f"etcd3.etcdrpc.{name}")
+        for message, descriptor in file.message_types_by_name.items():
+            setattr(module, message, message_factory.GetMessageClass(descriptor))
+        sys.modules[module.__name__] = module
+    return importlib.import_module("etcd3.etcdrpc")
+
+
+with quiet_start():
+    grpc: Any = importlib.import_module("grpc")
+    rpc: Any = _load_etcdrpc()
