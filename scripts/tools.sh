@@ -21,6 +21,7 @@ expose() {
     for program; do
         for path in "$prefix"/usr/bin "$prefix"/usr/sbin "$prefix"/bin "$prefix"/sbin; do
             path=$path/$program
+            [ -x "$path" ] || continue
             LD_LIBRARY_PATH=$libraries "$path" --version || LD_LIBRARY_PATH=$libraries "$path" -V || continue
             printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' "$libraries" "$path" >"$tools/bin/$program"
             chmod +x "$tools/bin/$program"

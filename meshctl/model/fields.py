@@ -58,7 +58,8 @@ def in_source(source: str) -> Iterator[None]:
 
 def table(value: object) -> dict[str, object]:
     if not isinstance(value, dict):
-        raise BadInput(f"expected a table of keys and values, not {shown(value)}")
+        # Text here may be a misplaced secret, as in env = "TOKEN=...".
+        raise BadInput(f"expected a table of keys and values, not {'text' if isinstance(value, str) else shown(value)}")
     return value
 
 

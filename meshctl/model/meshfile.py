@@ -50,7 +50,5 @@ def _doubts(spec: Spec) -> Iterator[str]:
         yield "on_loss: if its member is lost, it starts elsewhere on an older copy of its state, or on none"
     if spec.colocate_with and spec.pin:
         yield f"pin: has no effect while the program follows {shown(spec.colocate_with)}"
-    if spec.gpu_mem and not spec.gpus:
-        yield "gpu_mem: the program gets no GPU unless gpus is set"
     if spec.kind == "service" and spec.max_restarts != Spec().max_restarts:
         yield 'max_restarts: has no effect on a service, which always restarts; set kind = "job"'

@@ -1,6 +1,7 @@
 """The one place where a user's file, TOML or JSON, becomes a table."""
 
 import json
+import re
 import tomllib
 
 from meshctl.model.errors import BadInput
@@ -22,7 +23,7 @@ def read_table(data: bytes, source: str) -> dict[str, object]:
         try:
             table = json.loads(text, object_pairs_hook=_without_duplicates) if is_json else tomllib.loads(text)
         except ValueError as error:
-            raise BadInput(f"not valid {'JSON' if is_json else 'TOML'}: {error}") from None
+            raise BadInput(f"not valid {'JSON' if is_json else 'TOML'}: {error}{_odd_character(text, error)}") from None
         except RecursionError:
             raise BadInput("lists or tables are nested too deeply") from None
         if not isinstance(table, dict):
@@ -36,6 +37,15 @@ def _decode(data: bytes) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"line {line} is not {error.encoding.upper()} text; save the file as UTF-8") from None
+
+
+def _odd_character(text: str, error: ValueError) -> str:
+    """Names a no-break space, curly quote or the like where the parser stopped, since the eye misses those."""
+    place = re.search(r"line (\d+),? column (\d+)", str(error))
+    if place is None:
+        return ""
+    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    return "" if character.isascii() and character.isprintable() else f"; the character there is {character!a}"
 
 
 def _without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:

@@ -28,8 +28,8 @@ def check_variables(spec: Spec) -> None:
             if name not in known:
                 hint = "; only a lockstep program gets it" if name in _IN_A_GROUP else suggestion(name, known)
                 raise BadField(f"unknown variable {shown(name)}{hint}", *path)
-        if re.search(r"\$\{MESH_\w*+(?![}:#%/-])", text):
-            raise BadField("'${MESH_' has no closing brace after the variable's name", *path)
+        if re.search(r"\$\{MESH_[^}]*\Z", text):
+            raise BadField("'${MESH_' needs a closing brace after the variable's name", *path)
 
 
 def _expanded_texts(spec: Spec) -> Iterator[tuple[tuple[str, ...], str]]:
