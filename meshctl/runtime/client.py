@@ -1,0 +1,228 @@
+"""The agent's side of the keeper."""
+
+import contextlib
+import logging
+import os
+import secrets
+import signal
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import trio
+
+from meshctl.model.process import Launch, Process, Usage
+from meshctl.runtime.environment import base_environment
+from meshctl.runtime.keeper.wire import SOCKET_NAME, STOP_OPTION, Message
+from meshctl.runtime.link import KeeperError, Link, LinkLost, connect, spawn_keeper
+from meshctl.runtime.logs import log_path
+
+__all__ = ["Keeper", "KeeperError", "open_keeper", "stop_keeper"]
+
+ANSWER_TIMEOUT_S = 20.0
+_EXEC_TIMEOUT_S = 2.0
+_RETRY_S = 0.05
+_STOP_ROUNDS = 8
+_RESPAWN_RETRY_S = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class Keeper:
+    """Commands raise KeeperError if they are refused, or not answered in time. An unknown id is ignored."""
+
+    def __init__(self, data_dir: Path, on_change: Callable[[], None]) -> None:
+        self.processes: Mapping[str, Process] = {}
+        self.pid = 0
+        self.containment = ""
+        self._data_dir = data_dir
+        self._on_change = on_change
+        self._link: Link | None = None
+        self._changed = trio.Event()
+        self._shutting_down = False
+
+    async def start(self, launch: Launch) -> None:
+        """Replaces an entry that is over. A command that cannot be executed shows in `processes`."""
+        # The key makes it safe to repeat the request to a new keeper.
+        await self._call("start", launch=self._describe(launch), key=secrets.token_hex(8))
+        with trio.move_on_after(_EXEC_TIMEOUT_S):
+            await self._until(lambda: not _awaits_exec(self.processes.get(launch.id)))
+
+    async def stop(self, id: str) -> None:
+        """Returns at once. The state becomes "stopped" when the whole tree is gone."""
+        await self._call("stop", id=id)
+
+    async def kill(self, id: str) -> None:
+        await self._call("kill", id=id)
+
+    async def forget(self, id: str) -> None:
+        await self._call("forget", id=id)
+
+    async def set_fence(self, id: str, fence_s: float | None) -> None:
+        await self._call("set_fence", id=id, fence_s=fence_s)
+
+    async def confirm(self, epochs: Mapping[str, int], read_began: float) -> None:
+        """Lets each id, at that epoch, run until `read_began` plus its `fence_s`."""
+        await self._call("confirm", epochs=dict(epochs), read_began=read_began)
+
+    async def freeze(self, id: str, reason: str) -> None:
+        await self._call("freeze", id=id, reason=reason)
+
+    async def thaw(self, id: str, reason: str) -> None:
+        await self._call("thaw", id=id, reason=reason)
+
+    async def usage(self) -> dict[str, Usage]:
+        """Use by id. Under "" is all the rest: the keeper itself, hooks, checks and entries that are gone."""
+        return msgspec.convert(await self._call("usage"), dict[str, Usage])
+
+    async def run_hook(self, launch: Launch, command: tuple[str, ...], timeout_s: float) -> tuple[int | None, str]:
+        """The exit status (None on timeout, 127 if it cannot be executed) and the tail of the output."""
+        arguments = {"launch": self._describe(launch), "command": command, "timeout_s": timeout_s}
+        with _answer_within(timeout_s + ANSWER_TIMEOUT_S):
+            link = await self._connected()
+            try:
+                status, output = await link.call("run_hook", arguments)
+            except LinkLost:  # not repeated: it may have done its work
+                return -signal.SIGKILL.value, "killed, as the keeper died"
+        return status, output
+
+    async def shutdown(self) -> None:
+        """Stops every program, and returns when the keeper has exited."""
+        self._shutting_down = True
+        await stop_keeper(self._data_dir)
+        with _answer_within(ANSWER_TIMEOUT_S):
+            await self._until(lambda: self._link is None)
+
+    def _describe(self, launch: Launch) -> Message:
+        # What programs inherit comes from this agent, not from the one that started the keeper.
+        return msgspec.structs.asdict(launch) | {
+            "ready": launch.ready and msgspec.structs.asdict(launch.ready),
+            "base_env": base_environment(),
+            "cpus": sorted(os.sched_getaffinity(0)),
+            "log": str(log_path(self._data_dir, launch.id)),
+        }
+
+    async def _call(self, op: str, **arguments: Any) -> Any:
+        with _answer_within(ANSWER_TIMEOUT_S):
+            while True:
+                link = await self._connected()
+                with contextlib.suppress(LinkLost):
+                    return await link.call(op, arguments)
+
+    async def _connected(self) -> Link:
+        while self._link is None:
+            if self._shutting_down:
+                raise KeeperError("the keeper has been shut down")
+            await self._changed.wait()
+        return self._link
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self._changed.wait()
+
+    def _wake_waiters(self) -> None:
+        self._changed.set()
+        self._changed = trio.Event()
+
+    async def _stay_connected(self, link: Link) -> None:
+        await self._mirror(link)
+        while not self._shutting_down:
+            try:
+                await self._mirror(await _connect_or_spawn(self._data_dir))
+            except KeeperError as error:
+                log.warning("%s", error)
+                await trio.sleep(_RESPAWN_RETRY_S)
+
+    async def _mirror(self, link: Link) -> None:
+        await link.run(lambda message: self._take_push(link, message))
+        self._link = None
+        self._wake_waiters()
+        await trio.sleep(_RETRY_S)
+
+    def _take_push(self, link: Link, message: Message) -> None:
+        known = self.processes
+        if "containment" in message:  # the greeting, which lists everything
+            self._link, self.pid, self.containment, known = link, link.pid, message["containment"], {}
+        changes = msgspec.convert(message.get("processes", {}), dict[str, Process | None])
+        self.processes = {id: process for id, process in {**known, **changes}.items() if process is not None}
+        self._wake_waiters()
+        self._on_change()
+
+
+@contextlib.asynccontextmanager
+async def open_keeper(data_dir: Path, on_change: Callable[[], None]) -> AsyncIterator[Keeper]:
+    """Connects to the member's keeper, starting one whenever none runs. It outlives the block, as do its programs."""
+    keeper = Keeper(data_dir.absolute(), on_change)
+    link = await _connect_or_spawn(data_dir.absolute())
+    with _unwrapped():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(keeper._stay_connected, link)
+            with _answer_within(ANSWER_TIMEOUT_S):
+                await keeper._connected()
+            yield keeper
+            nursery.cancel_scope.cancel()
+
+
+async def stop_keeper(data_dir: Path) -> bool:
+    """Ends the member's programs and its keeper. Returns whether there was a keeper, or a dead one's work."""
+    found = False
+    data_dir = data_dir.absolute()
+    # Only a keeper that has stopped everything removes its socket. After any other, a new one finishes the work.
+    for _ in range(_STOP_ROUNDS):
+        if link := await connect(data_dir):
+            await _shut_down(link)
+        elif (data_dir / "keeper" / SOCKET_NAME).exists():
+            with _answer_within(ANSWER_TIMEOUT_S):
+                await spawn_keeper(data_dir, STOP_OPTION)
+        else:
+            return found
+        found = True
+    raise KeeperError(f"the keeper in {data_dir} keeps coming back: is its agent still running?")
+
+
+async def _shut_down(link: Link) -> None:
+    with _unwrapped():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(link.run, lambda _: None)
+            with contextlib.suppress(ProcessLookupError, LinkLost), open(os.pidfd_open(link.pid), "rb") as exited:  # noqa: ASYNC230
+                signal.pidfd_send_signal(exited.fileno(), signal.SIGCONT)
+                with _answer_within(ANSWER_TIMEOUT_S):
+                    longest_stop_s = await link.call("shutdown", {})
+                with _answer_within(longest_stop_s + ANSWER_TIMEOUT_S):
+                    await trio.lowlevel.wait_readable(exited)
+            nursery.cancel_scope.cancel()
+
+
+async def _connect_or_spawn(data_dir: Path) -> Link:
+    with _answer_within(ANSWER_TIMEOUT_S):
+        link = await connect(data_dir)
+        while link is None:
+            await spawn_keeper(data_dir)
+            if (link := await connect(data_dir)) is None:
+                await trio.sleep(_RETRY_S)  # another keeper is on its way in, or out
+        return link
+
+
+def _awaits_exec(process: Process | None) -> bool:
+    return process is not None and process.state == "starting" and process.pid is None and not process.frozen
+
+
+@contextlib.contextmanager
+def _answer_within(seconds: float) -> Iterator[None]:
+    try:
+        with trio.fail_after(seconds):
+            yield
+    except trio.TooSlowError:
+        raise KeeperError(f"the keeper did not answer within {seconds:g} s") from None
+
+
+@contextlib.contextmanager
+def _unwrapped() -> Iterator[None]:
+    """Lets a lone error leave a nursery as it was raised."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) > 1:
+            raise
+        raise group.exceptions[0] from group.exceptions[0].__cause__

@@ -1,0 +1,8 @@
+"""The clock of fences and process timers."""
+
+import time
+
+
+def boottime() -> float:
+    """Seconds since boot. It never jumps, and it runs on through a suspend."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -1,0 +1,132 @@
+"""Listing, freezing, killing and measuring one process tree, at each level of containment."""
+
+import contextlib
+import os
+import signal
+
+from meshctl.runtime.keeper import cgroups, linux, procs
+from meshctl.runtime.keeper.cgroups import UNIFIED, Paths
+
+
+class Enclosure:
+    """Without cgroups: the tree is whatever descends from its warden."""
+
+    def __init__(self, warden: int) -> None:
+        self._warden = warden
+        self._descendants = procs.Descendants(warden)
+
+    def fork(self) -> int:
+        return os.fork()
+
+    def enter(self) -> None:
+        """Called in the child of `fork`, before it executes the command."""
+
+    def pids(self) -> list[int]:
+        return self._descendants.scan()
+
+    def send_signal(self, number: int) -> None:
+        """Once to each process. By group, as that also reaches a child that is just being forked."""
+        groups = {found.group for found in procs.stats(self.pids())} - {0, self._warden}
+        procs.send_signal([-group for group in groups], number)
+
+    def freeze(self) -> None:
+        self._halt(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        procs.send_signal(reversed(self.pids()), signal.SIGCONT)
+
+    def kill(self) -> None:
+        self._halt(signal.SIGKILL)
+
+    def cpu_s(self) -> float:
+        # Parents are read first, so a child that is reaped meanwhile is missed this once, not counted twice.
+        living = procs.stats([self._warden, *self._descendants.recent()])
+        return sum(found.reaped_cpu_s + found.own_cpu_s * (found.pid != self._warden) for found in living)
+
+    def mem(self) -> int:
+        return sum(found.rss for found in procs.stats(self._descendants.recent()))
+
+    def _halt(self, number: int) -> None:
+        """For signals after which a process cannot fork: repeats until no new one turns up."""
+        reached: set[int] = set()
+        while new := [pid for pid in self.pids() if pid not in reached]:
+            procs.send_signal(new, number)
+            reached.update(new)
+
+
+class _Cgroup(Enclosure):
+    def __init__(self, warden: int, paths: Paths) -> None:
+        super().__init__(warden)
+        self._paths = paths
+        self._home = paths.get(UNIFIED) or paths["freezer"]
+
+    def enter(self) -> None:
+        # Through `tasks` a lone thread moves itself without the machine-wide lock that `cgroup.procs` takes.
+        for kind, path in self._paths.items():
+            if kind != UNIFIED:
+                cgroups.write(f"{path}/tasks", "0")
+
+    def pids(self) -> list[int]:
+        folders = cgroups.with_subgroups(self._home)
+        listed = [int(pid) for folder in folders for pid in procs.read(f"{folder}/cgroup.procs").split()]
+        return [pid for pid in listed if pid]  # 0 stands for a process in another pid namespace
+
+    def mem(self) -> int:
+        if "memory" not in self._paths:
+            return sum(found.rss for found in procs.stats(self.pids()))
+        counters = cgroups.counters(f"{self._paths['memory']}/memory.stat")
+        return counters.get(b"total_rss", 0) + counters.get(b"total_mapped_file", 0)
+
+    def _set(self, file: str, value: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            cgroups.write(f"{self._home}/{file}", value)
+
+
+class _CgroupV2(_Cgroup):
+    _born_inside = True
+
+    def fork(self) -> int:
+        try:
+            return linux.fork_into_cgroup(self._home)
+        except OSError:  # before Linux 5.7, or under a seccomp filter
+            self._born_inside = False
+            return os.fork()
+
+    def enter(self) -> None:
+        if not self._born_inside:
+            cgroups.write(f"{self._home}/cgroup.procs", "0")
+        super().enter()
+
+    def freeze(self) -> None:
+        self._set("cgroup.freeze", "1")
+
+    def thaw(self) -> None:
+        self._set("cgroup.freeze", "0")
+
+    def kill(self) -> None:
+        self._set("cgroup.kill", "1")  # from Linux 5.14
+        super().kill()
+
+    def cpu_s(self) -> float:
+        return cgroups.counters(f"{self._home}/cpu.stat").get(b"usage_usec", 0) / 1e6
+
+
+class _CgroupV1(_Cgroup):
+    def freeze(self) -> None:
+        self._set("freezer.state", "FROZEN")
+
+    def thaw(self) -> None:
+        self._set("freezer.state", "THAWED")
+
+    def kill(self) -> None:
+        super().kill()
+        self.thaw()  # here even SIGKILL waits for a thaw
+
+    def cpu_s(self) -> float:
+        return int(procs.read(f"{self._paths['cpuacct']}/cpuacct.usage") or 0) / 1e9
+
+
+def enclose(warden: int, paths: Paths) -> Enclosure:
+    if not paths:
+        return Enclosure(warden)
+    return _CgroupV2(warden, paths) if UNIFIED in paths else _CgroupV1(warden, paths)

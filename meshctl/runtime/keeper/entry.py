@@ -1,0 +1,214 @@
+"""One launch, through its restarts.
+
+    starting -> running      it is ready
+    starting, running -> backoff -> starting    its tree ended unasked
+    starting, running -> done | failed          a job exited 0, or is out of restarts
+    any of those not over -> stopping -> stopped    on request, and never to anything else
+
+While there is any reason to be frozen, nothing is started and readiness is not timed.
+"""
+
+import signal
+
+from meshctl.runtime.clock import boottime
+from meshctl.runtime.keeper import cgroups, probes, records
+from meshctl.runtime.keeper.host import Host
+from meshctl.runtime.keeper.loop import Alarm
+from meshctl.runtime.keeper.readiness import Readiness
+from meshctl.runtime.keeper.tree import Tree
+from meshctl.runtime.keeper.wire import Message
+
+FENCE = "fence"
+
+_FIRST_BACKOFF_S = 0.1
+_LONGEST_BACKOFF_S = 30.0
+_STABLE_S = 10.0  # a run this long resets the back-off
+
+
+def new_record(launch: Message, key: str) -> Message:
+    status = {name: launch[name] for name in ("id", "lineage", "epoch", "generation", "fence_s")}
+    status |= {"state": "starting", "restarts": 0, "was_ready": False, "started_at": None}
+    return {"launch": launch, "key": key, "status": status, "holds": [], "failures": 0, "tree": None}
+
+
+class Entry:
+    def __init__(self, host: Host, record: Message) -> None:
+        self.launch: Message = record["launch"]
+        self.key: str = record["key"]
+        self.status: Message = record["status"]  # the fields of a Process
+        self._host = host
+        self._holds: set[str] = set(record["holds"])
+        self._failures: int = record["failures"]
+        self._tree = Tree.adopt(host, record["tree"], self._take_report) if record["tree"] else None
+        self._confirmed_at = 0.0
+        self._readiness: Readiness | None = None
+        self._contested_port: int | None = None
+        self._ended_cpu_s = 0.0
+        self._run_began = boottime()
+        self._backoff_s = _FIRST_BACKOFF_S
+        self._backoff = Alarm(host.loop, self.advance)
+        self._expiry = Alarm(host.loop, self.advance)
+        self._unsaved = False
+        if self._tree and self.status["fence_s"] is not None:
+            self._tree.kill()
+        if self._tree and self.status["state"] == "stopping":
+            self._ask_to_exit(self._tree)
+
+    @property
+    def over(self) -> bool:
+        return self.status["state"] in ("stopped", "done", "failed")
+
+    def stop(self, *, kill: bool = False) -> None:
+        if self.over:
+            return
+        self._holds.clear()  # so that it can exit cleanly
+        self._set(state="stopping" if self._tree else "stopped")
+        if self._tree is None:
+            self._set(stopped_at=self.status.get("stopped_at") or boottime())
+        elif kill:
+            self._tree.kill()
+        else:
+            self._ask_to_exit(self._tree)
+        self.advance()
+
+    def hold(self, reason: str, held: bool) -> None:
+        if not self.over and self.status["state"] != "stopping" and held != (reason in self._holds):
+            self._holds ^= {reason}
+            self._unsaved = True
+            self.advance()
+
+    def set_fence(self, fence_s: float | None) -> None:
+        self._set(fence_s=fence_s)
+        self.advance()
+
+    def confirm(self, read_began: float) -> None:
+        self._confirmed_at = max(self._confirmed_at, read_began)
+        self.advance()
+
+    def measure(self) -> tuple[float, int]:
+        cpu_s, mem = self._tree.measure() if self._tree else (0.0, 0)
+        return self._ended_cpu_s + cpu_s, mem
+
+    def advance(self) -> None:
+        """Brings the tree, the timers and the record in line with what is now wanted."""
+        deadline = self._deadline()
+        fenced = deadline is not None and boottime() >= deadline
+        frozen = [] if self.over else sorted(self._holds | ({FENCE} if fenced else set()))
+        self._set(frozen=frozen)
+        self._expiry.cancel()
+        if self.over:
+            self._backoff.cancel()
+        elif deadline is not None and not fenced:
+            self._expiry.at(deadline)
+        if not (self._tree or self.over or frozen or self._backoff.pending or self._host.stopping):
+            self._begin_run()
+        if self._tree and fenced and self._host.stopping:
+            self._tree.kill()  # nobody is left to lift the fence
+        elif self._tree:
+            self._tree.allow(deadline, hold=bool(frozen))
+        self._watch_readiness()
+        self._save_or_drop()
+
+    def _deadline(self) -> float | None:
+        if self.status["fence_s"] is None:
+            return None
+        return self._confirmed_at and self._confirmed_at + float(self.status["fence_s"])
+
+    def _set(self, **changes: object) -> None:
+        if self.status | changes != self.status:
+            self.status = self.status | changes
+            self._unsaved = True
+
+    def _save(self) -> None:
+        record: Message = {"launch": self.launch, "key": self.key, "status": self.status, "holds": sorted(self._holds)}
+        record |= {"failures": self._failures, "tree": self._tree and self._tree.identity}
+        records.save(self.status["id"], record, durable=self.status["state"] in ("done", "failed"))
+        self._unsaved = False
+
+    def _save_or_drop(self) -> None:
+        try:
+            if self._unsaved:
+                self._save()
+        except OSError:
+            # With a tree, the old record still finds it. Without, it would have a later keeper restart the program.
+            if self._tree is None:
+                records.remove(self.status["id"])
+
+    def _begin_run(self) -> None:
+        self._run_began = boottime()
+        self._set(state="starting", restarts=self.status["restarts"] + (self.status["state"] == "backoff"))
+        port = self.launch["ready"] and probes.local_port(self.launch["ready"])
+        self._contested_port = port if port and probes.accepts(port) else None
+        try:
+            self._tree = Tree.fork(self._host, self.launch, self._take_report, hook=False)
+            self._save()
+            cgroups.create(self._tree.identity["cgroups"])
+        except OSError as error:
+            if self._tree:
+                self._tree.discard()
+            self._end_run({"code": None, "error": f"cannot start: {error}", "at": boottime(), "cpu_s": 0.0})
+
+    def _take_report(self, report: Message) -> None:
+        if "end" in report:
+            self._end_run(report["end"])
+        else:
+            started_at = self.status["started_at"] or report.get("started_at")
+            self._set(pid=report["pid"], started_at=started_at, stopped_at=None)
+            if report.get("crashed") and self._tree:
+                self._ask_to_exit(self._tree)  # or helpers would keep a dead program from being restarted
+        self.advance()
+
+    def _ask_to_exit(self, tree: Tree) -> None:
+        tree.stop(signal.Signals[self.launch["stop_signal"]], self.launch["stop_timeout"])
+
+    def _end_run(self, end: Message) -> None:
+        self._tree = None
+        self._ended_cpu_s += end["cpu_s"]
+        self._set(pid=None, stopped_at=end["at"], exit_code=None if end["error"] else end["code"])
+        if self.status["state"] == "stopping":
+            self._set(state="stopped", reason=None)
+        elif self.launch["job"] and end["code"] == 0 and not end.get("orphaned"):
+            self._set(state="done", reason=None, was_ready=True, unready=False)
+        elif end.get("orphaned"):  # not the program's fault
+            self._set(state="backoff", reason="killed, as its keeper died")
+        else:
+            self._set(reason=end["error"] or _describe_exit(end["code"]), unready=not self.status["was_ready"])
+            self._retry_or_fail()
+
+    def _retry_or_fail(self) -> None:
+        self._failures += 1
+        if self.launch["job"] and self._failures > self.launch["max_restarts"]:
+            self._set(state="failed", frozen=[])
+            return
+        if boottime() - self._run_began >= _STABLE_S:
+            self._backoff_s = _FIRST_BACKOFF_S
+        self._set(state="backoff")
+        self._backoff.after(self._backoff_s)
+        self._backoff_s = min(self._backoff_s * 2, _LONGEST_BACKOFF_S)
+
+    def _watch_readiness(self) -> None:
+        wanted = self.status["state"] == "starting" and self.status.get("pid") and not self.status["frozen"]
+        if self._readiness and not wanted:
+            self._readiness.cancel()
+            self._readiness = None
+        elif wanted and self._tree and not self._readiness:
+            self._readiness = Readiness(
+                self._host, self.launch, self._tree, self._contested_port, self._become_ready, self._run_late
+            )
+
+    def _become_ready(self) -> None:
+        self._set(state="running", was_ready=True, unready=False)
+        self.advance()
+
+    def _run_late(self) -> None:
+        reason = f"not ready after {self.launch['ready_timeout']:g} s"
+        if self._contested_port:
+            reason += f"; port {self._contested_port} was taken before it started"
+        self._set(reason=reason, unready=not self.status["was_ready"])
+        self.advance()
+
+
+def _describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    return f"killed by {next((known.name for known in signal.Signals if known == -code), f'signal {-code}')}"

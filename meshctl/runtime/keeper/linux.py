@@ -1,0 +1,76 @@
+"""The system calls that Python 3.11 does not wrap."""
+
+import ctypes
+import gc
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable
+
+_libc = ctypes.PyDLL(None, use_errno=True)  # PyDLL keeps the GIL, which matters across clone3
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_TFD_TIMER_ABSTIME = 1
+_SYS_CLONE3 = 435
+_CLONE_INTO_CGROUP = 1 << 33
+_LONGEST_TIMER_S = 2**31 - 1
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def become_subreaper(name: str) -> None:
+    _checked(_libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1)))
+    _checked(_libc.prctl(_PR_SET_NAME, name.encode()))
+
+
+def die_with(parent: int) -> None:
+    _checked(_libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)))
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def open_timer() -> int:
+    """A timer on CLOCK_BOOTTIME; the timeout of poll() would sleep through a suspend."""
+    return _checked(_libc.timerfd_create(time.CLOCK_BOOTTIME, os.O_CLOEXEC))
+
+
+def set_timer(timer: int, when: float | None) -> None:
+    seconds, fraction = divmod(0.0 if when is None else min(max(when, 1.0), _LONGEST_TIMER_S), 1)
+    setting = (ctypes.c_long * 4)(0, 0, int(seconds), int(fraction * 1e9))
+    _checked(_libc.timerfd_settime(timer, _TFD_TIMER_ABSTIME, setting, None))
+
+
+def fork_into_cgroup(path: str) -> int:
+    """Forks straight into a v2 cgroup. Moving a process there afterwards waits out an RCU grace period."""
+    cgroup = os.open(path, os.O_PATH | os.O_DIRECTORY)
+    try:
+        arguments = (ctypes.c_uint64 * 11)(_CLONE_INTO_CGROUP, 0, 0, 0, signal.SIGCHLD, 0, 0, 0, 0, 0, cgroup)
+        return _checked(_libc.syscall(ctypes.c_long(_SYS_CLONE3), arguments, ctypes.c_size_t(ctypes.sizeof(arguments))))
+    finally:
+        os.close(cgroup)
+
+
+def fork_to(work: Callable[[], None], keep_fds: Iterable[int] = ()) -> int:
+    """Runs `work` in a child that has only stdio and `keep_fds`. It exits 0 if `work` returns."""
+    if pid := os.fork():
+        return pid
+    try:
+        gc.freeze()  # collecting the parent's objects would copy their pages, and close numbers that are in use again
+        signal.set_wakeup_fd(-1)
+        first = 3
+        for kept in [*sorted(keep_fds), os.sysconf("SC_OPEN_MAX")]:
+            os.closerange(first, kept)
+            first = kept + 1
+        work()
+        os._exit(0)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(1)

@@ -1,0 +1,63 @@
+"""One file an entry, in the keeper's working directory, from which a later keeper carries on."""
+
+import contextlib
+import json
+import os
+
+from meshctl.runtime.keeper import procs
+from meshctl.runtime.keeper.wire import Message, Refused
+
+FORMAT = 1
+
+_SUFFIX = ".json"
+_BOOT_ID = procs.read("/proc/sys/kernel/random/boot_id").decode().strip()
+
+
+def save(id: str, record: Message, *, durable: bool) -> None:
+    """Only what must outlast a reboot needs to be `durable`; no process does."""
+    path = _path(id)
+    with open(f"{path}.new", "w") as file:
+        file.write(json.dumps(record | {"format": FORMAT, "boot_id": _BOOT_ID}))
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    os.replace(f"{path}.new", path)
+    if durable:
+        folder = os.open(".", os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def remove(id: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(_path(id))
+
+
+def load() -> list[Message]:
+    """This boot's entries, and the jobs that ended in earlier ones. Files that belong to neither are removed."""
+    loaded = {name: _load(name) for name in os.listdir() if name.endswith(_SUFFIX)}
+    kept = {name: record for name, record in loaded.items() if record}
+    tokens = {record["tree"]["token"] for record in kept.values() if record["tree"]}
+    for name in os.listdir():
+        if name.endswith((_SUFFIX, ".new", ".sock", ".end")) and name not in kept and name.split(".")[0] not in tokens:
+            os.unlink(name)
+    return list(kept.values())
+
+
+def _load(name: str) -> Message | None:
+    try:
+        with open(name) as file:
+            record: Message = json.load(file)
+        if record["format"] > FORMAT:
+            raise Refused(f"{os.path.abspath(name)} was written by a later meshctl (format {record['format']})")
+        remembered = record["boot_id"] == _BOOT_ID or record["status"]["state"] in ("done", "failed")
+    except (ValueError, KeyError, TypeError):  # cut short by a power failure, so of an earlier boot
+        print(f"dropped the unreadable record {name}", flush=True)
+        return None
+    return record if remembered else None
+
+
+def _path(id: str) -> str:
+    return id.replace("%", "%25").replace("/", "%2F") + _SUFFIX

@@ -1,0 +1,159 @@
+"""The keeper's handle on one warden and its process tree."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+from collections.abc import Callable
+
+from meshctl.runtime.clock import boottime
+from meshctl.runtime.keeper import cgroups, procs
+from meshctl.runtime.keeper.enclosure import enclose
+from meshctl.runtime.keeper.host import Host
+from meshctl.runtime.keeper.loop import Alarm, Channel
+from meshctl.runtime.keeper.spawn import TREE_VARIABLE
+from meshctl.runtime.keeper.warden import Warden
+from meshctl.runtime.keeper.wire import Message
+
+_SWEEP_S = 0.01
+
+
+class Tree:
+    """`on_report` gets the warden's reports. The last has the key "end", and comes when no process is left."""
+
+    def __init__(
+        self, host: Host, identity: Message, warden: socket.socket | None, on_report: Callable[[Message], None]
+    ) -> None:
+        self.identity = identity  # all that a later keeper needs to find the tree again
+        self.enclosure = enclose(identity["warden"], identity["cgroups"])
+        self._host = host
+        self._on_report = on_report
+        self._order: Message = {"deadline": None, "hold": True, "signal": None, "kill": False}
+        self._allowed: tuple[float | None, bool] | None = None
+        self._cpu_s = 0.0
+        self._patience = Alarm(host.loop, self.kill)
+        self._sweeper = Alarm(host.loop, self._sweep)
+        self._channel = warden and Channel(host.loop, warden, self._take_report, self._sweep)
+        if warden is None:
+            self._sweeper.after(0)
+
+    @classmethod
+    def fork(cls, host: Host, launch: Message, on_report: Callable[[Message], None], *, hook: bool) -> "Tree":
+        """Forks a warden, which starts the command only when it is told to."""
+        token = os.urandom(8).hex()
+        paths = {} if hook else {kind: f"{parent}/{token}" for kind, parent in host.cgroup_parents.items()}
+        ours, theirs = socket.socketpair()
+        with theirs, socket.socket(socket.AF_UNIX) as listener:
+            if not hook:
+                listener.bind(f"{token}.sock")
+                listener.listen()
+            pid = host.fork(
+                lambda: Warden(launch, token, paths, theirs, None if hook else listener).run(),
+                keep_fds=[theirs.fileno(), listener.fileno()],
+            )
+        found = procs.stat(pid)
+        identity = {"token": token, "warden": pid, "started": found and found.started, "cgroups": paths}
+        return cls(host, identity, ours, on_report)
+
+    @classmethod
+    def adopt(cls, host: Host, identity: Message, on_report: Callable[[Message], None]) -> "Tree":
+        """Takes up a tree that an earlier keeper of this boot recorded."""
+        warden = socket.socket(socket.AF_UNIX)
+        warden.setblocking(False)
+        if warden.connect_ex(f"{identity['token']}.sock") == 0:
+            return cls(host, identity, warden, on_report)
+        warden.close()
+        return cls(host, identity, None, on_report)
+
+    def allow(self, deadline: float | None, hold: bool) -> None:
+        """Lets the tree run until `deadline`, or holds it frozen."""
+        if self._allowed == (deadline, hold):
+            return
+        self._allowed = deadline, hold
+        if hold and not self._order["kill"] and self._warden():
+            self.enclosure.freeze()  # the warden does so too, but may be held up writing the log
+        self._send(deadline=deadline, hold=hold)
+
+    def stop(self, number: int, timeout_s: float) -> None:
+        """The signal waits while the tree is frozen; the timeout does not."""
+        if self._order["signal"] is None:
+            self._patience.after(timeout_s)
+            self._send(signal=number)
+
+    def kill(self) -> None:
+        self._send(kill=True)
+
+    def discard(self) -> None:
+        """Lets go of a tree that was never allowed to start. Its warden exits, and there is no report."""
+        if self._channel:
+            self._channel.close()
+        self._clean_up()
+
+    def measure(self) -> tuple[float, int]:
+        """CPU seconds, the warden's included, and bytes of memory."""
+        warden = self._warden()
+        if warden is None:
+            return self._cpu_s, 0
+        self._cpu_s = max(self._cpu_s, warden.own_cpu_s + self.enclosure.cpu_s())
+        return self._cpu_s, self.enclosure.mem()
+
+    def _send(self, **changes: object) -> None:
+        self._order |= changes
+        if self._channel:
+            self._channel.send(self._order)
+        if warden := self._warden():
+            procs.send_signal([warden.pid], signal.SIGCONT)  # a stopped warden would ignore its orders
+
+    def _warden(self) -> procs.Stat | None:
+        found = procs.stat(self.identity["warden"])
+        return found if found and found.alive and found.started == self.identity["started"] else None
+
+    def _take_report(self, report: Message) -> None:
+        if "end" in report:
+            self._finish(report["end"])
+        else:
+            self._on_report(report)
+
+    def _finish(self, end: Message) -> None:
+        if self._channel:
+            self._channel.close()
+        self._patience.cancel()
+        counted = self.enclosure.cpu_s() if self.identity["cgroups"] else 0.0
+        self._host.chores.append(self._clean_up)
+        self._on_report({"end": end | {"cpu_s": max(self._cpu_s, counted, end["cpu_s"])}})
+
+    def _clean_up(self) -> None:
+        cgroups.remove(self.identity["cgroups"])
+        for suffix in ("sock", "end"):
+            with contextlib.suppress(OSError):
+                os.unlink(f"{self.identity['token']}.{suffix}")
+
+    def _sweep(self) -> None:
+        """The warden is gone. Unless it left word of the tree's end, whatever is left of the tree is killed."""
+        try:
+            end = json.loads(procs.read(f"{self.identity['token']}.end"))
+        except ValueError:
+            strays = self._strays()
+            procs.send_signal(strays, signal.SIGKILL)
+            if self.identity["cgroups"]:
+                self.enclosure.kill()
+            if strays:
+                self._sweeper.after(_SWEEP_S)
+                return
+            end = {"code": -signal.SIGKILL, "error": None, "at": boottime(), "cpu_s": 0.0}
+        self._finish(end)
+
+    def _strays(self) -> set[int]:
+        strays = {self.identity["warden"]} if self._warden() else set()
+        if self.identity["cgroups"]:
+            return strays | set(self.enclosure.pids())
+        mark = f"{TREE_VARIABLE}={self.identity['token']}".encode()
+        living = [found for found in procs.stats(procs.all_pids()) if found.alive]
+        for found in living:
+            orphan = found.parent == os.getpid() and found.pid not in self._host.children
+            if orphan or mark in procs.read(f"/proc/{found.pid}/environ").split(b"\0"):
+                strays.add(found.pid)
+        while children := {found.pid for found in living if found.parent in strays} - strays:
+            strays |= children
+        return strays - {os.getpid()}

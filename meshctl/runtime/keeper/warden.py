@@ -1,0 +1,171 @@
+"""The parent of one process tree. It lives exactly as long as the tree does.
+
+Each order from the keeper states all that is wanted: {"deadline", "hold", "signal", "kill"}. The warden starts nothing
+before the first, which the keeper sends once it has recorded the warden. It reports {"pid", "started_at"} at the exec
+and when the program moves into the background, {"crashed"} if the first process fails and leaves others, and {"end"}.
+"""
+
+import contextlib
+import json
+import os
+import resource
+import signal
+import socket
+
+from meshctl.runtime.clock import boottime
+from meshctl.runtime.keeper import linux, procs
+from meshctl.runtime.keeper.cgroups import Paths
+from meshctl.runtime.keeper.enclosure import enclose
+from meshctl.runtime.keeper.loop import Alarm, Channel, Loop
+from meshctl.runtime.keeper.output import Output
+from meshctl.runtime.keeper.spawn import CANNOT_EXECUTE, spawn
+from meshctl.runtime.keeper.wire import Message, Refused
+
+_PIPE_BYTES = 1 << 20  # the most that a pipe holds, so one read empties it
+
+
+class Warden:
+    """With a `listener` it guards a program, and a later keeper can connect. Without, a hook, which is short-lived."""
+
+    def __init__(
+        self, launch: Message, token: str, cgroups: Paths, keeper: socket.socket, listener: socket.socket | None
+    ) -> None:
+        os.setsid()
+        linux.become_subreaper("meshctl-warden")
+        self._launch = launch
+        self._token = token
+        self._listener = listener
+        self._enclosure = enclose(os.getpid(), cgroups)
+        self._output = Output(launch["log"] if listener else None)
+        self._loop = Loop()
+        self._loop.on_signal(signal.SIGCHLD, self._reap)
+        self._keeper = Channel(self._loop, keeper, self._take_order, self._lose_keeper)
+        self._expiry = Alarm(self._loop, self._obey)
+        self._order: Message = {"deadline": None, "hold": True, "signal": None, "kill": False}
+        self._frozen = self._signalled = self._ended = False
+        self._first: int | None = None
+        self._status: Message = {}
+        self._end: Message = {"code": None, "error": None}
+        self._output_pipe = self._error_pipe = -1
+
+    def run(self) -> None:
+        while not self._ended:
+            self._loop.run_once()
+        self._take_errors()
+        self._take_output()
+        spent = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+        self._end |= {"at": boottime(), "cpu_s": sum(use.ru_utime + use.ru_stime for use in spent)}
+        if self._listener:
+            with contextlib.suppress(OSError), open(f"{self._token}.end", "w") as file:
+                json.dump(self._end, file)  # for the next keeper, should this one not live to record it
+        self._keeper.send({"end": self._end | {"output": self._output.tail.decode(errors="replace")}})
+
+    def _take_order(self, order: Message) -> None:
+        self._order = order | {"kill": order["kill"] or self._order["kill"]}
+        self._obey()
+
+    def _obey(self) -> None:
+        order = self._order
+        expired = order["deadline"] is not None and boottime() >= order["deadline"]
+        self._expiry.cancel()
+        if order["deadline"] is not None and not expired:
+            self._expiry.at(order["deadline"])
+        if self._first is None and (order["kill"] or order["signal"]):
+            self._ended = True
+        elif order["kill"]:
+            self._kill()
+        elif order["hold"] or expired:
+            self._frozen = True
+            self._enclosure.freeze()
+        else:
+            self._let_run()
+
+    def _let_run(self) -> None:
+        if self._frozen:
+            self._frozen = False
+            self._enclosure.thaw()
+        if self._first is None:
+            self._start()
+        elif self._order["signal"] and self._status and not self._signalled:
+            self._signalled = True
+            self._enclosure.send_signal(self._order["signal"])
+
+    def _kill(self) -> None:
+        if self._first and self._end["code"] is None:
+            procs.send_signal([self._first], signal.SIGKILL)  # it may not have entered its cgroup yet
+        self._enclosure.kill()
+
+    def _start(self) -> None:
+        self._output_pipe, output = os.pipe()
+        self._error_pipe, errors = os.pipe()
+        for pipe, reader in ((self._output_pipe, self._take_output), (self._error_pipe, self._take_errors)):
+            os.set_blocking(pipe, False)
+            self._loop.readers[pipe] = reader
+        try:
+            self._first = spawn(self._launch, self._token, self._enclosure, output, errors)
+        except (Refused, OSError) as error:
+            self._end = {"code": CANNOT_EXECUTE, "error": str(error)}
+            self._ended = True
+        os.close(output)
+        os.close(errors)
+
+    def _read(self, pipe: int) -> bytes | None:
+        """Empty, once, at the end of the pipe; None if there is nothing to read."""
+        if pipe not in self._loop.readers:
+            return None
+        try:
+            data = os.read(pipe, _PIPE_BYTES)
+        except BlockingIOError:
+            return None
+        if not data:
+            del self._loop.readers[pipe]
+        return data
+
+    def _take_output(self) -> None:
+        if data := self._read(self._output_pipe):
+            self._output.write(data)
+
+    def _take_errors(self) -> None:
+        error = self._read(self._error_pipe)
+        if error:
+            self._end["error"] = error.decode(errors="replace")
+        elif error is not None and not self._end["error"]:
+            self._report(pid=self._first, started_at=boottime())
+            self._obey()
+
+    def _reap(self) -> None:
+        self._take_errors()
+        try:
+            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                if reaped[0] == self._first and self._end["code"] is None:
+                    self._end["code"] = os.waitstatus_to_exitcode(reaped[1])
+        except ChildProcessError:  # a subreaper with no child has no descendant
+            self._ended = self._ended or self._first is not None
+            return
+        if self._end["code"] is not None:
+            self._follow_survivors()
+
+    def _follow_survivors(self) -> None:
+        if self._listener is None or self._order["kill"]:
+            self._kill()
+        elif survivors := procs.stats(self._enclosure.pids()):
+            oldest = min(survivors, key=lambda found: (found.started, found.pid))
+            self._report(pid=oldest.pid, crashed=self._end["code"] != 0)
+
+    def _report(self, **news: object) -> None:
+        if self._status | news != self._status:
+            self._status |= news
+            self._keeper.send(self._status)
+
+    def _lose_keeper(self) -> None:
+        if self._listener is None or self._first is None or self._order["deadline"] is not None:
+            self._end["orphaned"] = True
+            self._take_order(self._order | {"kill": True})
+        if listener := self._listener:
+            self._loop.readers[listener.fileno()] = lambda: self._accept_keeper(listener)
+
+    def _accept_keeper(self, listener: socket.socket) -> None:
+        del self._loop.readers[listener.fileno()]
+        self._keeper = Channel(self._loop, listener.accept()[0], self._take_order, self._lose_keeper)
+        if self._status:
+            self._keeper.send(self._status)

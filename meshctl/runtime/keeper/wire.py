@@ -1,0 +1,24 @@
+"""What goes over the keeper's sockets: one JSON object a line.
+
+The keeper greets a client with {"version", "containment", "processes"}, and pushes {"processes"} on each change, before
+it replies to the request that caused it. A request is {"version", "request", "op", ...}; its reply is {"reply"} with
+"result" or "refused". Both sides ignore keys that they do not know, and an unknown op is refused by name. Later
+versions only add keys and ops, because keepers and wardens outlive an upgrade.
+"""
+
+import json
+from typing import Any
+
+VERSION = 1
+SOCKET_NAME = "socket"
+STOP_OPTION = "--stop"  # take up a dead keeper's trees only to stop them
+
+Message = dict[str, Any]
+
+
+class Refused(Exception):
+    """The keeper will not do this; the text says why."""
+
+
+def encode(message: Message) -> bytes:
+    return json.dumps(message, separators=(",", ":")).encode() + b"\n"

@@ -1,0 +1,66 @@
+"""Finds out whether a program could run here, before it is stopped somewhere else."""
+
+import errno
+import os
+import pwd
+import shutil
+import socket
+from collections.abc import Iterable
+from pathlib import Path
+
+from meshctl.model.process import Launch
+from meshctl.runtime.environment import base_environment
+
+
+def why_cannot_run(launch: Launch, check_ports: Iterable[int]) -> str | None:
+    """The first thing that would keep `launch` from starting on this member, or None."""
+    return (
+        _user_problem(launch.user)
+        or _cwd_problem(launch)
+        or _executable_problem(launch)
+        or next(filter(None, map(_port_problem, check_ports)), None)
+    )
+
+
+def _user_problem(user: str | None) -> str | None:
+    if user is None:
+        return None
+    try:
+        uid = pwd.getpwnam(user).pw_uid
+    except (KeyError, ValueError):
+        return f"there is no user {user!r}"
+    return None if os.geteuid() in (0, uid) else f"the agent is not root, so it cannot run programs as {user!r}"
+
+
+def _cwd_problem(launch: Launch) -> str | None:
+    if _arrives_with_state(launch, launch.cwd) or os.path.isdir(launch.cwd):
+        return None
+    return f"the working directory {launch.cwd!r} does not exist"
+
+
+def _executable_problem(launch: Launch) -> str | None:
+    name = launch.command[0]
+    search_path = (base_environment() | launch.env)["PATH"]
+    folders = [""] if "/" in name else search_path.split(os.pathsep)
+    candidates = [os.path.join(launch.cwd, folder, name) for folder in folders]
+    if any(_arrives_with_state(launch, path) or shutil.which(path) for path in candidates):
+        return None
+    return f"{name!r} is not an executable file" if "/" in name else f"{name!r} is not on the PATH ({search_path})"
+
+
+def _arrives_with_state(launch: Launch, path: str) -> bool:
+    state_dir = launch.env.get("MESH_STATE_DIR")
+    return state_dir is not None and Path(path).is_relative_to(state_dir)
+
+
+def _port_problem(port: int) -> str | None:
+    for family in (socket.AF_INET, socket.AF_INET6):
+        try:
+            with socket.socket(family) as probe:
+                # As servers do: connections that linger after a stop do not hold the port.
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                probe.bind(("", port))
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                return f"port {port} is taken"
+    return None
