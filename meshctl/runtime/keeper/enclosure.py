@@ -25,18 +25,19 @@ class Enclosure:
         return self._descendants.scan()
 
     def send_signal(self, number: int) -> None:
-        """Once to each process. By group, as that also reaches a child that is just being forked."""
-        groups = {found.group for found in procs.stats(self.pids())} - {0, self._warden}
-        procs.send_signal([-group for group in groups], number)
+        """Once to each process. The tree stands still meanwhile, so that none is born in time to miss it."""
+        self.freeze()
+        self._reach_all(number)
+        self.thaw()
 
     def freeze(self) -> None:
-        self._halt(signal.SIGSTOP)
+        self._reach_all(signal.SIGSTOP)
 
     def thaw(self) -> None:
         procs.send_signal(reversed(self.pids()), signal.SIGCONT)
 
     def kill(self) -> None:
-        self._halt(signal.SIGKILL)
+        self._reach_all(signal.SIGKILL)
 
     def cpu_s(self) -> float:
         # Parents are read first, so a child that is reaped meanwhile is missed this once, not counted twice.
@@ -46,8 +47,8 @@ class Enclosure:
     def mem(self) -> int:
         return sum(found.rss for found in procs.stats(self._descendants.recent()))
 
-    def _halt(self, number: int) -> None:
-        """For signals after which a process cannot fork: repeats until no new one turns up."""
+    def _reach_all(self, number: int) -> None:
+        """Repeats until no new process turns up, so those that it reaches must be unable to fork."""
         reached: set[int] = set()
         while new := [pid for pid in self.pids() if pid not in reached]:
             procs.send_signal(new, number)

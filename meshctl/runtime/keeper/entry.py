@@ -197,15 +197,18 @@ class Entry:
             )
 
     def _become_ready(self) -> None:
+        if self.status.get("reason") == self._why_late():
+            self._set(reason=None)
         self._set(state="running", was_ready=True, unready=False)
         self.advance()
 
     def _run_late(self) -> None:
-        reason = f"not ready after {self.launch['ready_timeout']:g} s"
-        if self._contested_port:
-            reason += f"; port {self._contested_port} was taken before it started"
-        self._set(reason=reason, unready=not self.status["was_ready"])
+        self._set(reason=self._why_late(), unready=not self.status["was_ready"])
         self.advance()
+
+    def _why_late(self) -> str:
+        taken = f"; port {self._contested_port} was taken before it started" if self._contested_port else ""
+        return f"not ready after {self.launch['ready_timeout']:g} s{taken}"
 
 
 def _describe_exit(code: int) -> str:

@@ -64,10 +64,8 @@ def fork_to(work: Callable[[], None], keep_fds: Iterable[int] = ()) -> int:
     try:
         gc.freeze()  # collecting the parent's objects would copy their pages, and close numbers that are in use again
         signal.set_wakeup_fd(-1)
-        first = 3
-        for kept in [*sorted(keep_fds), os.sysconf("SC_OPEN_MAX")]:
-            os.closerange(first, kept)
-            first = kept + 1
+        for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, *keep_fds}:
+            os.closerange(fd, fd + 1)  # unlike close(), ignores the listing's own descriptor
         work()
         os._exit(0)
     except Exception:

@@ -22,7 +22,6 @@ class Stat:
         self.pid = pid
         self.alive = fields[0] not in b"ZX" or int(fields[17]) > 1  # threads can outlive their leader
         self.parent = int(fields[1])
-        self.group = int(fields[2])
         self.own_cpu_s = (int(fields[11]) + int(fields[12])) / _TICKS_PER_S
         self.reaped_cpu_s = (int(fields[13]) + int(fields[14])) / _TICKS_PER_S
         self.started = int(fields[19])

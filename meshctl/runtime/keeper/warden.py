@@ -166,6 +166,7 @@ class Warden:
 
     def _accept_keeper(self, listener: socket.socket) -> None:
         del self._loop.readers[listener.fileno()]
+        self._frozen = True  # it may be: the last keeper could have frozen it, and died before it said so
         self._keeper = Channel(self._loop, listener.accept()[0], self._take_order, self._lose_keeper)
         if self._status:
             self._keeper.send(self._status)

@@ -1,0 +1,62 @@
+import shutil
+import socket
+import sys
+
+import pytest
+
+from meshctl.model.spec import Ready
+from meshctl.runtime.clock import boottime
+from tests.runtime.rig import free_port, until
+
+
+async def test_without_a_check_it_is_ready_after_a_second(rig):
+    before = boottime()
+    await rig.start(["sleep", "300"])
+    assert (await rig.reaches("running")).was_ready
+    assert boottime() - before >= 1
+
+
+async def test_a_late_program_is_unready_until_its_check_passes(rig):
+    await rig.start(["sleep", "300"], ready=Ready(command=("test", "-e", "flag")), ready_timeout=0.3)
+    await until(lambda: rig.process.unready)
+    assert (rig.process.state, rig.process.reason) == ("starting", "not ready after 0.3 s")
+    (rig.cwd / "flag").touch()
+    ready = await rig.reaches("running")
+    assert (ready.unready, ready.reason) == (False, None)
+
+
+async def test_http_needs_a_good_status_and_ignores_proxies(rig):
+    port = free_port()
+    await rig.start(
+        [sys.executable, "-m", "http.server", "-b", "127.0.0.1", str(port)],
+        ready=Ready(http=f"http://127.0.0.1:{port}/flag?a=b"),
+        env={"http_proxy": f"http://127.0.0.1:{free_port()}"},
+    )
+    await rig.says("404")
+    assert rig.process.state == "starting"
+    (rig.cwd / "flag").touch()
+    await rig.reaches("running")
+
+
+async def test_a_stranger_on_the_port_does_not_make_it_ready(each):
+    with socket.create_server(("127.0.0.1", 0)) as stranger:
+        port = stranger.getsockname()[1]
+        serve = f"import socket, time; server = socket.create_server(('127.0.0.1', {port})); time.sleep(300)"
+        script = f'until [ -e flag ]; do sleep 0.01; done; {sys.executable} -Sc "{serve}"'
+        await each.start(script, ready=Ready(tcp=port), ready_timeout=0.1)
+        await until(lambda: each.process.unready)
+        assert f"port {port} was taken" in each.process.reason
+    (each.cwd / "flag").touch()
+    await each.reaches("running")
+
+
+@pytest.mark.skipif(not shutil.which("redis-server"), reason="needs redis-server")
+async def test_redis_in_the_background_is_followed_and_saves_at_a_stop(each):
+    port = free_port()
+    options = f"--bind 127.0.0.1 --port {port} --daemonize yes --pidfile pid --dir ."
+    await each.start(["redis-server", *options.split()], ready=Ready(tcp=port))
+    await each.reaches("running")
+    await until(lambda: str(each.process.pid) == each.read("pid").strip())
+    await each.keeper.stop("p:0")
+    assert (await each.reaches("stopped")).restarts == 0
+    assert (each.cwd / "dump.rdb").exists()
