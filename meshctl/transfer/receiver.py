@@ -1,0 +1,199 @@
+"""The receiving side of a copy."""
+
+import contextlib
+import errno
+import secrets
+import stat
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import trio
+
+from meshctl.model.errors import MeshError
+from meshctl.transfer import survey
+from meshctl.transfer.admission import CannotReceive, check_owners, check_readable, check_space
+from meshctl.transfer.attributes import Owners
+from meshctl.transfer.builder import Builder
+from meshctl.transfer.channel import Channel, PeerError
+from meshctl.transfer.line import Line, expect, run_pass
+from meshctl.transfer.messages import End, Listed, Message, Offer, Progress, Resume, Start, Synced
+from meshctl.transfer.scan import data_bytes
+from meshctl.transfer.tree import Tree, make_directories, remove_entry, shown, sync_directory
+from meshctl.transfer.wire import printable
+
+__all__ = ["CannotReceive", "PassResult", "TreeReceiver"]
+
+
+@dataclass(frozen=True)
+class PassResult:
+    bytes_sent: int  # File data that crossed the wire in this pass.
+    total_bytes: int  # File data in the tree, without holes.
+    skipped: tuple[str, ...]  # Sockets, pipes and devices.
+
+
+@dataclass
+class _Meter:
+    """Work in bytes, on both sides: the receiver hashes what it has, then the sender reads what may differ."""
+
+    steps: int = 0
+    hashed: int = 0
+    to_hash: int = 0
+    read: int = 0
+    to_read: int = 0
+    reported_steps: int = 0
+
+    def report(self, on_progress: Callable[[int, int], None] | None) -> None:
+        if on_progress is not None and self.steps != self.reported_steps:
+            self.reported_steps = self.steps
+            done = self.hashed + self.read
+            on_progress(done, max(done, self.to_hash + self.to_read))
+
+
+@dataclass(frozen=True)
+class _Checkpoint:
+    """The end of a pass: the name that the sender has for it, and the state that it left the root in."""
+
+    token: bytes
+    seal: int
+
+
+class TreeReceiver:
+    def __init__(self, root: Path, basis: Path | None = None) -> None:
+        self._root = root
+        self._basis = basis
+        self._checkpoint: _Checkpoint | None = None
+        self._one_pass_at_a_time = trio.Lock()
+
+    async def receive_pass(
+        self, channel: Channel, final: bool, on_progress: Callable[[int, int], None] | None = None
+    ) -> PassResult:
+        """After a final pass the root is an exact and durable copy. Failure ends the channel."""
+        meter = _Meter()
+        async with self._one_pass_at_a_time:
+            last, self._checkpoint = self._checkpoint, None
+            result, self._checkpoint = await run_pass(
+                channel,
+                lambda line: _Pass(self._root, self._basis, line, meter, final).run(last),
+                lambda: meter.report(on_progress),
+            )
+        meter.steps += 1
+        meter.to_hash, meter.read = meter.hashed, meter.to_read
+        meter.report(on_progress)
+        return result
+
+
+class _Pass:
+    def __init__(self, root: Path, basis: Path | None, line: Line, meter: _Meter, final: bool) -> None:
+        self._root = root
+        self._basis = basis
+        self._line = line
+        self._meter = meter
+        self._final = final
+
+    def run(self, last: _Checkpoint | None) -> tuple[PassResult, _Checkpoint | None]:
+        try:
+            with contextlib.ExitStack() as stack:
+                tree = stack.enter_context(self._open_root())
+                # The sender is scanning its tree meanwhile.
+                intact = last is not None and last.seal == survey.seal(tree, self._step)
+                offer = self._read_offer()
+                basis = None
+                if last is not None and intact and offer.after == last.token:
+                    self._line.send(Resume())
+                else:
+                    basis = self._open_basis(stack)
+                    self._take_stock(tree, basis, offer)
+                result = self._build(tree, basis, offer)
+                return result, self._end(tree)
+        except OSError as error:
+            raise _disk_error(error, str(self._root)) from error
+
+    def _step(self, hashed: int = 0) -> None:
+        self._line.check()
+        self._meter.steps += 1
+        self._meter.hashed += hashed
+
+    def _next(self) -> Message:
+        while True:
+            message = self._line.get()
+            self._meter.steps += 1
+            if not isinstance(message, Progress):
+                return message
+            self._meter.read = max(self._meter.read, message.read_bytes)
+
+    def _open_root(self) -> Tree:
+        make_directories(self._root.parent)
+        if self._root.is_symlink() or not self._root.is_dir():
+            self._root.unlink(missing_ok=True)
+            self._root.mkdir(stat.S_IRWXU)
+        return Tree(self._root, unlock=True)
+
+    def _open_basis(self, stack: contextlib.ExitStack) -> Tree | None:
+        try:
+            return None if self._basis is None else stack.enter_context(Tree(self._basis))
+        except OSError:
+            return None  # It only saves time.
+
+    def _read_offer(self) -> Offer:
+        offer = expect(self._next(), Offer)
+        if offer.final != self._final:
+            raise PeerError("the two sides disagree on whether this is the final pass")
+        check_readable(offer)
+        return offer
+
+    def _take_stock(self, tree: Tree, basis: Tree | None, offer: Offer) -> None:
+        staged_bytes, staged_entries = self._measure(tree)
+        check_space(tree, offer, staged_bytes, staged_entries)
+        check_owners(tree, offer)
+        self._meter.to_hash = staged_bytes + (self._measure(basis)[0] if basis else 0)
+        self._meter.to_read = offer.total_bytes
+        survey.list_staged(tree, self._line, self._step)
+        if basis is not None:
+            survey.list_basis(basis, self._line, self._step)
+        self._line.send(Listed())
+        self._meter.to_hash = self._meter.hashed
+        sync_directory(self._root.parent)
+
+    def _measure(self, tree: Tree) -> tuple[int, int]:
+        size = entries = 0
+        for _, status in tree.walk():
+            self._step()
+            size += data_bytes(status) // max(1, status.st_nlink) if stat.S_ISREG(status.st_mode) else 0
+            entries += 1
+        return size, entries
+
+    def _build(self, tree: Tree, basis: Tree | None, offer: Offer) -> PassResult:
+        self._meter.to_read = expect(self._next(), Start).read_bytes
+        with contextlib.closing(Builder(tree, basis, Owners(offer.user), self._final, self._step)) as builder:
+            try:
+                while not isinstance(message := self._next(), End):
+                    builder.apply(message)
+                    self._meter.read = max(self._meter.read, builder.written_bytes + builder.reused_bytes)
+                self._sync(builder)
+            except OSError as error:
+                raise _disk_error(error, shown(builder.path)) from error
+            except (ValueError, OverflowError) as error:
+                raise PeerError(f"the peer sent a bad change for {printable(shown(builder.path))}: {error}") from error
+        return PassResult(builder.written_bytes, offer.total_bytes, tuple(map(printable, message.skipped)))
+
+    def _sync(self, builder: Builder) -> None:
+        try:
+            builder.sync()
+        except OSError:
+            # The cache may now hold data that the disk lacks, and no second sync would say so.
+            with contextlib.suppress(OSError):
+                remove_entry(self._root, None, self._step)
+            raise
+
+    def _end(self, tree: Tree) -> _Checkpoint | None:
+        # A final pass may have locked directories, so whatever follows it starts from the disk.
+        checkpoint = None if self._final else _Checkpoint(secrets.token_bytes(16), survey.seal(tree, self._step))
+        self._line.send(Synced(checkpoint.token if checkpoint else b""))
+        return checkpoint
+
+
+def _disk_error(error: OSError, where: str) -> MeshError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return MeshError(f"the target's disk is full: cannot write {printable(where)}: {error.strerror}")
+    return MeshError(f"cannot write {printable(where)} on the target: {error.strerror or error}")

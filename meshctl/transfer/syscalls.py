@@ -1,0 +1,42 @@
+"""The Linux file calls that `os` lacks."""
+
+import ctypes
+import os
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.sync_file_range.argtypes = [ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint]
+_fallocate = getattr(_libc, "fallocate64", None) or _libc.fallocate
+_fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64]
+
+_WAIT_BEFORE, _WRITE, _WAIT_AFTER = 1, 2, 4
+_KEEP_SIZE, _PUNCH_HOLE = 1, 2
+
+
+def _check(result: int) -> None:
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+
+
+def start_writeback(fd: int, start: int = 0, length: int = 0) -> None:
+    """A length of 0 means to the end of the file."""
+    _check(_libc.sync_file_range(fd, start, length, _WRITE))
+
+
+def write_back(fd: int, start: int = 0, length: int = 0) -> None:
+    """Clean every dirty page of the range. Unlike fsync, this flushes neither the journal nor the device."""
+    _check(_libc.sync_file_range(fd, start, length, _WAIT_BEFORE | _WRITE | _WAIT_AFTER))
+
+
+def sync_filesystem(fd: int) -> None:
+    _check(_libc.syncfs(fd))
+
+
+def punch_hole(fd: int, start: int, length: int) -> None:
+    _check(_fallocate(fd, _KEEP_SIZE | _PUNCH_HOLE, start, length))
+
+
+def filesystem_magic(fd: int) -> int:
+    statfs = (ctypes.c_ulong * 32)()  # Larger than the struct, whose first word is the type.
+    _check(_libc.fstatfs(fd, statfs))
+    return int(statfs[0]) & 0xFFFFFFFF
