@@ -50,6 +50,10 @@ def brief(failure: Failure) -> str:
         return "no answer"
     if "resol" in failure.details:
         return "unknown host"
+    if "Handshake read failed" in failure.details:
+        return "it hung up on the TLS handshake; if it serves plaintext, use etcd://"
+    if "failed to connect" in failure.details and re.search("socket closed|reset by peer", failure.details, re.I):
+        return "it hung up at once; if it serves TLS, use etcds://"
     known = re.search("connection refused|no leader|no route to host|network is unreachable", failure.details, re.I)
     return known[0].lower() if known else failure.details.rpartition("last error: ")[2]
 

@@ -1,11 +1,11 @@
 """The SQLite file: opening it, transactions, and what its failures mean. Blocking; for one thread at a time."""
 
 import errno
+import fcntl
 import os
 import sqlite3
 import stat
 from collections.abc import Callable
-from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
 from typing import TypeVar
@@ -94,11 +94,26 @@ def _identify(path: Path) -> tuple[int, int] | None:
 
 def _create(path: Path) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # Not open(): closing any descriptor of a file drops all of this process's locks on it.
-    with suppress(FileExistsError):
-        os.mknod(path.resolve(), stat.S_IFREG | 0o600)
+    if not path.exists():
+        _create_afresh(path.resolve())
     if not path.is_file():
         raise MeshError(f"the store {path} is not a regular file")
+
+
+def _create_afresh(path: Path) -> None:
+    """A deleted store's journal files may still be in use, and must not be taken for the new one's."""
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if not path.exists():
+            for suffix in ("-wal", "-shm"):
+                Path(f"{path}{suffix}").unlink(missing_ok=True)
+            # Not open(): closing any descriptor of a file drops all of this process's locks on it.
+            os.mknod(path, stat.S_IFREG | 0o600)
+    except BlockingIOError:
+        raise Locked from None
+    finally:
+        os.close(directory)
 
 
 def _open(path: Path) -> sqlite3.Connection:

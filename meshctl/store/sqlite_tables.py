@@ -19,9 +19,9 @@ HISTORY_BYTES = 4 << 20
 SCHEMA = (
     "CREATE TABLE head (revision INTEGER NOT NULL, position INTEGER NOT NULL, forgotten INTEGER NOT NULL)",
     "INSERT INTO head VALUES (1, 0, 0)",
-    "CREATE TABLE entries (key BLOB PRIMARY KEY, value BLOB NOT NULL, revision INTEGER, created INTEGER, lease INTEGER)",
+    "CREATE TABLE entries (key BLOB PRIMARY KEY, value BLOB NOT NULL, revision INT, created INT, lease INT)",
     "CREATE INDEX leased ON entries (lease) WHERE lease IS NOT NULL",
-    "CREATE TABLE events (key BLOB, value BLOB, revision INTEGER, created INTEGER, position INTEGER PRIMARY KEY)",
+    "CREATE TABLE events (key BLOB, value BLOB, revision INT, created INT, position INTEGER PRIMARY KEY)",
     "CREATE TABLE leases (id INTEGER PRIMARY KEY, ttl_s REAL NOT NULL, boot TEXT NOT NULL, expires REAL NOT NULL)",
 )
 _ENTRY = "key, value, revision, created"
