@@ -15,7 +15,7 @@ import trio
 
 from meshctl.model.errors import MeshError
 from meshctl.runtime.environment import base_environment
-from meshctl.runtime.keeper.wire import SOCKET_NAME, VERSION, Message, encode
+from meshctl.runtime.keeper.wire import SOCKET_NAME, UP, VERSION, Message, encode
 
 # Without `site` and the user's Python settings the keeper is smaller, and starts sooner.
 _BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from meshctl.runtime.keeper.main import main; main()"
@@ -119,5 +119,6 @@ async def spawn_keeper(data_dir: Path, *options: str) -> None:
         )
     except OSError as error:
         raise KeeperError(f"cannot start the keeper: {error}") from None
-    if complaint := outcome.stderr.decode(errors="replace").strip():
-        raise KeeperError(f"cannot start the keeper: {complaint.splitlines()[-1]}")
+    complaint = outcome.stderr.decode(errors="replace").strip()
+    if not complaint.endswith(UP):
+        raise KeeperError(f"cannot start the keeper: {(complaint or 'it was killed').splitlines()[-1]}")

@@ -92,6 +92,9 @@ async def test_stop_keeper_leaves_nothing(bare, monkeypatch, level, dead):
         helper = await bare.helper()
     tree = record(bare)["tree"]
     await kill_and_wait(*({"keeper": bare.keeper.pid, "warden": tree["warden"]}[name] for name in dead))
+    if dead:
+        for path in tree["cgroups"].values():
+            Path(path).with_name("unrecorded").mkdir()
     assert await stop_keeper(bare.data_dir)
     assert not any(map(alive, (started.pid, helper, bare.keeper.pid)))
     assert not any(Path(path).parent.exists() for path in tree["cgroups"].values())

@@ -42,6 +42,14 @@ def remove(paths: Paths) -> None:
                 os.rmdir(folder)
 
 
+def remove_unrecorded(parents: Paths, tokens: set[str]) -> None:
+    """Removes what a keeper left that died between recording a tree's end and cleaning up after it."""
+    for kind, parent in parents.items():
+        _, children, _ = next(os.walk(parent), ("", [], []))
+        for name in set(children) - tokens:
+            remove({kind: f"{parent}/{name}"})
+
+
 def with_subgroups(path: str) -> list[str]:
     return [folder for folder, _, _ in os.walk(path)]
 

@@ -1,5 +1,6 @@
 """The keeper's start and end. Arguments: the directory that holds the package, the data directory, options."""
 
+import contextlib
 import fcntl
 import os
 import signal
@@ -10,7 +11,7 @@ from meshctl.runtime.keeper import cgroups, linux, records
 from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.server import Server
 from meshctl.runtime.keeper.spawn import default_signals
-from meshctl.runtime.keeper.wire import SOCKET_NAME, STOP_OPTION, Refused
+from meshctl.runtime.keeper.wire import SOCKET_NAME, STOP_OPTION, UP, Refused
 
 _LOG_BYTES = 1 << 20
 
@@ -23,11 +24,13 @@ def main() -> None:
     try:
         _enter(data_dir)
         if not _lock():
-            return
+            sys.exit(UP)
         server = _set_up(stopping=STOP_OPTION in options)
     except (Refused, OSError) as error:
         sys.exit(str(error))
-    os.dup2(1, 2)  # tells whoever started us that we are up
+    with contextlib.suppress(BrokenPipeError):
+        os.write(2, UP.encode())
+    os.dup2(1, 2)
     server.run()
     os.unlink(SOCKET_NAME)
 
@@ -61,6 +64,7 @@ def _set_up(*, stopping: bool) -> Server:
     linux.become_subreaper("meshctl-keeper")
     saved = records.load()
     containment, parents = cgroups.choose(os.environ.get("MESHCTL_CONTAINMENT") or cgroups.LEVELS[0])
+    cgroups.remove_unrecorded(parents, records.tree_tokens(saved))
     host = Host(parents)
     server = Server(host, containment, _listen(), saved)
 

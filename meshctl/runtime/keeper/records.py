@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+from collections.abc import Iterable
 
 from meshctl.runtime.keeper import procs
 from meshctl.runtime.keeper.wire import Message, Refused
@@ -39,11 +40,15 @@ def load() -> list[Message]:
     """This boot's entries, and the jobs that ended in earlier ones. Files that belong to neither are removed."""
     loaded = {name: _load(name) for name in os.listdir() if name.endswith(_SUFFIX)}
     kept = {name: record for name, record in loaded.items() if record}
-    tokens = {record["tree"]["token"] for record in kept.values() if record["tree"]}
+    tokens = tree_tokens(kept.values())
     for name in os.listdir():
         if name.endswith((_SUFFIX, ".new", ".sock", ".end")) and name not in kept and name.split(".")[0] not in tokens:
             os.unlink(name)
     return list(kept.values())
+
+
+def tree_tokens(records: Iterable[Message]) -> set[str]:
+    return {record["tree"]["token"] for record in records if record["tree"]}
 
 
 def _load(name: str) -> Message | None:

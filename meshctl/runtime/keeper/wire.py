@@ -12,6 +12,7 @@ from typing import Any
 VERSION = 1
 SOCKET_NAME = "socket"
 STOP_OPTION = "--stop"  # take up a dead keeper's trees only to stop them
+UP = "a keeper is up"  # the last words on a starting keeper's stderr; any others say why it failed
 
 Message = dict[str, Any]
 
