@@ -66,8 +66,9 @@ class EtcdClient:
                 causes[endpoint.address] = brief(failure)
                 await self._diagnose(endpoint.address, failure, tls_faults)
             failures += 1
-            if failures % len(self._endpoints) == 0:
-                await trio.sleep(_ROUND_PAUSE_S)
+            rounds, within_round = divmod(failures, len(self._endpoints))
+            if not within_round:
+                await trio.sleep_until(min(deadline, trio.current_time() + rounds * _ROUND_PAUSE_S))
         raise self._unreachable(causes | {address: fault for address, fault in tls_faults.items() if fault})
 
     async def _attempt(self, endpoint: Endpoint, method: str, request: Any, deadline: float, repeatable: bool) -> Any:
