@@ -54,7 +54,7 @@ def span(pieces: bytes) -> tuple[int, int]:
         raise ValueError("the list of pieces is malformed")
     start = PIECE.unpack_from(pieces)[0]
     last, length, _ = PIECE.unpack_from(pieces, len(pieces) - PIECE.size)
-    if not 0 < last + length - start <= CHUNK_BYTES:
+    if not 0 < last + length - start <= CHUNK_BYTES or start >> 63:
         raise ValueError("the list of pieces is malformed")
     return start, last + length - start
 
