@@ -1,0 +1,49 @@
+"""How a member is set up."""
+
+import os
+import socket
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from meshctl.model.errors import BadInput
+from meshctl.model.names import check_name
+
+
+def default_name() -> str:
+    return socket.gethostname().partition(".")[0]
+
+
+def default_data_dir(mesh: str, name: str) -> Path:
+    state = os.environ.get("XDG_STATE_HOME", "")
+    return Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"), "meshctl", mesh, name)
+
+
+def split_address(text: str, option: str, *, needs_port: bool = True) -> tuple[str, int | None]:
+    """`HOST:PORT` or `[IPV6]:PORT`."""
+    host, colon, port = text.rpartition(":")
+    if not needs_port and text and (not colon or text.endswith("]")):
+        return text.strip("[]"), None
+    if not (host and port.isascii() and port.isdigit() and int(port) < 65536) or (":" in host and host[0] != "["):
+        raise BadInput(f"{option}: {text!r} is not HOST:PORT")
+    return host.strip("[]"), int(port)
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    name: str
+    data_dir: Path
+    listen: str | None = None  # None: any port on the address by which this machine reaches the store
+    advertise: str | None = None  # HOST or HOST:PORT
+    labels: dict[str, str] = field(default_factory=dict)
+    cpus: tuple[int, ...] | None = None
+    mem: int | None = None
+    watts: float | None = None
+
+    def __post_init__(self) -> None:
+        check_name("member", self.name)
+        if self.listen is not None:
+            split_address(self.listen, "--listen")
+        if self.advertise is not None:
+            split_address(self.advertise, "--advertise", needs_port=False)
+        if "name" in self.labels:
+            raise BadInput("--label: `name` is built in; set it with --name")

@@ -1,0 +1,193 @@
+"""The mesh's shared state as of one store revision, kept up to date by changes."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeVar
+
+from meshctl.model.codec import Undecodable, decode
+from meshctl.model.leading import Board, Clock, Control, Leader, Tally
+from meshctl.model.members import Alive, Load, Marks, Member, Report, Standing
+from meshctl.model.moves import Move, Outcome, Request, Ticket
+from meshctl.model.notes import Notice
+from meshctl.model.policy import Policy
+from meshctl.model.process import Process
+from meshctl.model.programs import Instance, Program, Track
+from meshctl.model.record import Record
+
+R = TypeVar("R", bound=Record)
+
+_KINDS: dict[str, type[Record]] = {
+    kind.TABLE: kind
+    for kind in (
+        *(Control, Leader, Clock, Tally, Board, Notice),
+        *(Member, Alive, Marks, Standing, Load, Report),
+        *(Program, Instance, Track, Move, Outcome, Request, Ticket),
+    )
+}
+_DEFAULT_CONTROL = Control()
+_UNREADABLE_CONTROL = Control(paused=True)
+
+
+class Change(NamedTuple):
+    key: str
+    record: Record | None  # None: deleted, or not readable
+    revision: int  # 0: deleted
+    raw: bytes = b""
+    error: str | None = None
+
+
+def read_change(key: str, raw: bytes | None, revision: int) -> Change:
+    if raw is None:
+        return Change(key, None, 0)
+    kind = _KINDS.get(key.rpartition("/")[0])
+    if kind is None:  # a table that a later version added
+        return Change(key, None, revision)
+    try:
+        record = decode(kind, raw, f"record {key}")
+    except Undecodable as error:
+        return Change(key, None, revision, error=str(error))
+    if record.key != key:
+        return Change(key, None, revision, error=f"record {key} cannot be read: it describes {record.key}")
+    return Change(key, record, revision, raw)
+
+
+class Document:
+    def __init__(self, changes: Iterable[Change] = ()) -> None:
+        self.entries: dict[str, Change] = {}
+        self.unreadable: dict[str, str] = {}
+        self._tables: dict[str, dict[str, Any]] = {table: {} for table in _KINDS}
+        self.members = self.table(Member)
+        self.alive = self.table(Alive)
+        self.marks = self.table(Marks)
+        self.standings = self.table(Standing)
+        self.loads = self.table(Load)
+        self.reports = self.table(Report)
+        self.programs = self.table(Program)
+        self.instances = self.table(Instance)
+        self.tracks = self.table(Track)
+        self.moves = self.table(Move)
+        self.outcomes = self.table(Outcome)
+        self.requests = self.table(Request)
+        self.notices = self.table(Notice)
+        self.move_of: dict[str, Move] = {}  # by instance
+        self._held_by: defaultdict[str | None, dict[str, Instance]] = defaultdict(dict)
+        self._replicas: defaultdict[str, dict[int, Instance]] = defaultdict(dict)
+        self._followers: defaultdict[str | None, set[str]] = defaultdict(set)
+        for change in changes:
+            self.apply(change)
+
+    def table(self, kind: type[R]) -> dict[str, R]:
+        return self._tables[kind.TABLE]
+
+    @property
+    def control(self) -> Control:
+        fallback = _UNREADABLE_CONTROL if Control.key_of() in self.unreadable else _DEFAULT_CONTROL
+        return self.table(Control).get("", fallback)
+
+    @property
+    def policy(self) -> Policy:
+        return self.control.policy
+
+    @property
+    def leader(self) -> Leader | None:
+        return self.table(Leader).get("")
+
+    @property
+    def clock(self) -> Clock:
+        return self.table(Clock).get("") or Clock()
+
+    @property
+    def tally(self) -> Tally:
+        return self.table(Tally).get("") or Tally()
+
+    @property
+    def board(self) -> Board:
+        return self.table(Board).get("") or Board()
+
+    def revision_of(self, key: str) -> int:
+        entry = self.entries.get(key)
+        return entry.revision if entry else 0
+
+    def is_up(self, member: str | None) -> bool:
+        return f"{Alive.TABLE}/{member}" in self.entries
+
+    def marks_of(self, member: str) -> Marks:
+        return self.marks.get(member) or Marks(member)
+
+    def track_of(self, program: str) -> Track:
+        return self.tracks.get(program) or Track(program)
+
+    def outcome_of(self, move: Move, member: str) -> Outcome | None:
+        return self.outcomes.get(f"{move.id}:{member}")
+
+    def process_of(self, instance: Instance) -> Process | None:
+        """As its holder last reported it."""
+        report = self.reports.get(instance.holder or "")
+        process = report.processes.get(instance.ident) if report else None
+        return process if process and (process.lineage, process.epoch) == (instance.lineage, instance.epoch) else None
+
+    def why(self, program: str) -> str:
+        """What the program waits for, or else what last happened to it."""
+        track = self.track_of(program)
+        return (track.reason.text if track.reason else track.last) or f"{program} waits for a leader to place it"
+
+    def busy_reason(self, member: str) -> str | None:
+        if (marks := self.marks.get(member)) and marks.claim:
+            return "its owner has claimed it"
+        standing = self.standings.get(member)
+        return standing.sensed if standing else None
+
+    def held_by(self, member: str) -> dict[str, Instance]:
+        return self._held_by.get(member, {})
+
+    def replicas_of(self, program: str) -> dict[int, Instance]:
+        return self._replicas.get(program, {})
+
+    def followers_of(self, program: str) -> set[str]:
+        """The programs that name it in `colocate_with`."""
+        return self._followers.get(program, set())
+
+    def apply(self, change: Change) -> Change:
+        """Returns the change that undoes this one."""
+        key = change.key
+        undo = self.entries.pop(key, None) or Change(key, None, 0)
+        self.unreadable.pop(key, None)
+        if undo.record is not None:
+            self._remove(undo.record)
+        if change.revision:
+            self.entries[key] = change
+        if change.error:
+            self.unreadable[key] = change.error
+        if change.record is not None:
+            self._add(change.record)
+        return undo
+
+    def changes_to(self, listing: list[Change]) -> list[Change]:
+        """What turns this document into a complete listing of the store."""
+        listed = {change.key for change in listing}
+        gone = [Change(key, None, 0) for key in self.entries if key not in listed]
+        return gone + [change for change in listing if self.entries.get(change.key) != change]
+
+    def _add(self, record: Record) -> None:
+        self._tables[record.TABLE][record.ident] = record
+        if isinstance(record, Instance):
+            self._held_by[record.holder][record.ident] = record
+            self._replicas[record.program][record.index] = record
+        elif isinstance(record, Move):
+            self.move_of.update(dict.fromkeys(record.instances, record))
+        elif isinstance(record, Program) and not record.removed:
+            self._followers[record.spec.colocate_with].add(record.name)
+
+    def _remove(self, record: Record) -> None:
+        del self._tables[record.TABLE][record.ident]
+        if isinstance(record, Instance):
+            del self._held_by[record.holder][record.ident]
+            del self._replicas[record.program][record.index]
+            if not self._replicas[record.program]:
+                del self._replicas[record.program]
+        elif isinstance(record, Move):
+            for id in record.instances:
+                if self.move_of.get(id) is record:  # its move back may have been added already
+                    del self.move_of[id]
+        elif isinstance(record, Program):
+            self._followers[record.spec.colocate_with].discard(record.name)

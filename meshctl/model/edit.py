@@ -1,0 +1,75 @@
+"""A transaction as data: what it writes, and what must not have changed since it was decided."""
+
+from typing import Self
+
+from meshctl.model.document import Document
+from meshctl.model.moves import Move
+from meshctl.model.notes import Kind, Note, Notice
+from meshctl.model.record import Record
+
+# The revision of a record that an earlier edit of the same tick writes.
+PENDING = -1
+
+
+class Edit:
+    def __init__(self, doc: Document) -> None:
+        self.doc = doc
+        self.expects: dict[str, int] = {}
+        self.writes: dict[str, Record | None] = {}
+        self.replaces: dict[str, bytes] = {}
+        self.notes: list[Note] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.writes or self.notes)
+
+    def expect(self, *keys: str) -> Self:
+        for key in keys:
+            self.expects[key] = self.doc.revision_of(key)
+        return self
+
+    def put(self, *records: Record) -> Self:
+        for record in records:
+            self.expect(record.key).overwrite(record)
+        return self
+
+    def overwrite(self, record: Record) -> Self:
+        """Unconditional: for a record that has one writer."""
+        self.writes[record.key] = record
+        if entry := self.doc.entries.get(record.key):
+            self.replaces[record.key] = entry.raw
+        return self
+
+    def delete(self, *keys: str) -> Self:
+        return self.expect(*keys).drop(*keys)
+
+    def drop(self, *keys: str) -> Self:
+        """An unconditional delete."""
+        self.writes.update(dict.fromkeys(keys))
+        return self
+
+    def end_move(self, move: Move) -> Self:
+        """Conditional on the move, as the claim is, so that only one of them wins."""
+        return self.delete(move.key).drop(*move.outcome_keys)
+
+    def note(
+        self, kind: Kind, text: str, program: str | None = None, member: str | None = None, move: str | None = None
+    ) -> Self:
+        """For the leader; everyone else leaves a notice."""
+        self.notes.append(Note(kind, text, program, member, move))
+        return self
+
+    def notice(
+        self,
+        id: str,
+        kind: Kind,
+        text: str,
+        program: str | None = None,
+        member: str | None = None,
+        move: str | None = None,
+    ) -> Self:
+        return self.overwrite(Notice(id, Note(kind, text, program, member, move)))
+
+    def unreadable(self) -> str | None:
+        """The error of a record that this edit rests on and that cannot be read, if there is one."""
+        broken = self.doc.unreadable
+        return next((broken[key] for key in self.expects if key in broken), None) if broken else None

@@ -1,0 +1,58 @@
+"""Records about the mesh as a whole."""
+
+from meshctl.model.frozen import Frozen
+from meshctl.model.policy import Policy
+from meshctl.model.record import Record
+
+
+class Control(Record, frozen=True):
+    TABLE = "d/control"
+    policy: Policy = Policy()
+    paused: bool = False
+
+
+class Leader(Record, frozen=True):
+    """Lives as long as the leader's lease. Its create revision fences the leader's writes."""
+
+    TABLE = "d/leader"
+    LEASED = True
+    name: str
+    session: str = ""
+
+
+class Clock(Record, frozen=True):
+    """Rewritten by, and a condition of, each of the leader's writes: a later one shuts out any still in flight."""
+
+    TABLE = "l/clock"
+    now: float = 0.0  # mesh time
+    note_seq: int = 0
+    wall: float = 0.0  # for display only
+
+
+class Tally(Record, frozen=True):
+    TABLE = "l/tally"
+    starts: tuple[float, ...] = ()  # of the last minute's moves
+    moves: int = 0  # ever started; numbers the next
+    epoch_floor: int = 0  # the highest epoch of any instance whose record is gone
+
+    def started_in_last_minute(self, now: float) -> tuple[float, ...]:
+        return tuple(at for at in self.starts if now - at < 60)
+
+
+class Candidate(Frozen, frozen=True):
+    program: str
+    index: int
+    source: str
+    target: str
+    gain: float
+    hold_until: float
+    dwell_until: float
+    waits_for: str
+
+
+class Board(Record, frozen=True):
+    """The most pressing candidates, for `sched status`."""
+
+    TABLE = "l/board"
+    candidates: tuple[Candidate, ...] = ()
+    total: int = 0

@@ -1,0 +1,96 @@
+"""Records about members."""
+
+from meshctl.model.copies import Copy
+from meshctl.model.frozen import Frozen
+from meshctl.model.process import Process
+from meshctl.model.record import Record
+
+LOAD_HEARTBEAT_S = 20.0
+LOAD_STALE_S = 3 * LOAD_HEARTBEAT_S
+
+
+class MemberRecord(Record, frozen=True):
+    name: str
+
+    @property
+    def ident(self) -> str:
+        return self.name
+
+
+class Member(MemberRecord, frozen=True):
+    """Written at every join, so an unchanged revision proves that the member has not joined again."""
+
+    TABLE = "d/member"
+    id: str
+    cpu: float
+    mem: int
+    watts: float | None = None
+    labels: dict[str, str] = {}
+    address: str = ""
+    fingerprint: str = ""  # of the certificate that it serves
+    secret_digest: str = ""  # of the secret that it shows to peers
+    data_dir: str = ""
+    containment: str = ""
+
+
+class Alive(MemberRecord, frozen=True):
+    """Lives as long as the agent's lease."""
+
+    TABLE = "d/alive"
+    LEASED = True
+    session: str = ""
+    boot: str = ""
+
+
+class OwnerClaim(Frozen, frozen=True):
+    id: str
+    for_s: float | None = None
+
+
+class Marks(MemberRecord, frozen=True):
+    """What operators have said of a member."""
+
+    TABLE = "d/marks"
+    cordoned: bool = False
+    draining: bool = False
+    claim: OwnerClaim | None = None
+
+
+class Standing(MemberRecord, frozen=True):
+    """What the leader has concluded and noted of a member."""
+
+    TABLE = "l/standing"
+    up: bool = False
+    sensed: str | None = None  # why the sensors latched it busy
+    by_pressure: bool = False
+    claim: str | None = None  # the owner's claim that has been noted
+    claim_until: float | None = None
+
+
+class Use(Frozen, frozen=True):
+    cpu: float = 0.0
+    mem: int = 0
+    disk: int = 0
+
+
+class Load(MemberRecord, frozen=True):
+    """The last sample for the owner latch, and smoothed figures for the score."""
+
+    TABLE = "l/load"
+    foreign_cpu: float = 0.0
+    psi_cpu: float | None = None
+    gpu_share: float | None = None
+    person: bool | None = None
+    smooth_cpu: float = 0.0
+    smooth_mem: int = 0
+    free_disk: int | None = None
+    use: dict[str, Use] = {}  # by instance
+
+
+class Report(MemberRecord, frozen=True):
+    """What runs and lies on a member."""
+
+    TABLE = "l/report"
+    processes: dict[str, Process] = {}
+    copies: tuple[Copy, ...] = ()
+    problems: dict[str, str] = {}  # by instance: why its last step failed

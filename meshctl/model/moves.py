@@ -1,0 +1,85 @@
+"""Records about moves.
+
+    copying --(leader, on the target's "copied")--> handoff --(the target's claim)--> starting
+
+The leader ends a move, from any phase, by deleting it. The claim is the only commit point; it and an abort are
+both conditional on the move's revision, so exactly one of them wins.
+"""
+
+from typing import Literal
+
+from meshctl.model.programs import instance_id
+from meshctl.model.record import Record
+
+Phase = Literal["copying", "handoff", "starting"]
+Stage = Literal["working", "postponed", "copied", "failed", "ready", "unready"]
+
+
+class Move(Record, frozen=True):
+    TABLE = "d/move"
+    id: str
+    programs: tuple[str, ...]  # in stop order
+    index: int
+    source: str
+    target: str
+    phase: Phase = "copying"
+    forced: bool = False
+    why: str = ""
+    returning: bool = False  # undoes a move whose unit did not become ready
+
+    @property
+    def ident(self) -> str:
+        return self.id
+
+    @property
+    def instances(self) -> tuple[str, ...]:
+        return tuple(instance_id(program, self.index) for program in self.programs)
+
+    @property
+    def outcome_keys(self) -> tuple[str, ...]:
+        return tuple(Outcome.key_of(f"{self.id}:{member}") for member in (self.source, self.target))
+
+
+class Outcome(Record, frozen=True):
+    """One end's last word on a move."""
+
+    TABLE = "d/outcome"
+    move: str
+    member: str
+    stage: Stage
+    programs: tuple[str, ...] = ()
+    detail: str = ""
+    done_bytes: int = 0
+    total_bytes: int = 0
+    sent_bytes: int = 0
+    stopped_at: float | None = None  # when the unit stopped, on the target's CLOCK_BOOTTIME
+    gap_s: float | None = None
+
+    @property
+    def ident(self) -> str:
+        return f"{self.move}:{self.member}"
+
+
+class Request(Record, frozen=True):
+    """An operator's `move`. Its id becomes the move's."""
+
+    TABLE = "l/request"
+    instance: str
+    id: str
+    target: str
+
+    @property
+    def ident(self) -> str:
+        return self.instance
+
+
+class Ticket(Record, frozen=True):
+    """Lets a client call members for as long as its lease lasts. Writing one takes the store's credentials."""
+
+    TABLE = "d/ticket"
+    LEASED = True
+    secret_digest: str
+
+    @property
+    def ident(self) -> str:
+        return self.secret_digest

@@ -1,0 +1,146 @@
+"""Records about programs and their instances."""
+
+from typing import Literal, Self
+
+from msgspec.structs import replace
+
+from meshctl.model.frozen import Frozen
+from meshctl.model.members import Use
+from meshctl.model.record import Record
+from meshctl.model.spec import Spec
+
+
+def instance_id(program: str, index: int) -> str:
+    return f"{program}:{index}"
+
+
+def program_of(id: str) -> str:
+    return id.rpartition(":")[0]
+
+
+class Program(Record, frozen=True):
+    TABLE = "d/program"
+    name: str
+    lineage: str  # tells this program's state from that of an earlier one of the same name
+    spec: Spec
+    generation: int = 1  # rises with each change that needs a restart
+    stopped: bool = False
+    removed: bool = False
+
+    @property
+    def ident(self) -> str:
+        return self.name
+
+    def declares(self, index: int) -> bool:
+        replicas = self.spec.replicas
+        return not self.removed and (replicas == "all" or index < replicas)
+
+
+class Reservation(Frozen, frozen=True):
+    cpu: float = 0.0
+    mem: int = 0
+    watts: float | dict[str, float] = 0.0
+    ports: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, spec: Spec) -> Self:
+        return cls(spec.cpu, spec.mem, spec.watts, tuple(sorted(p for p in spec.ports.values() if p != "auto")))
+
+
+class Origin(Frozen, frozen=True):
+    """The copy on the holder that an epoch starts from."""
+
+    lineage: str
+    epoch: int
+
+
+class Result(Frozen, frozen=True):
+    state: Literal["done", "failed"]
+    generation: int
+    exit_code: int | None = None
+
+
+class Aging(Frozen, frozen=True):
+    """Copies up to `epoch` have been spare since mesh time `since`."""
+
+    epoch: int
+    since: float
+
+
+class Instance(Record, frozen=True):
+    TABLE = "d/instance"
+    program: str
+    index: int
+    lineage: str
+
+    # Whoever changes the holder sets these. With neither `arrived_by` nor `origin`, the epoch starts empty.
+    holder: str | None = None
+    epoch: int = 0
+    arrived_by: str | None = None
+    origin: Origin | None = None
+
+    # The leader sets these.
+    reservation: Reservation | None = None  # it may run only while it has one
+    generation: int = 0  # a process of an earlier one is restarted
+    last_use: Use | None = None  # counts until its new holder has measured it
+    aging: Aging | None = None
+    retired_at: float | None = None
+    spare_through: int = 0  # sealed copies up to this epoch may be deleted
+    erased_through: int = 0  # all copies up to this epoch may be deleted
+
+    # The holder acknowledges these.
+    has_state: bool = False  # from here on, a missing directory is a loss and not a first start
+    missing: bool = False
+    active: bool = False  # set before a start, cleared after the last exit
+    fence_s: float | None = None
+    ports: dict[str, int] = {}  # those declared "auto"
+    result: Result | None = None
+
+    @property
+    def ident(self) -> str:
+        return f"{self.program}:{self.index}"
+
+    def handed_to(self, holder: str | None, epoch: int, *, origin: Origin | None = None) -> Self:
+        """With nothing acknowledged by the new holder yet."""
+        return replace(
+            self,
+            holder=holder,
+            epoch=epoch,
+            arrived_by=None,
+            origin=origin,
+            has_state=False,
+            missing=False,
+            active=False,
+            fence_s=None,
+            ports={},
+        )
+
+    def finished(self, program: Program) -> bool:
+        return self.result is not None and self.result.generation == program.generation
+
+    def wanted(self, program: Program) -> bool:
+        """Whether the operator wants it running."""
+        return program.declares(self.index) and not program.stopped and not self.finished(program)
+
+
+class Reason(Frozen, frozen=True):
+    kind: str
+    cause: str  # without figures that change by the tick: a note is written when this changes
+    text: str
+
+
+class Track(Record, frozen=True):
+    """The leader's memory of a program. Times are mesh time."""
+
+    TABLE = "l/track"
+    name: str
+    last: str = ""  # what last happened to it
+    reason: Reason | None = None  # what it is waiting for
+    moved_at: float | None = None
+    setbacks: int = 0
+    backoff_until: float | None = None
+    failed_on: dict[str, float] = {}
+
+    @property
+    def ident(self) -> str:
+        return self.name

@@ -1,0 +1,30 @@
+"""The base of the document's records.
+
+A record lives at `TABLE/ident` under the mesh's prefix. Tables under `d/` are followed by every member; those
+under `l/` only by the leader, so that members do not hear of each other's load.
+"""
+
+from typing import ClassVar
+
+from meshctl.model.frozen import Frozen
+
+SHARED = ("d/", "d0")
+EVERYTHING = ("d/", "l0")
+
+
+class Record(Frozen, frozen=True):
+    TABLE: ClassVar[str]
+    LEASED: ClassVar[bool] = False
+
+    @property
+    def ident(self) -> str:
+        """Empty for a table of one record."""
+        return ""
+
+    @property
+    def key(self) -> str:
+        return self.key_of(self.ident)
+
+    @classmethod
+    def key_of(cls, ident: str = "") -> str:
+        return f"{cls.TABLE}/{ident}"

@@ -1,0 +1,88 @@
+"""Keeps each placed instance's reservation and generation in line with its program."""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from meshctl.model.programs import Instance, Program, Reservation
+from meshctl.sched.filter import Rejection, conflicts, misfit_in_place
+from meshctl.sched.parcel import Parcel, parcel_of
+from meshctl.sched.tick import Explanation, Tick, member_keys
+
+
+def release(tick: Tick, name: str) -> None:
+    """Frees what an instance has booked once its holder has confirmed the exit."""
+    doc, program = tick.doc, tick.doc.programs[name]
+    for _, instance in sorted(doc.replicas_of(name).items()):
+        exited = not instance.wanted(program) and not instance.active
+        if instance.reservation and instance.ident not in doc.move_of and (exited or is_parked(tick, instance)):
+            tick.commit(tick.edit(replace(instance, reservation=None)))
+
+
+def is_parked(tick: Tick, instance: Instance) -> bool:
+    """A program for every member has nowhere to go, so a drain stops it instead."""
+    return instance.program in tick.world.everywhere and tick.doc.marks_of(instance.holder or "").draining
+
+
+def admit(tick: Tick, anchor: str) -> None:
+    """Books instances that are started again, and resizes those whose program has changed."""
+    doc = tick.doc
+    asking: defaultdict[tuple[int, str], list[Instance]] = defaultdict(list)
+    for name in tick.world.unit(anchor):
+        program = doc.programs[name]
+        declared = Reservation.of(program.spec)
+        for index, instance in doc.replicas_of(name).items():
+            at_rest = instance.holder in doc.members and instance.ident not in doc.move_of
+            if instance.reservation != declared and at_rest and instance.wanted(program):
+                asking[index, instance.holder or ""].append(instance)
+    for (index, holder), instances in sorted(asking.items()):
+        if doc.is_up(holder) and not is_parked(tick, instances[0]):
+            parcel = parcel_of(doc, anchor, [each.program for each in instances], index, resized=True)
+            _admit(tick, parcel, holder, instances)
+
+
+def _admit(tick: Tick, parcel: Parcel, holder: str, instances: list[Instance]) -> None:
+    starts = any(instance.reservation is None for instance in instances)
+    obstacle = misfit_in_place(tick.world, parcel, holder)
+    if starts and not obstacle:
+        busy = parcel.minds_owner and tick.doc.busy_reason(holder)
+        obstacle = Rejection.BUSY if busy else conflicts(tick.world, parcel, None).get(holder, Rejection.NONE)
+    if not obstacle:
+        booked = [replace(each, reservation=Reservation.of(tick.doc.programs[each.program].spec)) for each in instances]
+        tick.commit(tick.edit(*booked).expect(*member_keys(holder)))
+        return
+    what = "cannot start" if starts else "keeps its old size"
+    for name in parcel.programs:
+        text = f"{name} {what} on {holder}: {obstacle.text}"
+        tick.blocked(name, Explanation("waiting", f"admit {obstacle.name}", text.__str__, holder))
+
+
+def roll_out(tick: Tick, name: str) -> None:
+    """Restarts replicas on a changed program one at a time, each once those before it are running."""
+    doc, program = tick.doc, tick.doc.programs[name]
+    replicas = [each for _, each in sorted(doc.replicas_of(name).items()) if each.holder and each.wanted(program)]
+    behind = [each for each in replicas if each.generation < program.generation]
+    if not behind:
+        return
+    tick.world.unsettled.add(name)
+    declared = Reservation.of(program.spec)
+    restarting = [e for e in replicas if e not in behind and e.reservation and not _has_restarted(tick, program, e)]
+    for instance in behind:
+        if instance.reservation != declared or instance.ident in doc.move_of:
+            continue
+        # Restarting one that is not serving costs nothing, and is how a broken command gets mended.
+        if not restarting or not _is_serving(tick, instance):
+            tick.commit(tick.edit(replace(instance, generation=program.generation)))
+            restarting += [instance] if doc.is_up(instance.holder) else []
+        else:
+            text = f"{name} restarts one replica at a time, and waits for {restarting[0].ident} to be ready"
+            tick.explain(name, Explanation("waiting", "restart", text.__str__))
+
+
+def _has_restarted(tick: Tick, program: Program, instance: Instance) -> bool:
+    return not tick.doc.is_up(instance.holder) or _is_serving(tick, instance, program.generation)
+
+
+def _is_serving(tick: Tick, instance: Instance, generation: int = 0) -> bool:
+    process = tick.doc.process_of(instance)
+    return process is not None and process.state == "running" and process.generation >= generation

@@ -1,0 +1,104 @@
+"""Reasons on demand: every member's terms for a program, and what would move with no timers."""
+
+from msgspec.structs import replace
+
+from meshctl.model.document import Change, Document
+from meshctl.model.frozen import Frozen
+from meshctl.model.moves import Move
+from meshctl.model.record import Record
+from meshctl.sched.filter import Rejection, rejections
+from meshctl.sched.movables import why_fixed
+from meshctl.sched.parcel import parcel_of
+from meshctl.sched.scheduler import Scheduler
+from meshctl.sched.score import parcel_terms, prefer_bonus
+from meshctl.sched.units import anchor_of
+from meshctl.sched.world import World
+
+MAX_PLANNED_MOVES = 200
+
+
+class MemberScore(Frozen, frozen=True, omit_defaults=False):
+    member: str
+    current: bool
+    rejected: str | None  # never for the member that it is on
+    cpu_use: float
+    mem_use: float
+    headroom: float
+    crowding: float
+    prefer: float
+    busy: bool
+    score: float | None
+    gain: float | None
+
+
+class Scores(Frozen, frozen=True, omit_defaults=False):
+    program: str
+    index: int
+    unit: tuple[str, ...]
+    demand_cpu: float
+    demand_mem: int
+    fixed: str | None  # why the leader never moves it by itself
+    why: str
+    members: tuple[MemberScore, ...]  # best first, then the rejected
+
+
+def explain(doc: Document, program: str, index: int | None) -> Scores:
+    """Without an index: a replica that has no place, or else the worst placed."""
+    world = World(doc.entries.values())
+    replicas = doc.programs[program].spec.replicas
+    indices = (sorted(doc.replicas_of(program)) or [0]) if replicas == "all" else range(max(replicas, 1))
+    each = [_scores(world, program, i) for i in (indices if index is None else [index])]
+    return min(each, key=lambda scores: next((m.score or 0 for m in scores.members if m.current), -1))
+
+
+def _scores(world: World, program: str, index: int) -> Scores:
+    doc, fleet = world.doc, world.fleet
+    anchor = anchor_of(doc, program)
+    parcel = parcel_of(doc, anchor, world.unit(anchor), index)
+    instance = doc.replicas_of(program).get(index)
+    home = fleet.slot.get(instance.holder or "") if instance else None
+    rows = []
+    if fleet.names:
+        found, terms = rejections(world, parcel, doc.clock.now), parcel_terms(world, parcel)
+        columns = (*terms.use.T, terms.headroom, terms.crowding, prefer_bonus(fleet, parcel.rules))
+        for slot, name in enumerate(fleet.names):
+            rejected = Rejection(found[slot]).text if found[slot] and slot != home else None
+            score = None if rejected else float(terms.score[slot])
+            gain = score / float(terms.score[home]) - 1 if score and home not in (None, slot) else None
+            cpu, mem, headroom, crowding, prefer = (float(column[slot]) for column in columns)
+            busy = bool(fleet.busy[slot])
+            rows.append(
+                MemberScore(name, slot == home, rejected, cpu, mem, headroom, crowding, prefer, busy, score, gain)
+            )
+    rows.sort(key=lambda row: -(row.score or 0))
+    cpu, mem = parcel.demand
+    return Scores(
+        program, index, parcel.programs, cpu, int(mem), why_fixed(world, anchor), doc.why(program), tuple(rows)
+    )
+
+
+def plan(doc: Document) -> list[Move]:
+    """The moves that the leader would make, one after another, with no hold, dwell, budget or pause."""
+    policy = replace(doc.policy, hold=0, dwell=0, moves_per_min=1 << 30, max_in_flight=1)
+    scheduler, planned = Scheduler(""), list[Move]()
+    scheduler.absorb(doc.entries.values())
+    view = scheduler.world.doc
+    changes = [_written(replace(doc.control, policy=policy, paused=False))]
+    changes += [change for move in doc.moves.values() for change in _as_if_done(view, move)]
+    while len(planned) < MAX_PLANNED_MOVES:
+        writes = [write for edit in scheduler.step(changes, doc.clock.now) for write in edit.writes.items()]
+        scheduler.absorb(Change(key, record, 0 if record is None else 1) for key, record in writes)
+        if not view.moves:
+            break
+        planned += view.moves.values()
+        changes = [change for move in view.moves.values() for change in _as_if_done(view, move)]
+    return planned
+
+
+def _as_if_done(doc: Document, move: Move) -> list[Change]:
+    arrived = [replace(doc.instances[id], holder=move.target) for id in move.instances if id in doc.instances]
+    return [Change(move.key, None, 0), *map(_written, arrived)]
+
+
+def _written(record: Record) -> Change:
+    return Change(record.key, record, 1)

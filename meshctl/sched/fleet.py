@@ -1,0 +1,117 @@
+"""The members as arrays, in order of name, so that ties go by name."""
+
+import math
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from meshctl.model.document import Document
+from meshctl.model.members import Load
+from meshctl.sched.books import NOTHING, Amounts, Books, watts_on
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+# The columns of `room` and of a need.
+CPU, MEM, WATTS, FREE_MEM, DISK = range(5)
+
+_NO_LOAD = Load("")
+
+
+class Condition(IntEnum):
+    OPEN = 0
+    DOWN = 1
+    SILENT = 2
+    CORDONED = 3
+    BUSY = 4
+
+
+def need_of(amounts: Amounts, mem_overcommit: float) -> tuple[float, ...]:
+    """Overcommit says that programs use less than they reserve, so it scales what an unmeasured one may use."""
+    resident = amounts.measured_mem + amounts.unmeasured_mem / max(mem_overcommit, 1.0)
+    return (amounts.millicores, amounts.mem, amounts.milliwatts, resident, amounts.disk)
+
+
+class Fleet:
+    def __init__(self, doc: Document, books: Books, silent: set[str]) -> None:
+        self._doc, self._books, self._silent = doc, books, silent
+        self.names = sorted(doc.members)
+        self.slot = {name: slot for slot, name in enumerate(self.names)}
+        self._rows = np.zeros((len(self.names), 13))
+        self.capacity = self._rows[:, 0:2]  # cores, bytes
+        self.used = self._rows[:, 2:4]  # by other tenants, plus the demand of all that is booked
+        self.reserved = self._rows[:, 4:6]
+        self.room = self._rows[:, 6:11]  # below zero where a member is overbooked
+        self.condition = self._rows[:, 11]
+        self.busy = self._rows[:, 12]
+        self._labelled: dict[str, Flags] = {}
+        self._watts: dict[tuple[tuple[str, float], ...], Floats] = {}
+        self._mean_capacity: Floats | None = None
+        self.refresh(set(self.names))
+
+    def refresh(self, members: set[str]) -> None:
+        for name in members:
+            if (slot := self.slot.get(name)) is not None:
+                was_down = self.condition[slot] == Condition.DOWN
+                row = self._rows[slot] = self._row(name)
+                if was_down != (row[11] == Condition.DOWN):
+                    self._mean_capacity = None
+
+    @property
+    def up(self) -> Flags:
+        up: Flags = self.condition != Condition.DOWN
+        return up
+
+    @property
+    def mean_capacity(self) -> Floats:
+        if self._mean_capacity is None:
+            up = self.up
+            self._mean_capacity = (self.capacity[up] if up.any() else self.capacity).mean(axis=0)
+        return self._mean_capacity
+
+    def labelled(self, term: str) -> Flags:
+        """Which members match `label=value`."""
+        if term not in self._labelled:
+            label, _, value = term.partition("=")
+            found = [name if label == "name" else self._doc.members[name].labels.get(label) for name in self.names]
+            self._labelled[term] = np.array([each == value for each in found], dtype=bool)
+        return self._labelled[term]
+
+    def milliwatts(self, table: tuple[tuple[str, float], ...]) -> Floats:
+        """What a program draws on each member. With no figure for the class, it fits only unlimited watts."""
+        if table not in self._watts:
+            draws = [watts_on(dict(table), self._doc.members[name].labels) for name in self.names]
+            self._watts[table] = np.array([math.inf if draw is None else round(draw * 1000) for draw in draws])
+        return self._watts[table]
+
+    def _row(self, name: str) -> tuple[float, ...]:
+        doc, policy = self._doc, self._doc.policy
+        member, load, booked = doc.members[name], doc.loads.get(name, _NO_LOAD), self._books.totals.get(name, NOTHING)
+        limits = (
+            round(member.cpu * 1000 * (1 - policy.reserve) * policy.cpu_overcommit),
+            round(member.mem * (1 - policy.reserve) * policy.mem_overcommit),
+            math.inf if member.watts is None else round(member.watts * 1000),
+            member.mem - load.smooth_mem,
+            math.inf if load.free_disk is None else load.free_disk,
+        )
+        taken = need_of(booked, policy.mem_overcommit)
+        busy = doc.busy_reason(name) is not None
+        return (
+            *(member.cpu, member.mem),
+            *(load.smooth_cpu + booked.demand_millicores / 1000, load.smooth_mem + booked.demand_mem),
+            *(booked.millicores / 1000, booked.mem),
+            *(limit - amount for limit, amount in zip(limits, taken, strict=True)),
+            self._condition(name, busy),
+            busy,
+        )
+
+    def _condition(self, name: str, busy: bool) -> Condition:
+        if not self._doc.is_up(name):
+            return Condition.DOWN
+        if name in self._silent or name not in self._doc.loads:
+            return Condition.SILENT
+        if (marks := self._doc.marks.get(name)) and marks.cordoned:
+            return Condition.CORDONED
+        return Condition.BUSY if busy else Condition.OPEN

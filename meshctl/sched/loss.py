@@ -1,0 +1,86 @@
+"""Instances whose holder is down, or has lost their state.
+
+An exclusive instance that may be running is replaced only when its keeper must have frozen it: the holder has
+acknowledged the present fence, this leader has itself seen the holder absent for longer than that, and the
+transaction is conditional on the holder not having joined again.
+"""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from meshctl.model.leading import Control
+from meshctl.model.programs import Instance, Origin
+from meshctl.model.quantities import format_duration
+from meshctl.sched.choice import choose
+from meshctl.sched.parcel import parcel_of
+from meshctl.sched.standings import Standings
+from meshctl.sched.survivors import newest_survivor
+from meshctl.sched.tick import Explanation, Tick, member_keys
+
+
+def handle_losses(tick: Tick, anchor: str, standings: Standings) -> None:
+    doc = tick.doc
+    lost: defaultdict[tuple[int, str], list[Instance]] = defaultdict(list)
+    for name in tick.world.unit(anchor):
+        for index, instance in doc.replicas_of(name).items():
+            gone = instance.holder and (instance.missing or not doc.is_up(instance.holder))
+            if gone and instance.wanted(doc.programs[name]) and instance.ident not in doc.move_of:
+                lost[index, instance.holder or ""].append(instance)
+    for (_, holder), instances in sorted(lost.items()):
+        absent_s = standings.absent_for(holder, tick.now)
+        waits = next(filter(None, (_why_wait(tick, each, absent_s) for each in instances)), None)
+        if waits := waits or _replace(tick, anchor, holder, instances):
+            for instance in instances:
+                text = f"{instance.program} is lost, as {_what_happened(instance)}; {waits}"
+                tick.blocked(instance.program, Explanation("lost", waits, text.__str__, holder))
+
+
+def _what_happened(instance: Instance) -> str:
+    return f"its state is missing on {instance.holder}" if instance.missing else f"{instance.holder} is down"
+
+
+def _why_wait(tick: Tick, instance: Instance, absent_s: float) -> str | None:
+    spec, policy, up = tick.doc.programs[instance.program].spec, tick.policy, tick.doc.is_up(instance.holder)
+    never_ran = not instance.has_state and instance.origin is None
+    if spec.replicas == "all":
+        return f"it belongs to {instance.holder}"
+    if spec.on_loss == "wait" and not never_ran:
+        return f"it waits for {instance.holder}, or for `meshctl recover {instance.ident}`"
+    if tick.doc.control.paused:
+        return "it is not replaced while the mesh is paused"
+    if up:
+        return "it is replaced once it has exited" if instance.active else None
+    if absent_s < policy.replace_after:
+        return f"it is replaced if {instance.holder} stays away for {format_duration(policy.replace_after)}"
+    if spec.exclusive and instance.active and instance.fence_s != policy.fence:
+        return f"it may still be running, as {instance.holder} has not acknowledged its fence"
+    return None
+
+
+def _replace(tick: Tick, anchor: str, holder: str, instances: list[Instance]) -> str | None:
+    """Returns why it cannot be done. The new holders are booked by `admit`, like any instance that starts again."""
+    doc, world = tick.doc, tick.world
+    survivors = {
+        each.program: survivor
+        for each in instances
+        if doc.programs[each.program].spec.migrate != "stateless"
+        if (survivor := newest_survivor(doc, each, world.copies.get(each.ident, {})))
+    }
+    home = holder if doc.is_up(holder) else next((member for member, _ in survivors.values()), None)
+    if home is None:
+        choice = choose(world, parcel_of(doc, anchor, [e.program for e in instances], instances[0].index), tick.now)
+        if (home := choice.member) is None:
+            return f"no member can replace it ({choice.why_not(world, holder)})"
+    edit = tick.edit().expect(Control.key_of(), *member_keys(holder))
+    for instance in instances:
+        member, copy = survivors.get(instance.program, (home, None))
+        new = instance.handed_to(member, instance.epoch + 1, origin=Origin(copy.lineage, copy.epoch) if copy else None)
+        edit.put(replace(new, reservation=None)).expect(doc.programs[instance.program].key, *member_keys(member))
+        state = f"the copy from epoch {copy.epoch}; what it wrote since is lost" if copy else "empty state"
+        text = f"{instance.program} is replaced on {member}, as {_what_happened(instance)}: it starts on {state}"
+        edit.note("lost", text, instance.program, holder)
+        placed = f"{instance.program} is placed on {member} in place of {holder}, on {state}"
+        tick.happened(edit, "placed", placed, (instance.program,), member)
+    tick.commit(edit)
+    return None

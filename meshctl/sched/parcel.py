@@ -1,0 +1,76 @@
+"""A parcel: the instances of one unit that share an index, and are placed or moved together."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from meshctl.model.document import Document
+from meshctl.model.programs import Reservation, instance_id
+from meshctl.model.spec import Spec
+from meshctl.sched.books import NOTHING, Amounts, booking, to_reserve, use_of
+
+
+class Rules(NamedTuple):
+    """What a parcel asks of a member's labels."""
+
+    require: tuple[str, ...] = ()
+    forbid: tuple[str, ...] = ()
+    prefer: tuple[str, ...] = ()
+    watts_by_class: tuple[tuple[tuple[str, float], ...], ...] = ()
+
+
+NO_RULES = Rules()
+
+
+class Parcel(NamedTuple):
+    anchor: str
+    programs: tuple[str, ...]  # in stop order
+    index: int  # type: ignore[assignment]
+    amounts: Amounts  # without the watts that depend on the member
+    ports: tuple[int, ...]
+    rules: Rules
+    pin: tuple[str, ...]
+    minds_owner: bool
+
+    @property
+    def ids(self) -> list[str]:
+        return [instance_id(program, self.index) for program in self.programs]
+
+    @property
+    def demand(self) -> tuple[float, float]:
+        # A stopped parcel demands nothing; the floor keeps its mix defined.
+        return max(self.amounts.demand_millicores, 1) / 1000, max(self.amounts.demand_mem, 1)
+
+
+def parcel_of(doc: Document, anchor: str, programs: Sequence[str], index: int, *, resized: bool = False) -> Parcel:
+    """With `resized`, at the reservations that its programs declare rather than those it has."""
+    specs = [doc.programs[name].spec for name in programs]
+    amounts, tables = NOTHING, []
+    ports: tuple[int, ...] = ()
+    for name in programs:
+        program, instance = doc.programs[name], doc.instances.get(instance_id(name, index))
+        placed = instance if instance and instance.holder else None
+        if placed and not (resized and placed.wanted(program)):
+            reservation = to_reserve(doc, placed)
+        else:
+            reservation = Reservation.of(program.spec)
+        if reservation and isinstance(reservation.watts, dict):
+            tables.append(tuple(sorted(reservation.watts.items())))
+            reservation = Reservation(reservation.cpu, reservation.mem, 0.0, reservation.ports)
+        use = use_of(doc, placed) if placed else None
+        part = booking(doc, "", reservation, use, use.disk if use and program.spec.migrate == "state" else 0)
+        amounts = part.amounts if amounts is NOTHING else amounts.plus(part.amounts)
+        ports += part.ports
+    minds_owner = any(spec.on_owner != "stay" for spec in specs)
+    pin = doc.programs[anchor].spec.pin
+    return Parcel(anchor, tuple(programs), index, amounts, ports, _rules(specs, tables), pin, minds_owner)
+
+
+def _rules(specs: list[Spec], tables: list[tuple[tuple[str, float], ...]]) -> Rules:
+    if not tables and not any(spec.require or spec.forbid or spec.prefer for spec in specs):
+        return NO_RULES
+    return Rules(
+        tuple(sorted({term for spec in specs for term in spec.require})),
+        tuple(sorted({term for spec in specs for term in spec.forbid})),
+        tuple(sorted({term for spec in specs for term in spec.prefer})),
+        tuple(sorted(tables)),
+    )

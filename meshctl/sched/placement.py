@@ -1,0 +1,124 @@
+"""Giving a first holder to instances that have none."""
+
+from itertools import count
+
+import numpy as np
+from msgspec.structs import replace
+
+from meshctl.model.programs import Instance, Reservation, instance_id
+from meshctl.sched.choice import choose
+from meshctl.sched.filter import Rejection, rejections, summary
+from meshctl.sched.parcel import Parcel, parcel_of
+from meshctl.sched.starting import describe
+from meshctl.sched.tick import Explanation, Tick, member_keys
+
+
+class Placer:
+    """Lives for one tick, during which room only shrinks: what did not fit once need not be tried again."""
+
+    def __init__(self, tick: Tick) -> None:
+        self.tick, self.doc, self.world = tick, tick.doc, tick.world
+        self._misfits: dict[object, str] = {}
+
+    def place_unit(self, anchor: str) -> None:
+        program = self.doc.programs[anchor]
+        if program.removed:
+            return
+        if program.spec.replicas != "all":
+            for index in range(program.spec.replicas):
+                if not self._place(anchor, index):
+                    break
+            return
+        held = [index for index, instance in sorted(self.doc.replicas_of(anchor).items()) if instance.holder]
+        for index in held:
+            self._place(anchor, index)
+        self._place_everywhere(anchor, set(held))
+
+    def _place(self, anchor: str, index: int) -> bool:
+        """False when the replicas after this one have no chance either."""
+        doc, unit = self.doc, self.world.unit(anchor)
+        homeless = tuple(name for name in unit if not _holder(self.tick, name, index))
+        if not homeless:
+            return True
+        parcel = parcel_of(doc, anchor, homeless, index)
+        if self._has_unknown_state(parcel):
+            return True
+        if placed := [name for name in (anchor, *unit) if name not in homeless]:
+            self._join(parcel, doc.replicas_of(placed[0])[index])
+            return True
+        alike = None if self.world.may_conflict(parcel) else parcel[3:]
+        if alike not in self._misfits:
+            choice = choose(self.world, parcel, self.tick.now, first=True)
+            if choice.member:
+                self._put(parcel, choice.member, f"it scores best there ({choice.score:.2f})")
+                return True
+            self._misfits[alike] = choice.why_not(self.world)
+        self._unplaced(parcel, self._misfits[alike])
+        self._misfits.pop(None, None)
+        return any(other > index for other in doc.replicas_of(anchor))
+
+    def _join(self, parcel: Parcel, placed: Instance) -> None:
+        fleet, home = self.world.fleet, placed.holder or ""
+        if placed.ident in self.doc.move_of or home not in fleet.slot:
+            self._unplaced(parcel, f"it waits for {placed.program} to arrive")
+        elif code := rejections(self.world, parcel._replace(pin=()), None)[fleet.slot[home]]:
+            self._unplaced(parcel, f"{placed.program} is on {home}: {Rejection(code).text}")
+        else:
+            self._put(parcel, home, f"it is colocated with {placed.program}")
+
+    def _place_everywhere(self, anchor: str, held: set[int]) -> None:
+        fleet, unit = self.world.fleet, self.world.unit(anchor)
+        free = (index for index in count() if index not in held)
+        parcel = parcel_of(self.doc, anchor, unit, next(free))
+        found = rejections(self.world, parcel, None)
+        found[[fleet.slot[m] for i in held if (m := _holder(self.tick, anchor, i)) in fleet.slot]] = Rejection.REPLICA
+        open_members = [fleet.names[slot] for slot in np.flatnonzero(found == 0)]
+        for member in open_members:
+            if not self._has_unknown_state(parcel):
+                self._put(parcel, member, "it runs on every member")
+            parcel = parcel._replace(index=next(free))
+        wanting = np.isin(found, _PASSING).astype(np.int8) if held or open_members else np.ones_like(found)
+        if (found * wanting).any():
+            self._unplaced(parcel, summary(fleet, found * wanting))
+
+    def _has_unknown_state(self, parcel: Parcel) -> bool:
+        """State that the document does not know may be the only copy, so its program does not just start empty."""
+        for name, id in zip(parcel.programs, parcel.ids, strict=True):
+            if id in self.doc.instances:
+                continue
+            for member in sorted(self.world.copies.get(id, ())):
+                ways = f"`meshctl recover {id} --from {member}` adopts it, and `--empty` starts without it"
+                self._unplaced(parcel, f"{member} has state for {name} that this mesh has no record of; {ways}")
+                return True
+        return False
+
+    def _unplaced(self, parcel: Parcel, why: str) -> None:
+        def text() -> str:
+            return f"{describe(self.tick, parcel.programs, parcel.index)} has no place: {why}"
+
+        cause = "".join(character for character in why if not character.isdigit())
+        for name in parcel.programs:
+            self.tick.blocked(name, Explanation("unplaced", cause, text))
+
+    def _put(self, parcel: Parcel, member: str, why: str) -> None:
+        doc, instances = self.doc, []
+        for name in parcel.programs:
+            program = doc.programs[name]
+            old = doc.instances.get(instance_id(name, parcel.index))
+            old = old or Instance(name, parcel.index, program.lineage, epoch=doc.tally.epoch_floor)
+            reservation = Reservation.of(program.spec) if old.wanted(program) else None
+            new = old.handed_to(member, old.epoch + 1)
+            instances.append(replace(new, reservation=reservation, generation=program.generation, last_use=None))
+        edit = self.tick.edit(*instances).expect(*member_keys(member))
+        text = f"{describe(self.tick, parcel.programs, parcel.index)} is placed on {member}: {why}"
+        self.tick.happened(edit, "placed", text, parcel.programs, member)
+        self.tick.commit(edit)
+
+
+# Where a program for every member belongs, but cannot go for now.
+_PASSING = [Rejection.BUSY, Rejection.SILENT, *range(Rejection.CPU, Rejection.PORT + 1), Rejection.APART]
+
+
+def _holder(tick: Tick, program: str, index: int) -> str | None:
+    instance = tick.doc.replicas_of(program).get(index)
+    return instance.holder if instance else None

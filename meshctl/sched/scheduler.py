@@ -1,0 +1,125 @@
+"""The centre: changes to the document and `now` in, edits and notes out.
+
+The live leader, the simulators and `sched plan` all make this one call. What a Scheduler keeps besides the document
+is timers that may restart at a takeover.
+"""
+
+import math
+from collections.abc import Iterable
+
+from meshctl.model.document import Change
+from meshctl.model.edit import Edit
+from meshctl.sched.admission import admit, release, roll_out
+from meshctl.sched.forced import push_unit, serve_requests
+from meshctl.sched.loss import handle_losses
+from meshctl.sched.placement import Placer
+from meshctl.sched.retention import age_state
+from meshctl.sched.standings import Standings
+from meshctl.sched.starting import describe
+from meshctl.sched.tick import Tick
+from meshctl.sched.tracker import Tracker
+from meshctl.sched.units import anchor_of
+from meshctl.sched.verdicts import Verdicts
+from meshctl.sched.world import World
+
+SAVE_CLOCK_EVERY_S = 5.0
+AGE_STATE_EVERY_S = 30.0
+
+
+class Scheduler:
+    def __init__(self, leader: str) -> None:
+        self.world = World()
+        self._leader = leader
+        self._verdicts, self._standings, self._tracker = Verdicts(), Standings(), Tracker()
+        self._announced = False
+        self._warned: set[str] = set()
+        self._warning: set[str] = set()
+        self._aged_at = -math.inf
+
+    def absorb(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            self.world.apply(change)
+
+    def step(self, changes: Iterable[Change], now: float) -> list[Edit]:
+        """The edits must be committed in order, and the next step must wait until `changes` brings them back."""
+        self.absorb(changes)
+        tick = Tick(self.world, now)
+        try:
+            self._decide(tick)
+        finally:
+            tick.roll_back()
+        return tick.edits
+
+    def committed(self) -> None:
+        """All of the last step's edits are in the store, so what it said once need not be said again."""
+        self._announced, self._warned = True, self._warning
+
+    def _decide(self, tick: Tick) -> None:
+        if not self._announced:
+            self._announce(tick)
+        _publish_notices(tick)
+        self._verdicts.update(tick)
+        self._standings.update(tick)
+        self._settle(tick)
+        if tick.doc.members:
+            self._tracker.update(tick)
+        if tick.now - self._aged_at >= min(AGE_STATE_EVERY_S, tick.policy.keep_copies_for / 4):
+            self._aged_at = tick.now
+            age_state(tick)
+        tick.note_changed_reasons()
+        self._warn(tick)
+        self._save(tick)
+
+    def _announce(self, tick: Tick) -> None:
+        tick.commit(tick.edit().note("leader", f"{self._leader} leads the mesh", member=self._leader))
+        for id, move in sorted(tick.doc.moves.items()):
+            name = describe(tick, move.programs, move.index)
+            text = f"{self._leader} takes over the move of {name} to {move.target}, in phase {move.phase}"
+            tick.commit(tick.edit().note("move_resumed", text, self.world.lead_of(move.programs), move.target, id))
+
+    def _settle(self, tick: Tick) -> None:
+        anchors = self._unsettled_anchors()
+        for anchor in anchors:
+            for name in self.world.unit(anchor):
+                release(tick, name)
+        placer = Placer(tick)
+        for anchor in anchors:
+            handle_losses(tick, anchor, self._standings)
+            admit(tick, anchor)
+            placer.place_unit(anchor)
+            for name in self.world.unit(anchor):
+                roll_out(tick, name)
+        serve_requests(tick)
+        for anchor in anchors:
+            push_unit(tick, anchor)
+
+    def _unsettled_anchors(self) -> list[str]:
+        """By priority, then name."""
+        world, programs = self.world, self.world.doc.programs
+        anchors = {anchor_of(world.doc, name) for name in world.unsettled if name in programs}
+        world.unsettled.clear()
+        return sorted(anchors, key=lambda a: (-max(programs[name].spec.priority for name in world.unit(a)), a))
+
+    def _warn(self, tick: Tick) -> None:
+        self._warning = tick.warnings | {f"{error}; it is skipped" for error in tick.doc.unreadable.values()}
+        for text in sorted(self._warning - self._warned):
+            tick.commit(tick.edit().note("warning", text))
+
+    def _save(self, tick: Tick) -> None:
+        """An empty edit still saves the clock."""
+        doc = tick.doc
+        due = tick.now - doc.clock.now >= SAVE_CLOCK_EVERY_S
+        if tick.edits or due or self._tracker.candidate_count != doc.board.total:
+            board = self._tracker.board(tick)
+            if board != doc.board:
+                tick.commit(tick.edit().overwrite(board))
+            elif due:
+                tick.commit(tick.edit())
+
+
+def _publish_notices(tick: Tick) -> None:
+    doc = tick.doc
+    for notice in sorted(doc.notices.values(), key=lambda each: (doc.revision_of(each.key), each.id)):
+        edit = tick.edit().delete(notice.key)
+        edit.notes.append(notice.note)
+        tick.commit(edit)

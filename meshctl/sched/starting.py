@@ -1,0 +1,46 @@
+"""Beginning a move."""
+
+from msgspec.structs import replace
+
+from meshctl.model.edit import Edit
+from meshctl.model.leading import Control
+from meshctl.model.moves import Move
+from meshctl.model.programs import Program
+from meshctl.sched.books import use_of
+from meshctl.sched.parcel import Parcel
+from meshctl.sched.tick import Tick, member_keys
+
+
+def has_free_slot(tick: Tick) -> bool:
+    return len(tick.doc.moves) < tick.policy.max_in_flight
+
+
+def begin_move(
+    tick: Tick, parcel: Parcel, source: str, target: str, why: str, *, forced: bool, id: str | None = None
+) -> Edit:
+    tally = tick.doc.tally
+    move = Move(id or f"m{tally.moves + 1}", parcel.programs, parcel.index, source, target, forced=forced, why=why)
+    starts = (*tally.started_in_last_minute(tick.now), tick.now)[-max(tick.policy.moves_per_min, 1) :]
+    edit = tick.edit().overwrite(replace(tally, starts=starts, moves=tally.moves + 1)).expect(Control.key_of())
+    add_move(tick, edit, move)
+    return edit
+
+
+def add_move(tick: Tick, edit: Edit, move: Move) -> None:
+    doc = tick.doc
+    edit.put(move).expect(*member_keys(move.source), *member_keys(move.target))
+    text = f"{describe(tick, move.programs, move.index)} moves from {move.source} to {move.target}: {move.why}"
+    tick.happened(edit, "move_started", text, move.programs, move.target, move.id)
+    for id in move.instances:
+        instance = doc.instances[id]
+        edit.put(replace(instance, last_use=use_of(doc, instance))).expect(Program.key_of(instance.program))
+        tick.track(edit, instance.program, moved_at=tick.now)
+
+
+def describe(tick: Tick, programs: tuple[str, ...], index: int) -> str:
+    """`web`, `web:2`, or `db (with cache, web)`."""
+    lead = tick.world.lead_of(programs)
+    program = tick.doc.programs.get(lead)
+    name = lead if program and program.spec.replicas == 1 and index == 0 else f"{lead}:{index}"
+    others = sorted(set(programs) - {lead})
+    return f"{name} (with {', '.join(others)})" if others else name

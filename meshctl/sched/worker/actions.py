@@ -1,0 +1,123 @@
+"""What a worker can do. At most one action runs on a subject at a time, and each is safe to repeat."""
+
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from meshctl.model.copies import Copy
+from meshctl.model.edit import Edit
+from meshctl.model.moves import Move, Outcome
+from meshctl.model.process import Launch, Process
+
+
+class Holdings(NamedTuple):
+    """What the member has."""
+
+    member: str
+    data_dir: str
+    copies: Mapping[str, Mapping[str, Copy]]  # by instance, then slot
+    processes: Mapping[str, Process]
+    findings: Mapping[str, Outcome]  # by move: what this member has found, written or not
+    cleared: Container[tuple[str, str]]  # (move, phase) for which the hooks have passed
+    spare_port: Callable[[], int]
+
+
+@dataclass(frozen=True)
+class OnInstance:
+    id: str
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        return (self.id,)
+
+
+@dataclass(frozen=True)
+class Create(OnInstance):
+    """Makes an empty current copy, setting any other aside."""
+
+    lineage: str
+    epoch: int
+    user: str | None
+
+
+@dataclass(frozen=True)
+class Adopt(OnInstance):
+    """Makes the copy in `slot` the current one of a new epoch."""
+
+    slot: str
+    lineage: str
+    epoch: int
+
+
+class Install(OnInstance):
+    """Makes the incoming copy the current one."""
+
+
+@dataclass(frozen=True)
+class Seal(OnInstance):
+    move: str
+
+
+class Unseal(OnInstance):
+    pass
+
+
+class Supersede(OnInstance):
+    pass
+
+
+@dataclass(frozen=True)
+class Discard(OnInstance):
+    slot: str
+
+
+@dataclass(frozen=True)
+class Start(OnInstance):
+    launch: Launch
+
+
+class Stop(OnInstance):
+    pass
+
+
+class Kill(OnInstance):
+    pass
+
+
+class Forget(OnInstance):
+    """Drops the keeper's entry for a process that is over."""
+
+
+@dataclass(frozen=True)
+class SetFence(OnInstance):
+    fence_s: float | None
+
+
+@dataclass(frozen=True)
+class Write:
+    """Holds its subjects until the worker's view includes it."""
+
+    subjects: tuple[str, ...]
+    edit: Edit
+
+
+@dataclass(frozen=True)
+class OnMove:
+    """Takes long, ends in a finding, and is cancelled as soon as it is no longer called for."""
+
+    move: Move
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        return self.move.instances
+
+
+class Pull(OnMove):
+    """The target's pre-copy in `copying`, or its last pass in `handoff`."""
+
+
+class Consult(OnMove):
+    """The source's `can_move` and, in `handoff`, `before_stop`."""
+
+
+Action = OnInstance | Write | OnMove

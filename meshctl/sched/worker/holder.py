@@ -1,0 +1,165 @@
+"""The next step for an instance that this member holds. In order:
+
+1. Put the epoch's state in place. If it is gone, say so; never start empty.
+2. Record a job's result.
+3. In a handoff, stop and seal. A sealed copy is unsealed only by a view in which that handoff is over and this
+   member is still the holder.
+4. Have the keeper enforce a fence before acknowledging it, and acknowledge before starting.
+"""
+
+from msgspec.structs import replace
+
+from meshctl.model.copies import CURRENT, INCOMING, Copy
+from meshctl.model.document import Document
+from meshctl.model.moves import Move
+from meshctl.model.process import Process
+from meshctl.model.programs import Instance, Program, Result, instance_id
+from meshctl.sched.units import anchor_of, unit_of
+from meshctl.sched.worker.acknowledge import acknowledge, should_run, taken_on, wanted_fence
+from meshctl.sched.worker.actions import (
+    Action,
+    Adopt,
+    Create,
+    Holdings,
+    Install,
+    Seal,
+    SetFence,
+    Start,
+    Stop,
+    Unseal,
+)
+from meshctl.sched.worker.launch import launch_of
+
+
+def current_copy(has: Holdings, instance: Instance) -> Copy | None:
+    """The state of the instance's present epoch, if this member has it in place."""
+    copy = has.copies.get(instance.ident, {}).get(CURRENT)
+    matches = copy and (copy.lineage, copy.epoch) == (instance.lineage, instance.epoch)
+    return copy if copy and matches and copy.intact and not copy.superseded else None
+
+
+def live_process(has: Holdings, id: str) -> Process | None:
+    process = has.processes.get(id)
+    return process if process and not process.over else None
+
+
+def holder_step(doc: Document, has: Holdings, program: Program, instance: Instance) -> Action | None:
+    id, copy = instance.ident, current_copy(has, instance)
+    if copy is None:
+        return _obtain_state(has, program, instance) or _report_missing(doc, has, instance)
+    if (result := _result(has.processes.get(id), program)) and result != instance.result:
+        return acknowledge(doc, replace(instance, result=result))
+    move = doc.move_of.get(id)
+    if move and move.phase == "handoff" and _handoff_goes_ahead(doc, has, move, copy):
+        return _hand_off(doc, has, move, instance, copy)
+    if copy.sealed_for:
+        return Unseal(id)
+    return _run(doc, has, program, instance)
+
+
+def _obtain_state(has: Holdings, program: Program, instance: Instance) -> Action | None:
+    id, copies = instance.ident, has.copies.get(instance.ident, {})
+    if instance.arrived_by:
+        staged = copies.get(INCOMING)
+        return Install(id) if staged and staged.verified and staged.move == instance.arrived_by else None
+    if instance.has_state:
+        return None
+    if (origin := instance.origin) is None:
+        return Create(id, instance.lineage, instance.epoch, program.spec.user)
+    # The second is an adoption that was cut short after the copy got its new label.
+    labels = ((origin.lineage, origin.epoch), (instance.lineage, instance.epoch))
+    for slot, copy in sorted(copies.items()):
+        if slot != INCOMING and copy.intact and (copy.lineage, copy.epoch) in labels:
+            return Adopt(id, slot, instance.lineage, instance.epoch)
+    return None
+
+
+def _report_missing(doc: Document, has: Holdings, instance: Instance) -> Action | None:
+    if process := live_process(has, instance.ident):
+        return _stop(process)
+    # Two writes: were they one, it might land late, after the state was back and running again.
+    if not instance.missing:
+        return acknowledge(doc, replace(instance, missing=True))
+    return acknowledge(doc, replace(instance, active=False)) if instance.active else None
+
+
+def _result(process: Process | None, program: Program) -> Result | None:
+    if process and process.generation == program.generation:
+        if process.state == "done":
+            return Result("done", process.generation, process.exit_code)
+        if process.state == "failed":
+            return Result("failed", process.generation, process.exit_code)
+    return None
+
+
+def needs_consulting(doc: Document, has: Holdings, move: Move) -> bool:
+    """Whether a running program of the unit has a hook that has yet to pass in this phase."""
+    if (move.id, move.phase) in has.cleared:
+        return False
+    running = [name for name, id in zip(move.programs, move.instances, strict=True) if is_running(has, id)]
+    return any(hooks_of(doc.programs[name], move) for name in running if name in doc.programs)
+
+
+def is_running(has: Holdings, id: str) -> bool:
+    process = has.processes.get(id)
+    return process is not None and process.state in ("starting", "running") and not process.frozen
+
+
+def hooks_of(program: Program, move: Move) -> dict[str, tuple[str, ...]]:
+    hooks = {
+        "can_move": () if move.forced else program.spec.can_move,
+        "before_stop": program.spec.before_stop if move.phase == "handoff" and not move.returning else (),
+    }
+    return {name: command for name, command in hooks.items() if command}
+
+
+def _handoff_goes_ahead(doc: Document, has: Holdings, move: Move, copy: Copy) -> bool:
+    return copy.sealed_for == move.id or not needs_consulting(doc, has, move)
+
+
+def _hand_off(doc: Document, has: Holdings, move: Move, instance: Instance, copy: Copy) -> Action | None:
+    if process := live_process(has, instance.ident):
+        earlier = move.programs[: move.programs.index(instance.program)]
+        feeders = [
+            name for name in earlier if name in doc.programs and instance.program in doc.programs[name].spec.feeds
+        ]
+        waits = any(live_process(has, instance_id(name, move.index)) for name in feeders)
+        return None if waits else _stop(process)
+    # One program may write in another's directory, so none is sealed until all are gone.
+    if copy.sealed_for == move.id or any(live_process(has, id) for id in move.instances):
+        return None
+    return Seal(instance.ident, move.id)
+
+
+def _run(doc: Document, has: Holdings, program: Program, instance: Instance) -> Action | None:
+    id, process = instance.ident, live_process(has, instance.ident)
+    # The leader counts on the acknowledged fence, so the keeper's is never the looser one.
+    fences = [each for each in (wanted_fence(doc, program), instance.fence_s) if each is not None]
+    if process and process.fence_s != min(fences, default=None):
+        return SetFence(id, min(fences, default=None))
+    runs = should_run(program, instance)
+    if process and (not runs or process.generation < instance.generation) and (stop := _stop(process)):
+        return stop
+    if (taken := taken_on(doc, has, instance, live=process is not None)) != instance:
+        return acknowledge(doc, taken)
+    if runs and process is None and not _waits_for_fed(doc, has, program, instance):
+        return Start(id, launch_of(program, instance, has.data_dir))
+    return None
+
+
+def _stop(process: Process) -> Action | None:
+    return None if process.state == "stopping" else Stop(process.id)
+
+
+def _waits_for_fed(doc: Document, has: Holdings, program: Program, instance: Instance) -> bool:
+    """A program starts after those of its unit that it feeds have become ready, or failed to."""
+    if not program.spec.feeds:
+        return False
+    unit = unit_of(doc, anchor_of(doc, program.name))
+    for name in set(unit[unit.index(program.name) + 1 :]).intersection(program.spec.feeds):
+        fed = doc.held_by(has.member).get(instance_id(name, instance.index))
+        if fed and should_run(doc.programs[name], fed) and not fed.missing:
+            process = live_process(has, fed.ident)
+            if not (process and process.epoch == fed.epoch and (process.was_ready or process.unready)):
+                return True
+    return False

@@ -1,0 +1,62 @@
+"""A program's spec as the command that one instance runs."""
+
+from collections.abc import Iterable, Mapping
+
+from meshctl.model.copies import state_path
+from meshctl.model.process import Launch
+from meshctl.model.programs import Instance, Program
+from meshctl.model.spec import Ready, Spec
+from meshctl.model.variables import VARIABLE, port_variable
+
+
+def launch_of(program: Program, instance: Instance, data_dir: str) -> Launch:
+    spec, ports = program.spec, ports_of(program.spec, instance)
+    variables = {
+        "MESH_STATE_DIR": state_path(data_dir, instance.ident),
+        "MESH_PROGRAM": program.name,
+        "MESH_INDEX": str(instance.index),
+        "MESH_MEMBER": instance.holder or "",
+        "MESH_EPOCH": str(instance.epoch),
+        **{port_variable(name): str(port) for name, port in ports.items()},
+    }
+    return Launch(
+        id=instance.ident,
+        lineage=instance.lineage,
+        epoch=instance.epoch,
+        generation=program.generation,
+        command=expand_all(spec.command, variables),
+        env={name: expand(value, variables) for name, value in spec.env.items()} | variables,
+        cwd=expand(spec.cwd, variables) if spec.cwd else variables["MESH_STATE_DIR"],
+        user=spec.user,
+        ready=spec.ready and _ready(spec.ready, ports, variables),
+        ready_timeout=spec.ready_timeout,
+        stop_signal=spec.stop_signal,
+        stop_timeout=spec.stop_timeout,
+        job=spec.kind == "job",
+        max_restarts=spec.max_restarts,
+        fence_s=instance.fence_s,
+        cpu_limit=spec.cpu_limit,
+        mem_limit=spec.mem_limit,
+    )
+
+
+def ports_of(spec: Spec, instance: Instance) -> dict[str, int]:
+    """Without the "auto" ports that its holder has yet to pick."""
+    found = {name: instance.ports.get(name) if port == "auto" else port for name, port in spec.ports.items()}
+    return {name: port for name, port in found.items() if port is not None}
+
+
+def expand(text: str, variables: Mapping[str, str]) -> str:
+    return VARIABLE.sub(lambda match: variables.get(match[1], match[0]), text)
+
+
+def expand_all(texts: Iterable[str], variables: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(expand(text, variables) for text in texts)
+
+
+def _ready(ready: Ready, ports: Mapping[str, int], variables: Mapping[str, str]) -> Ready:
+    return Ready(
+        tcp=ports.get(ready.tcp) if isinstance(ready.tcp, str) else ready.tcp,
+        http=ready.http and expand(ready.http, variables),
+        command=ready.command and expand_all(ready.command, variables),
+    )

@@ -1,0 +1,66 @@
+"""This member's part in a move, beyond stopping and starting the instances."""
+
+from meshctl.model.copies import INCOMING
+from meshctl.model.document import Document
+from meshctl.model.edit import Edit
+from meshctl.model.moves import Move, Outcome
+from meshctl.sched.worker.acknowledge import claim, should_run
+from meshctl.sched.worker.actions import Action, Consult, Holdings, Pull, Write
+from meshctl.sched.worker.holder import current_copy, live_process, needs_consulting
+
+_GAVE_UP = ("failed", "postponed")
+
+
+def move_steps(doc: Document, has: Holdings, move: Move) -> list[Action]:
+    if any(id not in doc.instances for id in move.instances) or any(p not in doc.programs for p in move.programs):
+        return []  # the leader ends it
+    written = doc.outcome_of(move, has.member)
+    finding = has.findings.get(move.id) or written
+    if move.phase == "starting":
+        finding = _readiness(doc, has, move, finding) if has.member == move.target else None
+        step = None
+    elif finding and finding.stage in _GAVE_UP:
+        step = None
+    elif has.member == move.target:
+        step = _target_step(doc, has, move, finding)
+    else:
+        step = Consult(move) if needs_consulting(doc, has, move) else None
+    steps = [step] if step else []
+    if finding and finding != written:
+        steps.append(Write((move.id,), Edit(doc).overwrite(finding).expect(move.key)))
+    return steps
+
+
+def _target_step(doc: Document, has: Holdings, move: Move, finding: Outcome | None) -> Action | None:
+    if any(id in has.processes for id in move.instances):
+        return None  # one from an earlier epoch is still being cleared away
+    staged = [has.copies.get(id, {}).get(INCOMING) for id in move.instances]
+    if move.phase == "copying":
+        return None if finding and finding.stage == "copied" else Pull(move)
+    if all(copy and copy.move == move.id and copy.verified and copy.intact for copy in staged):
+        return claim(doc, has, move)
+    return Pull(move)
+
+
+def _readiness(doc: Document, has: Holdings, move: Move, before: Outcome | None) -> Outcome | None:
+    """The target's verdict on the unit, once it has one."""
+    started_at, waits = [], False
+    for id in move.instances:
+        instance = doc.instances[id]
+        process = has.processes.get(id)
+        if instance.missing or (process and process.unready and process.epoch == instance.epoch):
+            why = "its state is missing" if instance.missing or not process else process.reason
+            detail = f"{instance.program} did not become ready on {has.member} ({why})"
+            return Outcome(move.id, has.member, "unready", move.programs, detail)
+        if process and process.epoch == instance.epoch and process.was_ready:
+            started_at.append(process.started_at or 0.0)
+        else:
+            at_rest = current_copy(has, instance) and not live_process(has, id)
+            waits = waits or not at_rest or should_run(doc.programs[instance.program], instance)
+    if waits:
+        return None
+    if before and before.stage == "ready":
+        return before
+    copied = before or Outcome(move.id, has.member, "copied")
+    gap = None if copied.stopped_at is None or not started_at else max(max(started_at) - copied.stopped_at, 0.0)
+    return Outcome(move.id, has.member, "ready", move.programs, copied.detail, sent_bytes=copied.sent_bytes, gap_s=gap)

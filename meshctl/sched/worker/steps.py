@@ -1,0 +1,75 @@
+"""The worker's one call: the document and what the member has in, actions out.
+
+Whatever the document does not know, or cannot be read in it, is left exactly as it is.
+"""
+
+from meshctl.model.copies import CURRENT, INCOMING, Copy
+from meshctl.model.document import Document
+from meshctl.model.moves import Move
+from meshctl.model.process import Process
+from meshctl.model.programs import Instance
+from meshctl.sched.worker.actions import Action, Discard, Forget, Holdings, Kill, Stop, Supersede
+from meshctl.sched.worker.holder import current_copy, holder_step
+from meshctl.sched.worker.moving import move_steps
+
+
+def next_actions(doc: Document, has: Holdings) -> list[Action]:
+    """Where two actions share a subject, the earlier one goes first."""
+    ids = doc.held_by(has.member).keys() | has.copies.keys() | has.processes.keys()
+    actions = [step for id in sorted(ids) if id in doc.instances and (step := _step(doc, has, doc.instances[id]))]
+    for move in doc.moves.values():
+        if has.member in (move.source, move.target):
+            actions += move_steps(doc, has, move)
+    return actions
+
+
+def _step(doc: Document, has: Holdings, instance: Instance) -> Action | None:
+    mine, program = instance.holder == has.member, doc.programs.get(instance.program)
+    process = has.processes.get(instance.ident)
+    if process and not (mine and (process.lineage, process.epoch) == (instance.lineage, instance.epoch)):
+        return _clear_away(process, instance, exclusive=program is None or program.spec.exclusive)
+    if mine and program and (step := holder_step(doc, has, program, instance)):
+        return step
+    if mine and (doc.move_of.get(instance.ident) or current_copy(has, instance) is None):
+        return None  # any copy may yet be needed
+    return _tidy(doc, has, instance)
+
+
+def _clear_away(process: Process, instance: Instance, *, exclusive: bool) -> Action | None:
+    if process.over:
+        return Forget(process.id)
+    replaced = process.lineage == instance.lineage and process.epoch < instance.epoch
+    if process.fence_s is not None or (replaced and exclusive):
+        return Kill(process.id)
+    return None if process.state == "stopping" else Stop(process.id)
+
+
+def _tidy(doc: Document, has: Holdings, instance: Instance) -> Action | None:
+    copies = has.copies.get(instance.ident, {})
+    move = doc.move_of.get(instance.ident)
+    for slot, copy in sorted(copies.items()):
+        if copy.lineage != instance.lineage:
+            continue
+        if slot == INCOMING:
+            if not (move and move.id == copy.move) and Move.key_of(copy.move or "") not in doc.unreadable:
+                return Discard(instance.ident, slot)
+        elif slot == CURRENT and copy.epoch < instance.epoch and not copy.superseded:
+            return Supersede(instance.ident)
+        elif _is_spent(copy, instance, has):
+            return Discard(instance.ident, slot)
+    return None
+
+
+def _is_spent(copy: Copy, instance: Instance, has: Holdings) -> bool:
+    if copy.epoch <= instance.erased_through:
+        return True
+    if copy.epoch >= instance.epoch:
+        return False
+    if copy.sealed_for:
+        came_back = instance.holder == has.member and instance.arrived_by is not None
+        return came_back or copy.epoch <= instance.spare_through
+    # This member was lost while it held the instance, so the copy has writes that no other has. Only a later
+    # one of that kind displaces it, which bounds them.
+    others = has.copies[instance.ident].values()
+    later = (o for o in others if o.lineage == copy.lineage and o.slot != INCOMING and not o.sealed_for)
+    return copy.epoch <= instance.spare_through and any(copy.epoch < each.epoch < instance.epoch for each in later)

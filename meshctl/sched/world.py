@@ -1,0 +1,164 @@
+"""The leader's view: the document, and all that is derived from it, updated by the change."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from meshctl.model.copies import Copy
+from meshctl.model.document import Change, Document
+from meshctl.model.leading import Control
+from meshctl.model.members import Alive, Load, Marks, Member, Report, Standing
+from meshctl.model.moves import Move
+from meshctl.model.programs import Instance, Program, Track, program_of
+from meshctl.model.record import Record
+from meshctl.sched.books import Books
+from meshctl.sched.fleet import Fleet
+from meshctl.sched.parcel import Parcel
+from meshctl.sched.units import anchor_of, unit_of
+
+
+class World:
+    def __init__(self, changes: Iterable[Change] = ()) -> None:
+        self.doc = Document()
+        self.unsettled: set[str] = set()  # programs that may need placing, admitting or a forced move
+        self.reshaped: set[str] = set()  # programs whose parcels may have changed
+        self.explained: set[str] = set()  # programs whose track holds a reason
+        self.everywhere: set[str] = set()  # programs with `replicas = "all"`
+        self.avoided_by: defaultdict[str, set[str]] = defaultdict(set)
+        self.copies: defaultdict[str, dict[str, list[Copy]]] = defaultdict(dict)  # by instance, then member
+        self.silent: set[str] = set()  # members whose load is stale
+        self._books = Books()
+        self._fleet: Fleet | None = None
+        self._units: dict[str, tuple[str, ...]] = {}
+        self._to_rebook: set[str] = set()
+        self._to_refresh: set[str] = set()
+        for change in changes:
+            self.apply(change)
+
+    @property
+    def books(self) -> Books:
+        while self._to_rebook:
+            self._to_refresh |= self._books.update(self.doc, self._to_rebook.pop())
+        return self._books
+
+    @property
+    def fleet(self) -> Fleet:
+        books = self.books
+        if self._fleet is None:
+            self._fleet = Fleet(self.doc, books, self.silent)
+        elif self._to_refresh:
+            self._fleet.refresh(self._to_refresh)
+        self._to_refresh.clear()
+        return self._fleet
+
+    def unit(self, anchor: str) -> tuple[str, ...]:
+        if not self.doc.followers_of(anchor):
+            return (anchor,)
+        if anchor not in self._units:
+            self._units[anchor] = unit_of(self.doc, anchor)
+        return self._units[anchor]
+
+    def lead_of(self, programs: tuple[str, ...]) -> str:
+        """The program by whose name these, all of one unit, go."""
+        anchor = anchor_of(self.doc, programs[0])
+        return anchor if anchor in programs else programs[0]
+
+    def may_conflict(self, parcel: Parcel) -> bool:
+        """False only where `filter.conflicts` would find nothing; much cheaper than it."""
+        doc, name = self.doc, parcel.anchor
+        if parcel.ports or len(parcel.programs) > 1 or len(doc.replicas_of(name)) > 1:
+            return True
+        track = doc.tracks.get(name)
+        return bool((track and track.failed_on) or doc.programs[name].spec.apart_from or self.avoided_by.get(name))
+
+    def set_silent(self, member: str, silent: bool) -> None:
+        if silent != (member in self.silent):
+            self.silent ^= {member}
+            self._to_refresh.add(member)
+
+    def apply(self, change: Change) -> Change:
+        """Returns the change that undoes this one."""
+        undo = self.doc.apply(change)
+        old, new = undo.record, change.record
+        if isinstance(old or new, Load):
+            self._load_changed(old, new)
+            return undo
+        if old is not None:
+            self._unindex(old)
+            self._touch(old)
+        if new is not None:
+            self._index(new)
+            self._touch(new)
+        return undo
+
+    def _load_changed(self, old: Record | None, new: Record | None) -> None:
+        before = old.use if isinstance(old, Load) else {}
+        after = new.use if isinstance(new, Load) else {}
+        if before != after:
+            changed = [id for id in before.keys() | after.keys() if before.get(id) != after.get(id)]
+            self._to_rebook.update(changed)
+            self.reshaped.update(map(program_of, changed))
+        self._to_refresh.update(record.ident for record in (old, new) if record)
+
+    def _touch(self, record: Record) -> None:
+        match record:
+            case Instance():
+                self._touch_instances([record.ident])
+            case Move():
+                self._touch_instances(record.instances)
+            case Program():
+                self._touch_program(record)
+            case Member():
+                self._fleet = None
+                moves = [move for move in self.doc.moves.values() if record.name in (move.source, move.target)]
+                self._touch_instances([id for move in moves for id in move.instances])
+                self._touch_member(record.name)
+            case Alive() | Marks() | Standing():
+                self._touch_member(record.name)
+            case Control():
+                self._fleet = None
+
+    def _touch_instances(self, ids: Iterable[str]) -> None:
+        for id in ids:
+            self._to_rebook.add(id)
+            self.unsettled.add(program := program_of(id))
+            self.reshaped.add(program)
+
+    def _touch_member(self, name: str) -> None:
+        self._to_refresh.add(name)
+        self._touch_instances(self.doc.held_by(name))
+        self.unsettled |= self.everywhere
+
+    def _touch_program(self, program: Program) -> None:
+        related = {program.name, *self.doc.followers_of(program.name)}
+        if program.spec.colocate_with:
+            related.add(anchor_of(self.doc, program.spec.colocate_with))
+        if len(related) > 1:
+            self._units.clear()
+        self.unsettled |= related
+        self.reshaped |= related
+        self._to_rebook.update(instance.ident for instance in self.doc.replicas_of(program.name).values())
+
+    def _index(self, record: Record) -> None:
+        if isinstance(record, Track) and record.reason:
+            self.explained.add(record.name)
+        elif isinstance(record, Report):
+            for copy in record.copies:
+                self.copies[copy.id].setdefault(record.name, []).append(copy)
+        elif isinstance(record, Program):
+            for other in record.spec.apart_from:
+                self.avoided_by[other].add(record.name)
+            if record.spec.replicas == "all":
+                self.everywhere.add(record.name)
+
+    def _unindex(self, record: Record) -> None:
+        if isinstance(record, Track):
+            self.explained.discard(record.name)
+        elif isinstance(record, Report):
+            for id in {copy.id for copy in record.copies}:
+                del self.copies[id][record.name]
+                if not self.copies[id]:
+                    del self.copies[id]
+        elif isinstance(record, Program):
+            for other in record.spec.apart_from:
+                self.avoided_by[other].discard(record.name)
+            self.everywhere.discard(record.name)

@@ -1,0 +1,131 @@
+"""One mesh's records and notes in a store."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
+
+from meshctl.model.codec import Undecodable, decode, encode
+from meshctl.model.document import Change, Document, read_change
+from meshctl.model.edit import Edit
+from meshctl.model.notes import NOTES_KEPT, Note, NoteBatch
+from meshctl.model.record import EVERYTHING, Record
+from meshctl.store.interface import Condition, CreatedAt, Delete, Entry, Get, Op, Put, Store, Unchanged, Update
+
+
+class Changes(NamedTuple):
+    revision: int
+    changes: list[Change]
+    complete: bool  # a listing that replaces all that was known
+
+
+class MeshStore:
+    def __init__(self, store: Store, mesh: str) -> None:
+        self.store, self.mesh = store, mesh
+        self._prefix = f"/meshctl/{mesh}/"
+
+    async def read(self, *kinds: type[Record]) -> Document:
+        """These tables, or all of them, at one revision."""
+        spans = [(f"{kind.TABLE}/", f"{kind.TABLE}0") for kind in kinds] or [EVERYTHING]
+        snapshot = await self.store.ranges([self._span(*span) for span in spans])
+        return Document(self._changes(snapshot.entries))
+
+    async def read_keys(self, keys: Iterable[str]) -> Document:
+        """One linearizable read."""
+        result = await self.store.txn([], [Get(self._prefix + key) for key in keys])
+        return Document(self._changes(result.entries))
+
+    @asynccontextmanager
+    async def follow(self, span: tuple[str, str] = EVERYTHING) -> AsyncIterator[AsyncIterator[Changes]]:
+        async with self.store.follow(*self._span(*span)) as updates:
+            yield _Decoded(updates, self)
+
+    async def commit(self, edit: Edit, *, lease: int = 0, created: Mapping[str, int] | None = None) -> int | None:
+        """Returns the revision, or None if something that the edit rests on has changed.
+
+        Records that are `LEASED` go with `lease`. `created` adds conditions on the revisions that created keys.
+        """
+        conditions: list[Condition] = [Unchanged(self._prefix + key, at) for key, at in edit.expects.items()]
+        conditions += [CreatedAt(self._prefix + key, at) for key, at in (created or {}).items()]
+        ops = [self._op(key, record, edit.replaces.get(key, b""), lease) for key, record in edit.writes.items()]
+        result = await self.store.txn(conditions, ops + self._note_ops(edit.notes))
+        return result.revision if result.ok else None
+
+    async def notes(self, since: int = 0) -> list[Note]:
+        """Those still kept whose `seq` is above `since`."""
+        snapshot = await self.store.range(*self._notes_span(since))
+        return _notes_in(snapshot.entries, since)
+
+    async def last_seq(self) -> int:
+        snapshot = await self.store.range(*self._notes_span(0), limit=1, reverse=True)
+        return int(snapshot.entries[0].key.rpartition("/")[2]) if snapshot.entries else 0
+
+    @asynccontextmanager
+    async def follow_notes(self, since: int = 0) -> AsyncIterator[AsyncIterator[Note]]:
+        """Each note once and in order, through outages and takeovers."""
+        async with self.store.follow(*self._notes_span(since)) as updates:
+            yield _NewNotes(updates, since)
+
+    def _span(self, start: str, end: str) -> tuple[str, str]:
+        return self._prefix + start, self._prefix + end
+
+    def _changes(self, entries: Iterable[Entry]) -> list[Change]:
+        skip = len(self._prefix)
+        return [read_change(entry.key[skip:], entry.value, entry.revision) for entry in entries]
+
+    def _op(self, key: str, record: Record | None, replaces: bytes, lease: int) -> Op:
+        if record is None:
+            return Delete(self._prefix + key)
+        return Put(self._prefix + key, encode(record, replaces), lease if record.LEASED else 0)
+
+    def _note_key(self, seq: int) -> str:
+        """A batch is filed under its last note."""
+        return f"{self._prefix}n/{seq:016d}"
+
+    def _notes_span(self, since: int) -> tuple[str, str]:
+        return self._note_key(since + 1), f"{self._prefix}n0"
+
+    def _note_ops(self, notes: Sequence[Note]) -> list[Op]:
+        if not notes:
+            return []
+        last = notes[-1].seq
+        ops: list[Op] = [Put(self._note_key(last), encode(NoteBatch(tuple(notes))))]
+        if last > NOTES_KEPT:
+            ops.append(Delete(self._note_key(0), self._note_key(last - NOTES_KEPT + 1)))
+        return ops
+
+
+def _notes_in(entries: Iterable[Entry], since: int) -> list[Note]:
+    notes: list[Note] = []
+    for entry in entries:
+        with suppress(Undecodable):  # it shows as a gap in `seq`
+            notes += decode(NoteBatch, entry.value, entry.key).notes if entry.value else ()
+    return [note for note in notes if note.seq > since]
+
+
+# Classes and not generators, so that cancelling a wait does not end the iteration.
+class _Decoded:
+    def __init__(self, updates: AsyncIterator[Update], mesh: MeshStore) -> None:
+        self._updates, self._mesh = updates, mesh
+
+    def __aiter__(self) -> "_Decoded":
+        return self
+
+    async def __anext__(self) -> Changes:
+        update = await anext(self._updates)
+        return Changes(update.revision, self._mesh._changes(update.entries), update.complete)
+
+
+class _NewNotes:
+    def __init__(self, updates: AsyncIterator[Update], since: int) -> None:
+        self._updates, self._since = updates, since
+        self._newest_first: list[Note] = []
+
+    def __aiter__(self) -> "_NewNotes":
+        return self
+
+    async def __anext__(self) -> Note:
+        while not self._newest_first:
+            self._newest_first = _notes_in((await anext(self._updates)).entries, self._since)[::-1]
+        note = self._newest_first.pop()
+        self._since = note.seq
+        return note
