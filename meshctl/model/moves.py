@@ -14,6 +14,9 @@ from meshctl.model.record import Record
 Phase = Literal["copying", "handoff", "starting"]
 Stage = Literal["working", "postponed", "copied", "failed", "ready", "unready"]
 
+# What a request may wait for that ends by itself, as against what `move --wait` gives up on.
+PASSING_CAUSES = ("slot", "in flight")
+
 
 class Move(Record, frozen=True):
     TABLE = "d/move"
@@ -49,6 +52,7 @@ class Outcome(Record, frozen=True):
     stage: Stage
     programs: tuple[str, ...] = ()
     detail: str = ""
+    beats: int = 0  # rises with any progress, such as hashing, that moves no bytes
     done_bytes: int = 0
     total_bytes: int = 0
     sent_bytes: int = 0

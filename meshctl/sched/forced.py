@@ -13,9 +13,6 @@ from meshctl.sched.starting import begin_move, describe, has_free_slot
 from meshctl.sched.tick import Explanation, Tick
 from meshctl.sched.units import anchor_of
 
-# The causes that end by themselves, as against those that `move --wait` gives up on.
-PASSING_CAUSES = ("slot", "in flight")
-
 
 class _Push(NamedTuple):
     parcel: Parcel
