@@ -1,0 +1,116 @@
+"""The `meshctl` command: finds the subcommand, and turns every failure into one message and an exit status."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import click
+
+from meshctl.cli.options import store_options
+from meshctl.cli.output import complain, tolerate_any_locale
+from meshctl.model.errors import MeshError
+from meshctl.model.names import shown, suggestion
+
+# By module, which is imported only when one of its commands is used.
+_COMMANDS = {
+    "demo": ["demo"],
+    "agent": ["agent"],
+    "programs": ["apply", "stop", "start", "rm", "wait"],
+    "status": ["status"],
+    "notes": ["notes"],
+    "moves": ["move", "pin", "unpin"],
+    "members": ["cordon", "uncordon", "drain", "owner"],
+    "sched": ["sched"],
+    "recovery": ["recover", "member"],
+    "sim": ["sim"],
+}
+_MODULE_OF = {name: module for module, names in _COMMANDS.items() for name in names}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULE_OF)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in _MODULE_OF:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"meshctl.cli.{_MODULE_OF[name]}"), name)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _MODULE_OF and not ctx.resilient_parsing:
+            ctx.fail(f"no command {shown(args[0])}{suggestion(args[0], _MODULE_OF)}")
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (BrokenPipeError, KeyboardInterrupt) as error:  # before Click, which has its own ideas of these
+            ctx.exit(_report(error))
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="meshctl", message="meshctl %(version)s")
+@store_options(listed=True)
+def meshctl() -> None:
+    """Runs programs on a mesh of machines, and moves them, with their state, off those that get busy.
+
+    New here? Try `meshctl demo`. The options below may also follow the command's name.
+    """
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status."""
+    try:
+        status = meshctl.main(arguments, "meshctl", standalone_mode=False)
+    except (Exception, BaseExceptionGroup, KeyboardInterrupt) as error:
+        if os.environ.get("MESHCTL_DEBUG"):
+            raise
+        return _report(error)
+    return status if isinstance(status, int) else 0
+
+
+def main() -> NoReturn:
+    tolerate_any_locale()
+    sys.exit(run())
+
+
+def _report(error: BaseException) -> int:
+    match error:
+        case BaseExceptionGroup():
+            return _report((error.subgroup((KeyboardInterrupt, MeshError)) or error).exceptions[0])
+        case KeyboardInterrupt() | click.Abort():
+            return 128 + signal.SIGINT
+        case BrokenPipeError():
+            _drop_unwritten_output()
+            return 128 + signal.SIGPIPE
+        case click.exceptions.NoArgsIsHelpError():
+            error.show()
+            return error.exit_code
+        case click.ClickException():
+            context = error.ctx if isinstance(error, click.UsageError) else None
+            complain(error.format_message() + (f" (see `{context.command_path} --help`)" if context else ""))
+            return error.exit_code
+        case MeshError():
+            complain(str(error))
+            return error.exit_status
+        case OSError():
+            _drop_unwritten_output()
+            complain(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+            return 1
+    complain(f"internal error: {type(error).__name__}: {error} (MESHCTL_DEBUG=1 shows where)")
+    return 1
+
+
+def _drop_unwritten_output() -> None:
+    """Or Python would try it again at exit, and complain."""
+    with suppress(OSError):
+        sys.stdout.flush()
+        return
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,117 @@
+"""Options and value types that commands share."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+from click.core import ParameterSource
+
+from meshctl.model.errors import BadInput
+from meshctl.model.names import check_name
+from meshctl.model.quantities import parse_duration
+from meshctl.store.settings import StoreSettings, default_url
+
+if TYPE_CHECKING:
+    from meshctl.client import Client
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MAX_PASSWORD_CHARACTERS = 4096
+_STORE_OPTIONS = {
+    "store": ("URL", "etcd://HOST:PORT[,...], etcds://... or sqlite:///PATH. Default: a file of this user's."),
+    "mesh": ("NAME", "Which of the store's meshes. Default: default."),
+    "ca": ("FILE", "The CA that signed etcd's certificate."),
+    "cert": ("FILE", "A client certificate for etcd."),
+    "key": ("FILE", "Its key."),
+    "user": ("NAME", "An etcd user; the password is in MESHCTL_PASSWORD or --password-file."),
+    "password-file": ("FILE", "Holds that user's password."),
+    "insecure": (None, "Allow plaintext etcd:// beyond this machine."),
+}
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def parsed_by(parse: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, str | None], object]:
+    """An option's callback, whose errors name the option."""
+
+    def callback(_: click.Context, option: click.Parameter, text: str | None) -> object:
+        try:
+            return None if text is None else parse(text)
+        except BadInput as error:
+            raise BadInput(f"{option.opts[0]}: {error}") from None
+
+    return callback
+
+
+as_duration = parsed_by(parse_duration)
+
+
+def store_options(*, listed: bool = False) -> Callable[[F], F]:
+    """Accepted at every level of a command line, and listed in full in the top one's help."""
+
+    def decorate(command: F) -> F:
+        for name, (metavar, help) in reversed(_STORE_OPTIONS.items()):
+            command = click.option(
+                f"--{name}",
+                metavar=metavar,
+                is_flag=metavar is None,
+                help=help,
+                envvar=f"MESHCTL_{name.upper().replace('-', '_')}",
+                show_envvar=True,
+                hidden=not listed and name not in ("store", "mesh"),
+                expose_value=False,
+                callback=_remember,
+            )(command)
+        return command
+
+    return decorate
+
+
+def mesh_name() -> str:
+    return check_name("mesh", _given().get("mesh", "default"))
+
+
+def store_settings() -> StoreSettings:
+    given = _given()
+    return StoreSettings(
+        url=given["store"] if "store" in given else default_url(),
+        ca=given.get("ca"),
+        cert=given.get("cert"),
+        key=given.get("key"),
+        user=given.get("user"),
+        password=_password(given.get("password_file")),
+        insecure=given.get("insecure", False),
+    )
+
+
+def client() -> "Client":
+    from meshctl.client import Client  # not at the top: an agent's process stays small
+
+    return Client(store_settings(), mesh_name())
+
+
+def _given() -> dict[str, Any]:
+    given: dict[str, Any] = click.get_current_context().meta.setdefault(__name__, {})
+    return given
+
+
+def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
+    """The last on the command line wins, and any there wins over the environment."""
+    name = str(option.name)
+    source = context.get_parameter_source(name)
+    if source is ParameterSource.COMMANDLINE:
+        _given()[name] = value
+    elif source is ParameterSource.ENVIRONMENT:
+        _given().setdefault(name, value)
+
+
+def _password(path: str | None) -> str | None:
+    if path is None:
+        return os.environ.get("MESHCTL_PASSWORD") or None
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return file.readline(_MAX_PASSWORD_CHARACTERS).rstrip("\n")
+    except (OSError, UnicodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise BadInput(f"--password-file: cannot read {path}: {cause}") from None

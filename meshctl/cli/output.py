@@ -1,0 +1,43 @@
+"""Plain lines and JSON. Whatever others wrote passes through `inert`, so that it cannot drive the terminal."""
+
+import io
+import json
+import os
+import re
+import sys
+from typing import TextIO
+
+import click
+import msgspec
+
+# Controls, line breaks, the marks that reorder text, and bytes that were not text.
+_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def tolerate_any_locale() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def has_colour() -> bool:
+    return is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
+
+
+def say(text: str = "", colour: str | None = None) -> None:
+    print(click.style(inert(text), fg=colour) if colour and has_colour() else inert(text), flush=True)
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(msgspec.to_builtins(value)), flush=True)
+
+
+def complain(text: str) -> None:
+    print(f"meshctl: {inert(text)}", file=sys.stderr, flush=True)

@@ -1,0 +1,200 @@
+"""The client for trio. Every call works with no leader; those that change something return False if it was so."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, NoReturn
+
+from meshctl.client import waiting
+from meshctl.client.editing import attempts, change, commit, kept_changing, new_token, refuse_unreadable
+from meshctl.client.status import leader_of, move_status, sched_status_of, status_of
+from meshctl.client.values import (
+    Applied,
+    DrainProgress,
+    MoveProgress,
+    MoveRequest,
+    MoveStatus,
+    ProgramStatus,
+    SchedStatus,
+    Status,
+)
+from meshctl.model.document import Document
+from meshctl.model.edit import Edit
+from meshctl.model.errors import MeshError
+from meshctl.model.leading import Board, Clock, Control, Leader, Tally
+from meshctl.model.members import Marks, Member
+from meshctl.model.meshfile import parse_policy
+from meshctl.model.moves import Move, Request
+from meshctl.model.names import check_name, split_instance
+from meshctl.model.notes import Note
+from meshctl.model.programs import Instance, Program, Track
+from meshctl.sched import operators, recovery
+from meshctl.store.connect import open_store
+from meshctl.store.mesh import MeshStore
+from meshctl.store.settings import StoreSettings, default_url
+
+if TYPE_CHECKING:
+    from meshctl.sched.explain import Scores
+
+Consent = Callable[[Sequence[str]], bool]
+
+
+@asynccontextmanager
+async def connect(store: StoreSettings | str | None = None, mesh: str = "default") -> AsyncIterator["AsyncClient"]:
+    check_name("mesh", mesh)
+    async with open_store(
+        store if isinstance(store, StoreSettings) else StoreSettings(store or default_url())
+    ) as opened:
+        yield AsyncClient(MeshStore(opened, mesh))
+
+
+class AsyncClient:
+    def __init__(self, mesh: MeshStore) -> None:
+        self._mesh = mesh
+
+    async def status(self) -> Status:
+        return status_of(await self._mesh.read(), self._mesh.store.name, self._mesh.mesh)
+
+    async def leader(self) -> str | None:
+        return leader_of(await self._mesh.read(Leader))
+
+    async def notes(self, since: int = 0) -> list[Note]:
+        """Those still kept whose `seq` is above `since`."""
+        return await self._mesh.notes(since)
+
+    async def follow_notes(self, each: Callable[[Note], object], since: int = 0) -> NoReturn:
+        """Calls `each` with every note, once and in order, until it raises or the call is cancelled."""
+        await self._mesh.last_seq()  # following alone would wait for a store that is down
+        async with self._mesh.follow_notes(since) as notes:
+            while True:
+                each(await anext(notes))
+
+    async def apply(
+        self, data: bytes | str, source: str = "the mesh file", *, dry_run: bool = False, stopped: bool = False
+    ) -> Applied:
+        """`data` is a mesh file's content, and `source` names it in errors. Safe to repeat after an interruption."""
+        from meshctl.client.applying import apply
+
+        content = data.encode() if isinstance(data, str) else data
+        return await apply(self._mesh, content, source, dry_run=dry_run, stopped=stopped)
+
+    async def stop(self, program: str) -> bool:
+        return await change(self._mesh, [Program], lambda doc: operators.stop(doc, program))
+
+    async def start(self, program: str) -> bool:
+        return await change(self._mesh, [Program, Instance], lambda doc: operators.start(doc, program))
+
+    async def remove(self, program: str) -> bool:
+        return await change(self._mesh, [Program], lambda doc: operators.remove(doc, program))
+
+    async def wait(self, program: str, goal: waiting.Goal = "ready", timeout: float | None = None) -> ProgramStatus:
+        """Raises MeshError if a replica fails, or the time runs out."""
+        return await waiting.for_program(self._mesh, program, goal, timeout)
+
+    async def sched_status(self) -> SchedStatus:
+        doc = await self._mesh.read(Control, Leader, Clock, Tally, Board, Move)
+        if error := doc.unreadable.get(Control.key_of()):
+            raise MeshError(error)
+        return sched_status_of(doc, time.time())
+
+    async def pause(self) -> bool:
+        return await change(self._mesh, [Control], lambda doc: operators.set_paused(doc, True, new_token()))
+
+    async def resume(self) -> bool:
+        return await change(self._mesh, [Control], lambda doc: operators.set_paused(doc, False, new_token()))
+
+    async def set_policy(self, settings: Mapping[str, object]) -> bool:
+        """Values are as in a mesh file: `{"hold": "30s"}`."""
+        parsed = parse_policy(dict(settings))
+        return await change(self._mesh, [Control], lambda doc: operators.set_policy(doc, parsed))
+
+    async def explain(self, reference: str) -> "Scores":
+        from meshctl.sched.explain import explain
+
+        name, index = split_instance(reference)
+        doc = await self._mesh.read()
+        program = operators.find_program(doc, name) if index is None else operators.find_index(doc, reference)[0]
+        return explain(doc, program.name, index)
+
+    async def plan(self) -> list[MoveStatus]:
+        from meshctl.sched.explain import plan
+
+        doc = await self._mesh.read()
+        return [move_status(doc, move) for move in plan(doc)]
+
+    async def request_move(self, reference: str, member: str) -> MoveRequest | None:
+        """None if it is there already."""
+        split_instance(reference)
+        id, requests = new_token(), list[MoveRequest]()
+
+        def decide(doc: Document) -> Edit:
+            edit = operators.move(doc, reference, member, id)
+            requests[:] = [MoveRequest(id, r.instance, member) for r in edit.writes.values() if isinstance(r, Request)]
+            return edit
+
+        await change(self._mesh, [Program, Instance, Track, Member, Move, Request], decide)
+        return requests[0] if requests else None
+
+    async def move(
+        self, reference: str, member: str, progress: Callable[[MoveProgress], object] | None = None
+    ) -> Note | None:
+        """Returns the `move_done` note, or None if it was there already. Any other end raises MeshError."""
+        split_instance(reference)
+        since = await self._mesh.last_seq()
+        request = await self.request_move(reference, member)
+        return await waiting.for_move(self._mesh, request.id, since, progress) if request else None
+
+    async def pin(self, program: str, members: Sequence[str]) -> bool:
+        return await change(self._mesh, [Program, Member], lambda doc: operators.pin(doc, program, members))
+
+    async def unpin(self, program: str) -> bool:
+        return await self.pin(program, ())
+
+    async def cordon(self, member: str) -> bool:
+        return await change(self._mesh, [Member, Marks], lambda doc: operators.cordon(doc, member))
+
+    async def uncordon(self, member: str) -> bool:
+        return await change(self._mesh, [Member, Marks], lambda doc: operators.uncordon(doc, member))
+
+    async def drain(
+        self, member: str, *, wait: bool = False, progress: Callable[[DrainProgress], object] | None = None
+    ) -> bool:
+        changed = await change(self._mesh, [Member, Marks], lambda doc: operators.drain(doc, member))
+        if wait:
+            await waiting.for_drain(self._mesh, member, progress)
+        return changed
+
+    async def owner_busy(self, member: str, for_s: float | None = None) -> bool:
+        id = new_token()
+        return await change(self._mesh, [Member, Marks], lambda doc: operators.owner_busy(doc, member, id, for_s))
+
+    async def owner_auto(self, member: str) -> bool:
+        return await change(self._mesh, [Member, Marks], lambda doc: operators.owner_auto(doc, member))
+
+    async def recover(
+        self, reference: str, consent: Consent, *, source: str | None = None, empty: bool = False
+    ) -> bool:
+        """`consent` is shown what would be lost. False if it refused, and then nothing has changed."""
+        split_instance(reference)
+        id = new_token()
+        return await self._recover(lambda doc: recovery.recover(doc, reference, id, source, empty=empty), consent)
+
+    async def forget(self, member: str, consent: Consent) -> bool:
+        """As `recover`, for all that a member holds; then the member is removed."""
+        return await self._recover(lambda doc: recovery.forget(doc, member, new_token()), consent)
+
+    async def _recover(self, decide: Callable[[Document], recovery.Recovery], consent: Consent) -> bool:
+        accepted: set[str] | None = None
+        async for doc in attempts(self._mesh, ()):
+            edits, losses = decide(doc)
+            refuse_unreadable(edits)
+            if accepted is None or not accepted.issuperset(losses):  # a retry may come to another answer
+                if not consent(losses):
+                    return False
+                accepted = set(losses)
+            for edit in edits:
+                if not await commit(self._mesh, edit):
+                    break
+            else:
+                return True
+        raise kept_changing()

@@ -1,0 +1,77 @@
+"""Writes a mesh file to the store, in as few transactions as fit."""
+
+from collections.abc import Iterable, Iterator
+
+from meshctl.client.differences import policy_changes, program_change
+from meshctl.client.editing import attempts, commit, kept_changing, new_token, refuse_unreadable
+from meshctl.client.values import Applied, FieldChange, ProgramChange
+from meshctl.model.codec import encode
+from meshctl.model.document import Document
+from meshctl.model.edit import Edit
+from meshctl.model.errors import BadInput
+from meshctl.model.leading import Control
+from meshctl.model.meshfile import MeshFile, parse_mesh_file, warnings
+from meshctl.model.programs import Program
+from meshctl.model.quantities import format_size
+from meshctl.sched import applying
+from meshctl.sched.batches import batches
+from meshctl.store.interface import MAX_TXN_BYTES
+from meshctl.store.mesh import MeshStore
+
+# The rest is for the keys of a full transaction's writes and conditions, with the longest names.
+MAX_VALUE_BYTES = MAX_TXN_BYTES - 100_000
+
+
+async def apply(mesh: MeshStore, data: bytes, source: str, *, dry_run: bool, stopped: bool) -> Applied:
+    file, lineage = parse_mesh_file(data, source), new_token()
+    # What is wrong with the programs alone is said even when the store is down.
+    _packed(applying.apply(Document(), MeshFile(programs=file.programs), source, lineage), source)
+    written: list[Edit] = []
+    async for doc in attempts(mesh, (Control, Program)):
+        edits = applying.apply(doc, file, source, lineage, stopped=stopped)
+        refuse_unreadable(edits)
+        for batch in _packed(edits, source):
+            if not dry_run and not await commit(mesh, batch):
+                break
+            written.append(batch)
+        else:
+            return _summary(file, written, source)
+    raise kept_changing()
+
+
+def _packed(edits: Iterable[Edit], source: str) -> list[Edit]:
+    return [batch for run in _runs_that_fit(edits, source) for batch in batches(run)]
+
+
+def _runs_that_fit(edits: Iterable[Edit], source: str) -> Iterator[list[Edit]]:
+    run: list[Edit] = []
+    room = MAX_VALUE_BYTES
+    for edit in edits:
+        records = [record for record in edit.writes.values() if record]
+        size = sum(len(encode(record, edit.replaces.get(record.key, b""))) for record in records)
+        if size > MAX_VALUE_BYTES:
+            cause = f"its unit takes {format_size(size)} to store, and the limit is {format_size(MAX_VALUE_BYTES)}"
+            raise BadInput(f"{source}: programs.{records[0].ident}: {cause}")
+        if size > room:
+            yield run
+            run, room = [], MAX_VALUE_BYTES
+        run.append(edit)
+        room -= size
+    yield run
+
+
+def _summary(file: MeshFile, written: Iterable[Edit], source: str) -> Applied:
+    policy: tuple[FieldChange, ...] = ()
+    programs: dict[str, ProgramChange] = {}
+    for batch in written:
+        for record in batch.writes.values():
+            if isinstance(record, Control):
+                policy = policy_changes(batch.doc.policy, record.policy)
+            elif isinstance(record, Program):
+                programs[record.name] = program_change(batch.doc.programs.get(record.name), record)
+    return Applied(
+        policy=policy,
+        programs=tuple(programs[name] for name in file.programs if name in programs),
+        unchanged=tuple(name for name in file.programs if name not in programs),
+        warnings=tuple(f"{source}: {each}" for each in warnings(file)),
+    )

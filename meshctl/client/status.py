@@ -1,0 +1,179 @@
+"""The document as an operator sees it."""
+
+from collections.abc import Iterator, Sequence
+
+from meshctl.client.values import (
+    Budget,
+    CandidateStatus,
+    InstanceStatus,
+    MemberStatus,
+    MoveRequest,
+    MoveStatus,
+    ProgramStatus,
+    Resources,
+    SchedStatus,
+    Sensors,
+    State,
+    Status,
+    Totals,
+    UnknownCopy,
+)
+from meshctl.model.copies import INCOMING, state_path
+from meshctl.model.document import Document
+from meshctl.model.members import Member
+from meshctl.model.moves import Move
+from meshctl.model.process import Process
+from meshctl.model.programs import Instance, Program
+from meshctl.sched.books import NOTHING, Amounts, books_of
+
+
+def status_of(doc: Document, store: str, mesh: str) -> Status:
+    booked = books_of(doc).totals
+    members = {name: _member(doc, each, booked.get(name, NOTHING)) for name, each in sorted(doc.members.items())}
+    up = [member for member in members.values() if member.up]
+    programs = {name: program_status(doc, each) for name, each in sorted(doc.programs.items())}
+    return Status(
+        store=store,
+        mesh=mesh,
+        leader=leader_of(doc),
+        paused=doc.control.paused,
+        members=members,
+        totals=Totals(_sum([each.capacity for each in up]), _sum([each.unused for each in up])),
+        programs={name: each for name, each in programs.items() if each.instances or not doc.programs[name].removed},
+        moves=tuple(move_status(doc, move) for _, move in sorted(doc.moves.items())),
+        requests=tuple(MoveRequest(each.id, id, each.target) for id, each in sorted(doc.requests.items())),
+        unknown_copies=tuple(_unknown_copies(doc)),
+        unreadable=dict(sorted(doc.unreadable.items())),
+    )
+
+
+def leader_of(doc: Document) -> str | None:
+    return doc.leader.name if doc.leader else None
+
+
+def program_status(doc: Document, program: Program) -> ProgramStatus:
+    known, replicas = doc.replicas_of(program.name), program.spec.replicas
+    instances = []
+    for index in sorted({*known, *(() if replicas == "all" else range(replicas))}):
+        instance = known.get(index)
+        if program.declares(index) or (instance and instance.active):
+            instances.append(_instance(doc, program, instance) if instance else InstanceStatus(index, "pending"))
+    track = doc.track_of(program.name)
+    return ProgramStatus(doc.why(program.name), bool(track.reason or not track.last), tuple(instances))
+
+
+def move_status(doc: Document, move: Move) -> MoveStatus:
+    outcome = doc.outcome_of(move, move.target)
+    done, total = (outcome.done_bytes, outcome.total_bytes) if outcome else (0, 0)
+    return MoveStatus(
+        move.id, move.programs, move.index, move.source, move.target, move.phase, move.forced, move.why, done, total
+    )
+
+
+def sched_status_of(doc: Document, wall: float) -> SchedStatus:
+    clock = doc.clock
+    now = clock.now + (max(wall - clock.wall, 0) if doc.leader else 0)  # mesh time stands still with no leader
+
+    def left(until: float) -> float:
+        return round(max(until - now, 0.0), 1)
+
+    candidates = tuple(
+        CandidateStatus(
+            c.program, c.index, c.source, c.target, c.gain, left(c.hold_until), left(c.dwell_until), c.waits_for
+        )
+        for c in doc.board.candidates
+    )
+    return SchedStatus(leader_of(doc), doc.control.paused, doc.policy, _budget(doc, now), candidates, doc.board.total)
+
+
+def _budget(doc: Document, now: float) -> Budget:
+    starts, limit = sorted(doc.tally.started_in_last_minute(now)), doc.policy.moves_per_min
+    next_in = 0.0 if len(starts) < limit else round(starts[-limit] + 60 - now, 1) if limit else None
+    return Budget(limit, len(starts), next_in, len(doc.moves), doc.policy.max_in_flight)
+
+
+def _member(doc: Document, member: Member, booked: Amounts) -> MemberStatus:
+    marks = doc.marks_of(member.name)
+    watts = None if member.watts is None else round(member.watts - booked.milliwatts / 1000, 3)
+    return MemberStatus(
+        up=doc.is_up(member.name),
+        cordoned=marks.cordoned,
+        draining=marks.draining,
+        busy=doc.busy_reason(member.name),
+        capacity=Resources(member.cpu, member.mem, member.watts),
+        unused=Resources(round(member.cpu - booked.millicores / 1000, 3), member.mem - booked.mem, watts),
+        sensors=_sensors(doc, member.name),
+        address=member.address,
+        labels=member.labels,
+        data_dir=member.data_dir,
+        containment=member.containment,
+    )
+
+
+def _sensors(doc: Document, member: str) -> Sensors:
+    load = doc.loads.get(member)
+    if load is None or not doc.is_up(member):
+        return Sensors()
+    return Sensors(load.foreign_cpu, load.smooth_mem, load.psi_cpu, load.gpu_share, load.person, load.free_disk)
+
+
+def _sum(parts: Sequence[Resources]) -> Resources:
+    watts = [part.watts for part in parts if part.watts is not None]
+    cpu = round(sum(part.cpu for part in parts), 3)
+    return Resources(cpu, sum(part.mem for part in parts), round(sum(watts), 3) if watts else None)
+
+
+def _instance(doc: Document, program: Program, instance: Instance) -> InstanceStatus:
+    if instance.holder is None:
+        return InstanceStatus(instance.index, "pending", epoch=instance.epoch)
+    process, member = doc.process_of(instance), doc.members.get(instance.holder)
+    state = _state(doc, program, instance, process)
+    ending = instance.result if instance.finished(program) else process
+    return InstanceStatus(
+        index=instance.index,
+        state=state,
+        member=instance.holder,
+        pid=process.pid if process and not process.over and state in ("starting", "running", "frozen") else None,
+        epoch=instance.epoch,
+        state_dir=state_path(member.data_dir, instance.ident) if member else None,
+        ports=instance.ports | {name: port for name, port in program.spec.ports.items() if port != "auto"},
+        restarts=process.restarts if process else 0,
+        exit_code=ending.exit_code if ending else None,
+        reason=_reason(doc, program, instance, instance.holder, process),
+        outdated=bool(process and not process.over and process.generation != program.generation),
+    )
+
+
+def _state(doc: Document, program: Program, instance: Instance, process: Process | None) -> State:
+    if not doc.is_up(instance.holder) or instance.missing:
+        return "lost"
+    if instance.result and instance.finished(program):
+        return instance.result.state
+    if not instance.wanted(program) and not instance.active:
+        return "stopped"
+    if process and process.frozen and not process.over:
+        return "frozen"
+    return "running" if process and process.state == "running" else "starting"
+
+
+def _reason(doc: Document, program: Program, instance: Instance, holder: str, process: Process | None) -> str | None:
+    if not doc.is_up(holder):
+        return f"{holder} is down"
+    if instance.missing:
+        return f"its state directory is missing on {holder}"
+    if (report := doc.reports.get(holder)) and instance.ident in report.problems:
+        return report.problems[instance.ident]
+    if instance.active and not instance.wanted(program) and not instance.finished(program):
+        return "it is being stopped"
+    if process and process.frozen and not process.over:
+        return f"frozen for: {', '.join(process.frozen)}"
+    return process.reason if process else None
+
+
+def _unknown_copies(doc: Document) -> Iterator[UnknownCopy]:
+    for name, report in sorted(doc.reports.items()):
+        for copy in report.copies if name in doc.members else ():
+            instance = doc.instances.get(copy.id)
+            lineages = (instance.lineage, instance.origin and instance.origin.lineage) if instance else ()
+            if copy.lineage not in lineages and copy.intact and copy.slot != INCOMING:
+                yield UnknownCopy(name, copy.id, copy.epoch, state_path(doc.members[name].data_dir, copy.id, copy.slot))

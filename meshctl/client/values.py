@@ -1,0 +1,176 @@
+"""What the client returns. Sizes are bytes, CPU is cores, and durations are seconds."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from meshctl.model.policy import Policy
+
+State = Literal["pending", "starting", "running", "frozen", "stopped", "done", "failed", "lost"]
+
+
+class Value(Struct, frozen=True):
+    """Every field appears in JSON, even one that is null."""
+
+
+class Resources(Value, frozen=True):
+    cpu: float
+    mem: int
+    watts: float | None
+
+
+class Sensors(Value, frozen=True):
+    """The load of everything but the mesh. None: unknown."""
+
+    foreign_cpu: float | None = None
+    foreign_mem: int | None = None
+    psi_cpu: float | None = None
+    gpu_share: float | None = None
+    person: bool | None = None
+    free_disk: int | None = None
+
+
+class MemberStatus(Value, frozen=True):
+    up: bool
+    cordoned: bool
+    draining: bool
+    busy: str | None
+    capacity: Resources
+    unused: Resources
+    sensors: Sensors
+    address: str
+    labels: dict[str, str]
+    data_dir: str
+    containment: str
+
+
+class Totals(Value, frozen=True):
+    """Over the members that are up."""
+
+    capacity: Resources
+    unused: Resources
+
+
+class InstanceStatus(Value, frozen=True):
+    index: int
+    state: State
+    member: str | None = None
+    pid: int | None = None
+    epoch: int = 0
+    state_dir: str | None = None
+    ports: dict[str, int] = {}
+    restarts: int = 0
+    exit_code: int | None = None
+    reason: str | None = None
+    outdated: bool = False  # it has yet to be restarted for a change
+
+
+class ProgramStatus(Value, frozen=True):
+    why: str
+    waiting: bool  # `why` says what it waits for, and not what last happened
+    instances: tuple[InstanceStatus, ...]
+
+
+class MoveStatus(Value, frozen=True):
+    id: str
+    programs: tuple[str, ...]
+    index: int
+    source: str = field(name="from")
+    target: str = field(name="to")
+    phase: str
+    forced: bool
+    why: str
+    done_bytes: int = 0
+    total_bytes: int = 0
+
+
+class MoveRequest(Value, frozen=True):
+    """An operator's move that has not begun."""
+
+    id: str
+    instance: str
+    target: str = field(name="to")
+
+
+class UnknownCopy(Value, frozen=True):
+    """State on a member's disk that the mesh has no record of."""
+
+    member: str
+    instance: str
+    epoch: int
+    state_dir: str
+
+
+class Status(Value, frozen=True):
+    store: str
+    mesh: str
+    leader: str | None
+    paused: bool
+    members: dict[str, MemberStatus]
+    totals: Totals
+    programs: dict[str, ProgramStatus]
+    moves: tuple[MoveStatus, ...]
+    requests: tuple[MoveRequest, ...]
+    unknown_copies: tuple[UnknownCopy, ...]
+    unreadable: dict[str, str]  # by key
+
+
+class Budget(Value, frozen=True):
+    moves_per_min: int
+    used: int
+    next_in_s: float | None  # until another move may start; None: never
+    in_flight: int
+    max_in_flight: int
+
+
+class CandidateStatus(Value, frozen=True):
+    program: str
+    index: int
+    source: str = field(name="from")
+    target: str = field(name="to")
+    gain: float
+    hold_left_s: float
+    dwell_left_s: float
+    waits_for: str
+
+
+class SchedStatus(Value, frozen=True):
+    leader: str | None
+    paused: bool
+    policy: Policy
+    budget: Budget
+    candidates: tuple[CandidateStatus, ...]  # the most pressing
+    total_candidates: int
+
+
+class FieldChange(Value, frozen=True):
+    """As text for display. The values of `env` are never given."""
+
+    key: str
+    old: str | None
+    new: str | None
+
+
+class ProgramChange(Value, frozen=True):
+    name: str
+    action: Literal["created", "updated"]
+    restarts: bool
+    fields: tuple[FieldChange, ...]
+
+
+class Applied(Value, frozen=True):
+    policy: tuple[FieldChange, ...]
+    programs: tuple[ProgramChange, ...]
+    unchanged: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+class MoveProgress(Value, frozen=True):
+    leader: str | None
+    move: MoveStatus | None  # None: it has not begun
+    waits_for: str | None
+
+
+class DrainProgress(Value, frozen=True):
+    leader: str | None
+    left: dict[str, str]  # by instance: what blocks it

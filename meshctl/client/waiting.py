@@ -1,0 +1,149 @@
+"""Calls that last. Each needs the store at its start, and then rides out outages."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Literal
+
+import trio
+
+from meshctl.client.editing import change, new_token
+from meshctl.client.status import leader_of, move_status, program_status
+from meshctl.client.values import DrainProgress, MoveProgress, ProgramStatus
+from meshctl.model.document import Document
+from meshctl.model.edit import Edit
+from meshctl.model.errors import BadInput, MeshError, StoreUnreachable
+from meshctl.model.moves import PASSING_CAUSES, Request
+from meshctl.model.notes import Note
+from meshctl.model.programs import Instance, Reason
+from meshctl.model.quantities import format_duration
+from meshctl.sched import operators
+from meshctl.store.mesh import Changes, MeshStore
+
+Goal = Literal["ready", "done"]
+RETRY_S = 1.0
+
+
+class Watch:
+    def __init__(self, updates: AsyncIterator[Changes]) -> None:
+        self._updates = updates
+        self.doc = Document()
+
+    async def advance(self) -> None:
+        update = await anext(self._updates)
+        for each in self.doc.changes_to(update.changes) if update.complete else update.changes:
+            self.doc.apply(each)
+
+
+@asynccontextmanager
+async def watching(mesh: MeshStore) -> AsyncIterator[Watch]:
+    async with mesh.follow() as updates:
+        watch = Watch(updates)
+        await watch.advance()
+        yield watch
+
+
+async def for_program(mesh: MeshStore, name: str, goal: Goal, timeout: float | None) -> ProgramStatus:
+    doc = await mesh.read()
+    with trio.move_on_after(float("inf") if timeout is None else timeout):
+        if not _has_reached(doc, name, goal):
+            async with watching(mesh) as watch:
+                while not _has_reached(doc := watch.doc, name, goal):
+                    await watch.advance()
+    status = program_status(doc, operators.find_program(doc, name))
+    if not _has_reached(doc, name, goal):
+        raise MeshError(f"{name} is not {goal} after {format_duration(timeout or 0)}: {_hindrance(status)}")
+    return status
+
+
+def _has_reached(doc: Document, name: str, goal: Goal) -> bool:
+    program = operators.find_program(doc, name)
+    if goal == "done" and program.spec.kind != "job":
+        raise BadInput(f'{name} is a service, which is never done; wait for "ready"')
+    instances = [each for each in program_status(doc, program).instances if program.declares(each.index)]
+    if failed := next((each for each in instances if each.state == "failed"), None):
+        raise MeshError(f"{name}:{failed.index} has failed: {failed.reason or f'exit code {failed.exit_code}'}")
+    if program.spec.replicas == "all":  # "every member" means those that are there
+        instances = [each for each in instances if doc.is_up(each.member)]
+        if not instances:
+            return False
+    serving = goal == "ready" and not program.stopped
+    return all(
+        each.state == "done" or (serving and each.state == "running" and not each.outdated) for each in instances
+    )
+
+
+def _hindrance(status: ProgramStatus) -> str:
+    states = ", ".join(sorted({each.state for each in status.instances})) or "pending"
+    return f"it is {states} ({next((each.reason for each in status.instances if each.reason), status.why)})"
+
+
+async def for_drain(mesh: MeshStore, member: str, report: Callable[[DrainProgress], object] | None) -> None:
+    async with watching(mesh) as watch:
+        last = None
+        while left := operators.left_to_drain(watch.doc, member):
+            if not watch.doc.marks_of(member).draining:
+                raise MeshError(f"the drain of {member} was called off, with {', '.join(left)} still there")
+            progress = DrainProgress(leader_of(watch.doc), left)
+            if report and progress != last:
+                report(last := progress)
+            await watch.advance()
+
+
+async def for_move(mesh: MeshStore, id: str, since: int, report: Callable[[MoveProgress], object] | None) -> Note:
+    """`since` is a `seq` from before the request was written."""
+    async with watching(mesh) as watch:
+        last = None
+        while True:
+            with suppress(StoreUnreachable):
+                if verdict := await _verdict(mesh, watch.doc, id, since):
+                    return verdict
+            progress = _move_progress(watch.doc, id)
+            if report and progress and progress != last:
+                report(last := progress)
+            with trio.move_on_after(RETRY_S):
+                await watch.advance()
+
+
+def _request(doc: Document, id: str) -> Request | None:
+    return next((each for each in doc.requests.values() if each.id == id), None)
+
+
+def _reason(doc: Document, id: str) -> Reason | None:
+    reasons = (track.reason for track in doc.tracks.values())
+    return next((reason for reason in reasons if reason and reason.cause.endswith(f"/{id}")), None)
+
+
+def _move_progress(doc: Document, id: str) -> MoveProgress | None:
+    if move := doc.moves.get(id):
+        return MoveProgress(leader_of(doc), move_status(doc, move), None)
+    reason = _reason(doc, id)
+    return MoveProgress(leader_of(doc), None, reason.text if reason else None) if _request(doc, id) else None
+
+
+async def _verdict(mesh: MeshStore, doc: Document, id: str, since: int) -> Note | None:
+    """The note of a move that is done, or None while it goes on. Any other end is raised."""
+    if id in doc.moves:
+        return None
+    if request := _request(doc, id):
+        await _give_up_if_blocked(mesh, request, _reason(doc, id))
+        return None
+    # The verdict is written with the record's removal: as a note, or as a notice that is not in the stream yet.
+    for note in [*(notice.note for notice in doc.notices.values()), *await mesh.notes(since)]:
+        if note.move == id and note.kind == "move_done":
+            return note
+        if note.move == id and note.kind == "move_failed":
+            raise MeshError(note.text)
+    raise MeshError("the move has ended, but its verdict is no longer in the notes; see `meshctl status`")
+
+
+async def _give_up_if_blocked(mesh: MeshStore, request: Request, reason: Reason | None) -> None:
+    if reason is None or reason.cause.rpartition("/")[0] in PASSING_CAUSES:
+        return
+
+    def withdraw(doc: Document) -> Edit:
+        if doc.requests.get(request.instance) != request:  # it has begun after all, or was replaced
+            return Edit(doc)
+        return operators.withdraw(doc, request.instance, new_token(), reason.text)
+
+    if await change(mesh, (Request, Instance), withdraw):
+        raise MeshError(f"{reason.text}; the request is withdrawn")
