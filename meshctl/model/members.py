@@ -40,6 +40,7 @@ class Alive(MemberRecord, frozen=True):
     LEASED = True
     session: str = ""
     boot: str = ""
+    network: str = ""  # equal for members that share their ports
 
 
 class OwnerClaim(Frozen, frozen=True):

@@ -1,0 +1,34 @@
+"""What peers say to a member, around the passes of a copy. Each connection opens with one call."""
+
+from meshctl.model.frozen import Frozen
+
+
+class Call(Frozen, frozen=True, tag=True):
+    secret: bytes  # whose digest the store holds
+
+
+class Fetch(Call, frozen=True):
+    """From the target of a move. Steps follow."""
+
+    move: str
+
+
+class Step(Frozen, frozen=True, tag=True):
+    pass
+
+
+class SendPass(Step, frozen=True):
+    id: str
+    final: bool
+
+
+class AwaitSeal(Step, frozen=True):
+    pass
+
+
+class Bye(Step, frozen=True):
+    pass
+
+
+class Sealed(Frozen, frozen=True):
+    stopped_ago_s: float | None  # since the first of the unit was gone; None if none of it was running

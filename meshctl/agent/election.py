@@ -1,0 +1,48 @@
+"""Standing for leader. Whoever creates the leader's key leads for as long as that key lives."""
+
+import importlib
+import logging
+from collections.abc import Callable
+
+import trio
+
+from meshctl.agent.bell import Bell
+from meshctl.agent.session import Session
+from meshctl.agent.trouble import Trouble
+from meshctl.agent.view import View
+from meshctl.model.edit import Edit
+from meshctl.model.leading import Leader
+from meshctl.store.mesh import MeshStore
+
+log = logging.getLogger(__name__)
+
+
+async def stand(mesh: MeshStore, view: View, bell: Bell, name: str, session: Session) -> None:
+    doc, key, trouble = view.doc, Leader.key_of(), Trouble("stand for leader")
+
+    def elected() -> bool:
+        return doc.leader is not None and doc.leader.session == session.id
+
+    while True:
+        await bell.until(lambda: elected() or key not in doc.entries)
+        if elected():
+            await _lead_while(mesh, bell, name, doc.revision_of(key), lambda: doc.revision_of(key))
+            continue
+        async with trouble.endured():
+            seen = view.revision
+            won = await mesh.commit(Edit(doc).put(Leader(name, session.id)), lease=session.lease)
+            await view.reach(won or seen + 1, timeout_s=1)
+
+
+async def _lead_while(mesh: MeshStore, bell: Bell, name: str, term: int, present_term: Callable[[], int]) -> None:
+    """The key is written once, so its revision is its create revision."""
+    # Only a leader needs NumPy, and loading it must not hold up the lease.
+    await trio.to_thread.run_sync(importlib.import_module, "meshctl.agent.leader")
+    from meshctl.agent.leader import lead
+
+    log.info("%s leads the mesh", name)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(lead, mesh, name, term)
+        await bell.until(lambda: present_term() != term)
+        nursery.cancel_scope.cancel()
+    log.info("%s no longer leads", name)

@@ -1,0 +1,109 @@
+"""What the loops of one agent share: its view of the mesh, its disk, its keeper, and its part in moves."""
+
+import logging
+import random
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import trio
+
+from meshctl.agent.bell import Bell
+from meshctl.agent.settings import AgentSettings
+from meshctl.agent.shelf import Shelf
+from meshctl.agent.view import View
+from meshctl.model.copies import Copy
+from meshctl.model.errors import MeshError
+from meshctl.model.moves import Outcome
+from meshctl.runtime.client import Keeper
+from meshctl.sched.worker.actions import Holdings
+from meshctl.store.mesh import MeshStore
+from meshctl.transfer.identity import Identity
+
+# Below the range that Linux gives to outgoing connections.
+AUTO_PORTS = range(20000, 32000)
+
+log = logging.getLogger(__name__)
+
+
+class Local:
+    def __init__(
+        self, settings: AgentSettings, mesh: MeshStore, keeper: Keeper, identity: Identity, bell: Bell
+    ) -> None:
+        self.settings, self.mesh, self.keeper, self.identity = settings, mesh, keeper, identity
+        self.name = settings.name
+        self.bell = bell  # rings when anything here changes
+        self.view = View(mesh, bell)
+        self.doc = self.view.doc
+        self.shelf = Shelf(settings.data_dir)
+        self.copies = {id: copies for id in self.shelf.ids() if (copies := self.shelf.copies(id))}
+        self.findings: dict[str, Outcome] = {}
+        self.cleared: set[tuple[str, str]] = set()
+        self.problems: dict[str, str] = {}
+        self.busy: set[str] = set()  # subjects that a task is working on
+        self.trash_lock = trio.Lock()
+
+    @property
+    def holdings(self) -> Holdings:
+        data_dir, processes = str(self.settings.data_dir), self.keeper.processes
+        return Holdings(self.name, data_dir, self.copies, processes, self.findings, self.cleared, self._spare_port)
+
+    def copy(self, id: str, slot: str) -> Copy | None:
+        return self.copies.get(id, {}).get(slot)
+
+    def find(self, outcome: Outcome) -> None:
+        self.findings[outcome.move] = outcome
+        self.bell.ring()
+
+    async def on_shelf(self, id: str, change: Callable[[], object] = lambda: None) -> None:
+        """Makes a change to an instance's copies, and reads back what is there, whether or not it worked."""
+        found = self.copies.get(id, {})
+
+        def work() -> None:
+            nonlocal found
+            try:
+                change()
+            finally:
+                found = self.shelf.copies(id)
+
+        try:
+            await trio.to_thread.run_sync(work)
+        except OSError as error:
+            raise MeshError(f"cannot write the state of {id} on {self.name}: {error.strerror or error}") from error
+        finally:
+            self.copies[id] = found
+            if not found:
+                del self.copies[id]
+            self.bell.ring()
+
+    @asynccontextmanager
+    async def holding(self, subject: str) -> AsyncIterator[None]:
+        """Keeps the worker's hands off a subject."""
+        await self.bell.until(lambda: subject not in self.busy)
+        self.busy.add(subject)
+        try:
+            yield
+        finally:
+            self.busy.discard(subject)
+            self.bell.ring()
+
+    async def empty_trash(self) -> None:
+        async with self.trash_lock:
+            try:
+                await trio.to_thread.run_sync(self.shelf.empty_trash, abandon_on_cancel=True)
+            except OSError as error:
+                log.warning("cannot delete an old copy: %s", error)
+
+    def _spare_port(self) -> int:
+        taken = {port for instance in self.doc.held_by(self.name).values() for port in instance.ports.values()}
+        ports = [port for port in random.sample(AUTO_PORTS, 64) if port not in taken]
+        return next(filter(_can_bind, ports), ports[0])
+
+
+def _can_bind(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("", port))
+        except OSError:
+            return False
+    return True

@@ -1,0 +1,75 @@
+"""Telling the mesh what runs here, and how loaded the machine is. Both are sent on change."""
+
+import trio
+from msgspec.structs import replace
+
+from meshctl.agent.local import Local
+from meshctl.agent.space import Sizes
+from meshctl.agent.trouble import Trouble
+from meshctl.model.edit import Edit
+from meshctl.model.members import Member, Report, Use
+from meshctl.model.process import Usage
+from meshctl.probe.load import LoadSensor
+from meshctl.runtime.clock import boottime
+from meshctl.sched.load import LoadReporter
+from meshctl.sched.worker.reports import report_edit, report_of
+
+FIRST_SAMPLE_S = 0.1
+# The kernel counts CPU time in hundredths of a second, so shorter intervals are mostly noise.
+MIN_SAMPLE_S = 0.25
+MAX_SAMPLE_S = 5.0
+MIN_REPORT_GAP_S = 0.02
+
+
+async def report_holdings(local: Local, sent: Report) -> None:
+    """`sent` is the report with which the session began."""
+    trouble, settled = Trouble("report what runs here"), True
+    while True:
+        change = local.bell.next_ring
+        report = report_of(local.holdings, local.problems)
+        if settled and report == sent:
+            await change.wait()
+            continue
+        async with trouble.endured():
+            settled = False  # a write that fails may still commit
+            await local.mesh.commit(report_edit(local.doc, sent, report))
+            sent, settled = report, True
+        await trio.sleep(MIN_REPORT_GAP_S)
+
+
+class LoadWatch:
+    def __init__(self, local: Local, member: Member, sizes: Sizes) -> None:
+        settings = local.settings
+        self._local, self._sizes = local, sizes
+        self._sensor = LoadSensor(settings.data_dir, settings.cpus, settings.mem)
+        self._reporter = LoadReporter(member.name, member.cpu, member.mem)
+        self._last: tuple[float, dict[str, Usage]] = (boottime(), {})
+
+    async def report(self) -> None:
+        """For the length of one session."""
+        trouble, pause_s = Trouble("report the load"), FIRST_SAMPLE_S
+        self._reporter.resend()
+        while True:
+            async with trouble.endured():
+                if await self._measure():
+                    pause_s = min(max(self._local.doc.policy.tick, MIN_SAMPLE_S), MAX_SAMPLE_S)
+            await trio.sleep(pause_s)
+
+    async def _measure(self) -> bool:
+        local = self._local
+        usage, now = await local.keeper.usage(), boottime()
+        sample = self._sensor.sample(sum(u.cpu_s for u in usage.values()), sum(u.mem for u in usage.values()))
+        use = {id: self._use(id, usage.get(id), now) for id in local.doc.held_by(local.name)}
+        self._last = now, usage
+        if sample is None:
+            return False
+        sample = replace(sample, free_disk=sample.free_disk + self._sizes.reclaimable)
+        if load := self._reporter.measure(sample, use, local.doc.policy, now):
+            await local.mesh.commit(Edit(local.doc).overwrite(load))
+            self._reporter.sent(load, now)
+        return True
+
+    def _use(self, id: str, usage: Usage | None, now: float) -> Use:
+        then, before = self._last[0], self._last[1].get(id)
+        cpu = max(usage.cpu_s - before.cpu_s, 0) / (now - then) if usage and before else 0.0
+        return Use(cpu, usage.mem if usage else 0, self._sizes.of_state(id))
