@@ -1,4 +1,4 @@
-"""Applies a sender's changes to the staged copy, and makes them durable."""
+"""Applies a sender's changes to the staged copy."""
 
 import contextlib
 import errno
@@ -7,15 +7,13 @@ import stat
 from collections.abc import Callable
 from typing import Any
 
-from meshctl.transfer import messages, syscalls
+from meshctl.transfer import messages
 from meshctl.transfer.attributes import Owners, apply_attributes, symlink_target
 from meshctl.transfer.line import out_of_turn
 from meshctl.transfer.staged_file import StagedFile
+from meshctl.transfer.syncer import Syncer
 from meshctl.transfer.tree import Tree, change_mode, remove_entry
 
-# Up to this many entries are synced one by one, which waits for nobody else's data. Beyond it, the filesystem is.
-MAX_SINGLE_SYNCS = 128
-_WORTH_WRITEBACK_BYTES = 128 << 10
 _WRITING = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
@@ -27,8 +25,7 @@ class Builder:
         self._final = final
         self._step = step
         self._file: StagedFile | None = None
-        self._unsynced: list[int] = []
-        self._sync_all = False
+        self.syncer = Syncer(tree.root)
         self.path = b""  # Of the latest change, for error messages.
         self.written_bytes = 0
         self.reused_bytes = 0
@@ -54,16 +51,13 @@ class Builder:
         if self._file is not None:
             raise ValueError("the pass ended inside a file")
         self.path = b""
-        if self._sync_all:
-            syscalls.sync_filesystem(self._tree.root)
-        for fd in self._unsynced:
-            self._step()
-            os.fsync(fd)
+        self.syncer.sync()
 
     def close(self) -> None:
-        for fd in self._unsynced + ([self._file.fd] if self._file else []):
+        self.syncer.close()
+        if self._file is not None:
             with contextlib.suppress(OSError):
-                os.close(fd)
+                os.close(self._file.fd)
 
     def _apply_to_file(self, file: StagedFile, change: messages.Message) -> None:
         if isinstance(change, messages.Write):
@@ -95,7 +89,7 @@ class Builder:
             change.attributes.mode |= stat.S_IRWXU
         fd = self._tree.directory(change.path)
         apply_attributes(fd, os.fstat(fd), change.attributes, self._owners)
-        self._sync_later(os.dup(fd))
+        self.syncer.finished(os.dup(fd))
 
     def _symlink(self, change: messages.Symlink) -> None:
         parent, name = self._vacate(change.path)
@@ -119,7 +113,8 @@ class Builder:
 
     def _open_file(self, change: messages.OpenFile) -> None:
         parent, name = self._tree.locate(change.path)
-        self._file = StagedFile(change.path, self._create(parent, name) if change.fresh else _reopen(parent, name))
+        fd = self._create(parent, name) if change.fresh else _reopen(parent, name)
+        self._file = StagedFile(change.path, fd, self.syncer)
 
     def _create(self, parent: int, name: bytes) -> int:
         try:
@@ -133,17 +128,8 @@ class Builder:
         if status.st_size != change.size:
             os.ftruncate(file.fd, change.size)
         apply_attributes(file.fd, status, change.attributes, self._owners)
-        if not self._sync_all or change.size >= _WORTH_WRITEBACK_BYTES:
-            syscalls.start_writeback(file.fd)
         self._file = None
-        self._sync_later(file.fd)
-
-    def _sync_later(self, fd: int) -> None:
-        """Takes over `fd`. Syncs wait for the end of the pass, when one journal commit serves them all."""
-        self._unsynced.append(fd)
-        self._sync_all |= len(self._unsynced) > MAX_SINGLE_SYNCS
-        while self._sync_all and self._unsynced:
-            os.close(self._unsynced.pop())
+        self.syncer.finished(file.fd)
 
 
 def _reopen(parent: int, name: bytes) -> int:

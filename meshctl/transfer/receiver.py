@@ -19,7 +19,7 @@ from meshctl.transfer.channel import Channel, PeerError
 from meshctl.transfer.line import Line, expect, run_pass
 from meshctl.transfer.messages import End, Listed, Message, Offer, Progress, Resume, Start, Synced
 from meshctl.transfer.scan import data_bytes
-from meshctl.transfer.tree import Tree, make_directories, remove_entry, shown, sync_directory
+from meshctl.transfer.tree import Tree, make_directories, remove_tree, shown, sync_directory
 from meshctl.transfer.wire import printable
 
 __all__ = ["CannotReceive", "PassResult", "TreeReceiver"]
@@ -165,26 +165,22 @@ class _Pass:
 
     def _build(self, tree: Tree, basis: Tree | None, offer: Offer) -> PassResult:
         self._meter.to_read = expect(self._next(), Start).read_bytes
-        with contextlib.closing(Builder(tree, basis, Owners(offer.user), self._final, self._step)) as builder:
-            try:
-                while not isinstance(message := self._next(), End):
-                    builder.apply(message)
-                    self._meter.read = max(self._meter.read, builder.written_bytes + builder.reused_bytes)
-                self._sync(builder)
-            except OSError as error:
-                raise _disk_error(error, shown(builder.path)) from error
-            except (ValueError, OverflowError) as error:
-                raise PeerError(f"the peer sent a bad change for {printable(shown(builder.path))}: {error}") from error
-        return PassResult(builder.written_bytes, offer.total_bytes, tuple(map(printable, message.skipped)))
-
-    def _sync(self, builder: Builder) -> None:
+        builder = Builder(tree, basis, Owners(offer.user), self._final, self._step)
         try:
+            while not isinstance(message := self._next(), End):
+                builder.apply(message)
+                self._meter.read = max(self._meter.read, builder.written_bytes + builder.reused_bytes)
             builder.sync()
-        except OSError:
-            # The cache may now hold data that the disk lacks, and no second sync would say so.
-            with contextlib.suppress(OSError):
-                remove_entry(self._root, None, self._step)
-            raise
+        except OSError as error:
+            raise _disk_error(error, shown(builder.path)) from error
+        except (ValueError, OverflowError) as error:
+            raise PeerError(f"the peer sent a bad change for {printable(shown(builder.path))}: {error}") from error
+        finally:
+            builder.close()
+            if builder.syncer.failed:
+                with contextlib.suppress(OSError):
+                    remove_tree(self._root)  # A later pass would take its cached data for synced.
+        return PassResult(builder.written_bytes, offer.total_bytes, tuple(map(printable, message.skipped)))
 
     def _end(self, tree: Tree) -> _Checkpoint | None:
         # A final pass may have locked directories, so whatever follows it starts from the disk.

@@ -8,21 +8,16 @@ from collections.abc import Callable
 from meshctl.model.errors import MeshError
 from meshctl.transfer import syscalls
 from meshctl.transfer.pieces import CHUNK_BYTES, describe, span
+from meshctl.transfer.syncer import Syncer
 from meshctl.transfer.tree import Tree, shown
 from meshctl.transfer.wire import PeerError
 
-# The disk works while more arrives, and never falls so far behind that a sync or a cancellation takes long.
-_START_WRITEBACK_BYTES = 2 << 20
-_AWAIT_WRITEBACK_BYTES = 64 << 20
-
 
 class StagedFile:
-    def __init__(self, path: bytes, fd: int) -> None:
+    def __init__(self, path: bytes, fd: int, syncer: Syncer) -> None:
         self.path = path
         self.fd = fd
-        self._unstarted_bytes = 0
-        self._unawaited_bytes = 0
-        self._awaitable_end = 0
+        self._syncer = syncer
 
     def write(self, pieces: bytes, data: memoryview) -> None:
         offset, _ = span(pieces)
@@ -54,24 +49,16 @@ class StagedFile:
 
     def _copy(self, source: int, offset: int, length: int) -> None:
         # The kernel shares the blocks where it can. If it cannot copy, a plain write does, or names the fault.
+        copied = 0
         with contextlib.suppress(OSError):
-            if os.copy_file_range(source, self.fd, length, offset, offset) == length:
-                return self._wrote(offset, length)
-        return self._write_all(offset, memoryview(os.pread(source, length, offset)))
+            copied = os.copy_file_range(source, self.fd, length, offset, offset)
+        if copied == length:
+            self._syncer.wrote(self.fd, length)
+        else:
+            self._write_all(offset, memoryview(os.pread(source, length, offset)))
 
     def _write_all(self, offset: int, data: memoryview) -> None:
         written = 0
         while written < len(data):
             written += os.pwrite(self.fd, data[written:], offset + written)
-        self._wrote(offset, written)
-
-    def _wrote(self, offset: int, length: int) -> None:
-        self._unstarted_bytes += length
-        self._unawaited_bytes += length
-        if self._unstarted_bytes >= _START_WRITEBACK_BYTES:
-            syscalls.start_writeback(self.fd, self._awaitable_end)
-            self._unstarted_bytes = 0
-        if self._unawaited_bytes >= _AWAIT_WRITEBACK_BYTES:
-            if self._awaitable_end:
-                syscalls.write_back(self.fd, 0, self._awaitable_end)
-            self._unawaited_bytes, self._awaitable_end = 0, offset + length
+        self._syncer.wrote(self.fd, written)

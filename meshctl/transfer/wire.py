@@ -5,6 +5,7 @@ A frame is a kind, a length and a body. Beats show that a peer lives; a refusal 
 
 import contextlib
 import enum
+import functools
 import socket
 import ssl
 import struct
@@ -39,9 +40,14 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:MAX_REFUSAL_CHARS])
 
 
+@functools.lru_cache(maxsize=128)
+def _decoder(expected: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(expected)
+
+
 def decode(frame: bytes | memoryview, expected: Any) -> Any:
     try:
-        return msgspec.msgpack.decode(frame, type=expected)
+        return _decoder(expected).decode(frame)
     except (msgspec.DecodeError, ValueError, OverflowError, RecursionError) as error:
         raise PeerError(f"the peer sent a malformed message: {printable(str(error))}") from error
 
@@ -174,17 +180,19 @@ class Wire:
         return self.holds_message
 
     def _fill(self) -> bool:
-        wanted, read = self._wanted, self._tls.read
+        wanted, filled, length, read = self._wanted, self._filled, len(self._wanted), self._tls.read
         try:
-            while self._filled < len(wanted):
-                count: Any = read(len(wanted), wanted[self._filled :])
+            while filled < length:
+                count: Any = read(length, wanted[filled:])
                 if not count:
                     raise self._fail(f"{self.peer} closed the connection")
-                self._filled += count
+                filled += count
         except ssl.SSLWantReadError:
             return False
         except ssl.SSLError as error:
             raise self._fail(str(self._broken(error))) from error
+        finally:
+            self._filled = filled
         return True
 
     def _expect_header(self) -> None:

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import trio
 
-from meshctl.transfer import builder
+from meshctl.transfer import syncer
 from meshctl.transfer.pieces import BLOCK_BYTES
 from meshctl.transfer.receiver import TreeReceiver
 from meshctl.transfer.sender import TreeSender
@@ -197,9 +197,9 @@ async def test_a_final_pass_syncs_what_it_changed_and_no_more(identity, source, 
 
 
 async def test_many_files_are_synced_with_their_filesystem(identity, source, target, monkeypatch):
-    for index in range(builder.MAX_SINGLE_SYNCS + 10):
+    for index in range(syncer.MAX_SINGLE_SYNCS + 10):
         (source / str(index)).write_text(str(index))
     at_sync = []
-    monkeypatch.setattr(builder.syscalls, "sync_filesystem", lambda fd: at_sync.append(snapshot(target)))
+    monkeypatch.setattr(syncer.syscalls, "sync_filesystem", lambda fd: at_sync.append(snapshot(target)))
     await copy_pass(identity, TreeSender(source), TreeReceiver(target), True)
     assert at_sync == [snapshot(source)]

@@ -11,7 +11,7 @@ import pytest
 import trio
 
 from meshctl.model.errors import MeshError
-from meshctl.transfer import survey, wire
+from meshctl.transfer import survey, syncer, wire
 from meshctl.transfer.channel import PeerError
 from meshctl.transfer.outbox import Outbox
 from meshctl.transfer.receiver import CannotReceive, TreeReceiver
@@ -102,12 +102,14 @@ async def test_a_writer_in_the_final_pass_is_reported(identity, source, ends, mo
     assert "data changed during the final pass" in str(error)
 
 
-async def test_a_failed_sync_is_never_followed_by_trust_in_the_cache(identity, ends, monkeypatch):
-    fsync = os.fsync
+@pytest.mark.parametrize("round_bytes", [MIB, 100 * MIB], ids=["midway", "at the end"])
+async def test_a_failed_sync_is_never_followed_by_trust_in_the_cache(identity, ends, monkeypatch, round_bytes):
+    monkeypatch.setattr(syncer, "_ROUND_BYTES", round_bytes)
+    fsync, errors = os.fsync, [OSError(errno.EIO, "Input/output error")]  # Linux reports it once.
 
     def failing(fd):
-        if os.readlink(f"/proc/self/fd/{fd}").endswith("/data"):
-            raise OSError(errno.EIO, "Input/output error")
+        if os.readlink(f"/proc/self/fd/{fd}").endswith("/data") and errors:
+            raise errors.pop()
         fsync(fd)
 
     with monkeypatch.context() as patch:
