@@ -1,5 +1,6 @@
 """`agent` and `agent stop`. An agent lives long, so this imports neither Rich nor the client."""
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import click
 
 from meshctl.agent.settings import AgentSettings, default_data_dir, default_name
 from meshctl.cli.options import mesh_name, parsed_by, store_options, store_settings
-from meshctl.cli.output import say
+from meshctl.cli.output import inert, say
 from meshctl.model.errors import BadInput
 from meshctl.model.fields import number
 from meshctl.model.names import check_name, shown
@@ -69,6 +70,7 @@ def agent(
     store = store_settings()
     from meshctl.agent.main import run_agent
 
+    _log_to_stderr()
     run_agent(settings, store, mesh_name())
 
 
@@ -84,6 +86,17 @@ def stop(context: click.Context, name: str | None, data_dir: Path | None) -> Non
     above = context.parent.params if context.parent else {}
     _, data_dir = _identity(name or above.get("name"), data_dir or above.get("data_dir"))
     say(f"stopped the member in {data_dir}" if stop_member(data_dir) else f"nothing was running in {data_dir}")
+
+
+class _InertFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return inert(super().formatMessage(record))
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_InertFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
 
 
 def _identity(name: str | None, data_dir: Path | None) -> tuple[str, Path]:

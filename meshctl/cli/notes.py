@@ -51,7 +51,7 @@ def note_colour(note: Note) -> str | None:
 
 def _show_json(note: Note) -> None:
     time = datetime.fromtimestamp(note.time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    say_json({"seq": note.seq, "time": time} | asdict(note) | {"time": time})
+    say_json({"seq": note.seq, "time": None} | asdict(note) | {"time": time})
 
 
 def _show_line(note: Note) -> None:

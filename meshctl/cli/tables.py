@@ -36,7 +36,7 @@ def _split(cell: Cell) -> tuple[str, str]:
     return inert(text), style or ""
 
 
-def _padded(row: Sequence[tuple[str, str]], widths: Sequence[int]) -> Iterable[tuple[tuple[str, str], int]]:
+def _padded(row: Sequence[tuple[str, str]], widths: Sequence[int]) -> list[tuple[tuple[str, str], int]]:
     return [(cell, max(width - cell_len(cell[0]), 0)) for cell, width in zip(row, [*widths, 0], strict=True)]
 
 

@@ -111,9 +111,8 @@ class AsyncClient:
     async def explain(self, reference: str) -> "Scores":
         from meshctl.sched.explain import explain
 
-        name, index = split_instance(reference)
         doc = await self._mesh.read()
-        program = operators.find_program(doc, name) if index is None else operators.find_index(doc, reference)[0]
+        program, index = operators.find_replicas(doc, reference)
         return explain(doc, program.name, index)
 
     async def plan(self) -> list[MoveStatus]:

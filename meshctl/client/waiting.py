@@ -1,5 +1,6 @@
 """Calls that last. Each needs the store at its start, and then rides out outages."""
 
+import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Literal
@@ -13,6 +14,7 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput, MeshError, StoreUnreachable
 from meshctl.model.moves import PASSING_CAUSES, Request
+from meshctl.model.names import split_instance
 from meshctl.model.notes import Note
 from meshctl.model.programs import Instance, Reason
 from meshctl.model.quantities import format_duration
@@ -42,24 +44,27 @@ async def watching(mesh: MeshStore) -> AsyncIterator[Watch]:
         yield watch
 
 
-async def for_program(mesh: MeshStore, name: str, goal: Goal, timeout: float | None) -> ProgramStatus:
+async def for_program(mesh: MeshStore, reference: str, goal: Goal, timeout: float | None) -> ProgramStatus:
+    split_instance(reference)
     doc = await mesh.read()
-    with trio.move_on_after(float("inf") if timeout is None else timeout):
-        if not _has_reached(doc, name, goal):
+    with trio.move_on_after(math.inf if timeout is None else timeout):
+        if not _has_reached(doc, reference, goal):
             async with watching(mesh) as watch:
-                while not _has_reached(doc := watch.doc, name, goal):
+                while not _has_reached(doc := watch.doc, reference, goal):
                     await watch.advance()
-    status = program_status(doc, operators.find_program(doc, name))
-    if not _has_reached(doc, name, goal):
-        raise MeshError(f"{name} is not {goal} after {format_duration(timeout or 0)}: {_hindrance(status)}")
+    status = program_status(doc, operators.find_replicas(doc, reference)[0])
+    if not _has_reached(doc, reference, goal):
+        raise MeshError(f"{reference} is not {goal} after {format_duration(timeout or 0)}: {_hindrance(status)}")
     return status
 
 
-def _has_reached(doc: Document, name: str, goal: Goal) -> bool:
-    program = operators.find_program(doc, name)
+def _has_reached(doc: Document, reference: str, goal: Goal) -> bool:
+    program, index = operators.find_replicas(doc, reference)
+    name = program.name
     if goal == "done" and program.spec.kind != "job":
         raise BadInput(f'{name} is a service, which is never done; wait for "ready"')
     instances = [each for each in program_status(doc, program).instances if program.declares(each.index)]
+    instances = [each for each in instances if index in (None, each.index)]
     if failed := next((each for each in instances if each.state == "failed"), None):
         raise MeshError(f"{name}:{failed.index} has failed: {failed.reason or f'exit code {failed.exit_code}'}")
     if program.spec.replicas == "all":  # "every member" means those that are there

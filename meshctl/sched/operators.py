@@ -13,24 +13,29 @@ from meshctl.model.errors import BadInput, MeshError
 from meshctl.model.members import Member, OwnerClaim
 from meshctl.model.meshfile import check_policy
 from meshctl.model.moves import Request
-from meshctl.model.names import split_instance, suggestion
+from meshctl.model.names import shown, split_instance, suggestion
 from meshctl.model.programs import Instance, Program
 from meshctl.model.record import Record
 from meshctl.sched.units import anchor_of, unit_of
 
 
 def find_program(doc: Document, name: str) -> Program:
+    if split_instance(name)[1] is not None:
+        raise BadInput(f"this acts on all replicas of a program: name it without an index, not as {shown(name)}")
     program = doc.programs.get(name)
     if program is None or program.removed:
         known = [each.name for each in doc.programs.values() if not each.removed]
         unreadable = doc.unreadable.get(Program.key_of(name))
-        raise MeshError(unreadable) if unreadable else BadInput(f"no program {name!r}{suggestion(name, known)}")
+        raise MeshError(unreadable) if unreadable else BadInput(f"no program {shown(name)}{suggestion(name, known)}")
     return program
 
 
 def find_member(doc: Document, name: str) -> Member:
     if name not in doc.members:
-        raise BadInput(f"no member {name!r}{suggestion(name, list(doc.members))}")
+        unreadable = doc.unreadable.get(Member.key_of(name))
+        raise (
+            MeshError(unreadable) if unreadable else BadInput(f"no member {shown(name)}{suggestion(name, doc.members)}")
+        )
     return doc.members[name]
 
 
@@ -43,6 +48,12 @@ def find_index(doc: Document, reference: str) -> tuple[Program, int]:
     if not program.declares(index or 0):
         raise BadInput(f"{name} has no replica {index}")
     return program, index or 0
+
+
+def find_replicas(doc: Document, reference: str) -> tuple[Program, int | None]:
+    """`P:INDEX`, or `P` for all of them."""
+    name, index = split_instance(reference)
+    return (find_program(doc, name), None) if index is None else find_index(doc, reference)
 
 
 def find_instance(doc: Document, reference: str) -> Instance:
@@ -171,4 +182,4 @@ def _mark(doc: Document, member: str, **fields: object) -> Edit:
 
 
 def _change(doc: Document, old: Record, new: Record) -> Edit:
-    return Edit(doc) if new == old else Edit(doc).put(new)
+    return Edit(doc).expect(old.key) if new == old else Edit(doc).put(new)
