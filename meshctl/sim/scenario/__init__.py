@@ -1,0 +1,1 @@
+"""Runs a scenario file through the real scheduler, with simulated members."""
