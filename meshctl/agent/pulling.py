@@ -74,7 +74,8 @@ class Puller:
         source = local.doc.alive.get(move.source)
         same_machine = source is not None and source.network == local.doc.alive.get(local.name, source).network
         ports = () if same_machine and instance.active else Reservation.of(program.spec).ports
-        return why_cannot_run(launch_of(program, instance, str(local.settings.data_dir)), ports)
+        here = instance.handed_to(local.name, instance.epoch + 1)
+        return why_cannot_run(launch_of(program, here, str(local.settings.data_dir)), ports)
 
     async def _stage(self, move: Move, program: Program, instance: Instance) -> None:
         local, id = self._local, instance.ident

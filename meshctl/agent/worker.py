@@ -8,7 +8,7 @@ import trio
 from meshctl.agent.hooks import consult
 from meshctl.agent.local import Local
 from meshctl.agent.pulling import Puller
-from meshctl.model.errors import MeshError, NewerFormat, StoreUnreachable
+from meshctl.model.errors import MeshError, NewerFormat, StoreUnreachable, first_of
 from meshctl.model.moves import Move, Outcome
 from meshctl.sched.worker import actions as do
 from meshctl.sched.worker.actions import Action
@@ -64,10 +64,10 @@ class Worker:
         try:
             with scope:
                 await self._perform(action, revision)
-        except NewerFormat:
+        except* NewerFormat:
             raise
-        except MeshError as error:
-            await self._failed(action, error)
+        except* (MeshError, OSError) as errors:  # a group, when a peer gave up just as the action was cancelled
+            await self._failed(action, first_of(errors))
         finally:
             if isinstance(action, do.OnMove):
                 del self._long_tasks[action]
@@ -76,7 +76,7 @@ class Worker:
         if isinstance(action, do.Discard):
             await local.empty_trash()
 
-    async def _failed(self, action: Action, error: MeshError) -> None:
+    async def _failed(self, action: Action, error: BaseException) -> None:
         local, subject = self._local, action.subjects[0]
         if move := self._move_that_needs(action):
             local.find(Outcome(move.id, local.name, "failed", move.programs, str(error)))

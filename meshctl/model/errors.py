@@ -25,3 +25,8 @@ class StoreFull(MeshError):
 
 class NewerFormat(MeshError):
     """Stored data was written by a later meshctl."""
+
+
+def first_of(error: BaseException) -> BaseException:
+    """The first error in a group, however deeply nurseries have wrapped it."""
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

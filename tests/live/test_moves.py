@@ -1,0 +1,133 @@
+"""Moves between real agents, judged by a ledger outside the mesh."""
+
+import os
+import signal
+import sys
+
+from tests.support.ledger import Ledger
+from tests.support.mesh import wait_for
+
+
+def test_a_counter_counts_on_by_one_through_every_move(mesh_on_each_store, ledger, counter):
+    mesh = mesh_on_each_store
+    mesh.start("a", "b", "c")
+    mesh.apply(on="b", count=counter)
+    mesh.running("count", on="b")
+    for target in "cabab":
+        mesh.run("move", "count", target, "--wait")
+        wait_for(lambda target=target: ledger.last().member == target)
+    assert ledger.route() == list("bcabab")
+    ledger.assert_counts_by_one()
+    (instance,) = mesh.status()["programs"]["count"]["instances"]
+    assert (instance["member"], instance["epoch"], instance["pid"]) == ("b", 6, ledger.last().pid)
+    assert instance["state_dir"] == str(mesh.state_dir("b", "count"))
+    done = mesh.notes("move_done")
+    assert len(done) == 5 and all(note.gap_s > 0 and note.sent_bytes > 0 for note in done)
+
+
+def test_a_move_back_sends_only_what_changed(mesh, counter):
+    mesh.start("a", "b")
+    mesh.apply(on="b", count=counter)
+    mesh.running("count", on="b")
+    blob = os.urandom(8 << 20)
+    (mesh.state_dir("b", "count") / "blob").write_bytes(blob)
+    mesh.run("move", "count", "a", "--wait")
+    mesh.run("move", "count", "b", "--wait")
+    there, back = mesh.notes("move_done")
+    assert there.sent_bytes >= len(blob) and back.sent_bytes < 1 << 16
+    assert (mesh.state_dir("b", "count") / "blob").read_bytes() == blob
+
+
+def test_a_program_that_fails_on_the_target_goes_back_with_what_it_wrote_there(mesh, ledger):
+    mesh.start("a", "b")
+    mesh.apply(on="b", count={"command": ledger.command()})
+    mesh.running("count", on="b")
+    ledger.refuse_on("a")
+    assert "did not become ready on a" in mesh.run("move", "count", "a", "--wait", status=1)
+    assert mesh.running("count", on="b").epoch == 3
+    assert ledger.route() == ["b", "a", "b"]
+    ledger.assert_counts_by_one()
+
+
+def test_a_move_that_cannot_work_fails_before_the_program_is_stopped(mesh, ledger, counter, tmp_path):
+    mesh.start("a", "b")
+    (tmp_path / "python-b").symlink_to(sys.executable)
+    command = [f"{tmp_path}/python-${{MESH_MEMBER}}", *ledger.command()[1:]]
+    mesh.apply(on="b", count=counter | {"command": command, "before_stop": ["sh", "-c", "echo not now; exit 4"]})
+    mesh.running("count", on="b")
+    assert "python-a' is not an executable file" in mesh.run("move", "count", "a", "--wait", status=1)
+    (tmp_path / "python-a").symlink_to(sys.executable)
+    assert "before_stop of count exited with 4 (not now)" in mesh.run("move", "count", "a", "--wait", status=1)
+    assert len({step.pid for step in ledger.steps()}) == 1
+    assert mesh.running("count").holder == "b"
+
+
+def test_can_move_puts_off_an_automatic_move_but_not_a_forced_one(mesh, ledger, counter):
+    mesh.start("a", "b")
+    mesh.apply(on="b", count=counter | {"can_move": ["false"]})
+    mesh.running("count", on="b")
+    mesh.run("owner", "busy", "--member", "b")
+    mesh.run("sched", "set", "min_gain=0.1", "hold=0s")
+    (failed,) = wait_for(lambda: mesh.notes("move_failed"))
+    assert "put off: can_move of count exited with 1" in failed.text
+    assert len({step.pid for step in ledger.steps()}) == 1
+    mesh.run("move", "count", "a", "--wait")
+
+
+def test_a_unit_stops_in_feeds_order_and_starts_in_reverse(mesh, tmp_path):
+    events = tmp_path / "events"
+    script = f"""
+        trap 'sleep $1; echo stop $MESH_PROGRAM >> {events}; rm ready; exit' TERM
+        sleep $2; echo start $MESH_PROGRAM $MESH_MEMBER >> {events}; touch ready
+        while :; do sleep 1 & wait; done"""
+
+    def program(slow_to_stop, slow_to_start, **keys):
+        command = ["sh", "-c", script, "sh", str(slow_to_stop), str(slow_to_start)]
+        return {"command": command, "ready": {"command": ["test", "-e", "ready"]}, **keys}
+
+    mesh.start("a", "b")
+    mesh.apply(on="b", db=program(0, 0.3), web=program(0.3, 0, colocate_with="db", feeds=["db"]))
+    mesh.running("web", on="b")
+    mesh.run("move", "web", "a", "--wait")
+    expected = ["start db b", "start web b", "stop web", "stop db", "start db a", "start web a"]
+    assert events.read_text().splitlines() == expected
+
+
+def test_a_drain_takes_everything_off_and_leaves_a_stopped_program_stopped(mesh, ledger, counter, tmp_path):
+    idle, fresh = Ledger(tmp_path / "idle"), Ledger(tmp_path / "fresh")
+    mesh.start("a", "b")
+    mesh.apply(
+        on="b",
+        policy={"max_in_flight": 3},
+        count=counter,
+        idle=counter | {"command": idle.command()},
+        fresh=counter | {"command": fresh.command(), "migrate": "stateless"},
+    )
+    for name in ("count", "idle", "fresh"):
+        mesh.running(name)
+    mesh.run("stop", "idle")
+    mesh.until(lambda doc: not doc.instances["idle:0"].active)
+    mesh.run("drain", "b", "--wait")
+    assert not mesh.doc().held_by("b") and idle.last().member == "b"
+    mesh.run("start", "idle")
+    wait_for(lambda: idle.last().member == ledger.last().member == fresh.last().member == "a")
+    idle.assert_counts_by_one()
+    ledger.assert_counts_by_one()
+    assert next(step for step in fresh.steps() if step.epoch == fresh.last().epoch).count == 1
+
+
+def test_a_target_that_dies_in_the_handoff_leaves_the_program_on_the_source(mesh, ledger, counter):
+    mesh.start("a")
+    mesh.start("b", "c")
+    mesh.apply(on="b", count=counter)
+    first = mesh.running("count", on="b")
+    ledger.hold_stops()
+    mesh.run("move", "count", "c")
+    mesh.until(lambda doc: doc.process_of(first).state == "stopping")
+    mesh.signal("c", signal.SIGKILL)
+    before = ledger.last().pid
+    ledger.hold_stops(False)
+    wait_for(lambda: ledger.last().pid != before)
+    assert "c is down; it stays on b" in mesh.notes("move_failed")[0].text
+    assert ledger.route() == ["b"]
+    ledger.assert_counts_by_one()

@@ -1,0 +1,28 @@
+"""A program that counts in its state, and writes each step to a ledger outside the mesh.
+
+usage: counter.py LEDGER [STEP_S]. While LEDGER.hold exists it does not finish stopping, and while LEDGER.MEMBER.refuse
+exists it exits on that member after one step. A step's two writes are one system call apart, so SIGKILL can leave
+the state one ahead of the ledger, and never behind.
+"""
+
+import os
+import signal
+import sys
+import time
+
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+ledger_path, step_s = sys.argv[1], float(sys.argv[2]) if sys.argv[2:] else 0.01
+member, epoch = os.environ["MESH_MEMBER"], os.environ["MESH_EPOCH"]
+state = os.open(os.path.join(os.environ["MESH_STATE_DIR"], "count"), os.O_RDWR | os.O_CREAT, 0o644)
+ledger = os.open(ledger_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+count = int(os.read(state, 32) or 0)
+while True:
+    count += 1
+    os.pwrite(state, b"%020d" % count, 0)
+    os.write(ledger, f"{time.monotonic():.6f} {member} {epoch} {os.getpid()} {count}\n".encode())
+    if os.path.exists(f"{ledger_path}.{member}.refuse"):
+        sys.exit(7)
+    if signal.sigtimedwait({signal.SIGTERM}, step_s):
+        break
+while os.path.exists(f"{ledger_path}.hold"):
+    time.sleep(0.01)
