@@ -1,0 +1,44 @@
+"""`demo`: three real agents on this machine, a move off a busy member, and a leader killed mid-move."""
+
+import signal
+import tempfile
+from pathlib import Path
+
+import click
+import trio
+
+from meshctl.cli.demo.ledger import check_ledger
+from meshctl.cli.demo.stage import open_stage
+from meshctl.cli.demo.story import tell
+from meshctl.cli.options import store_options
+from meshctl.cli.output import say
+
+
+@click.command()
+@store_options()
+def demo() -> None:
+    """Watch a three-member mesh at work on this machine.
+
+    It needs no set-up, uses a temporary store of its own whatever --store says, and leaves nothing behind.
+    """
+    trio.run(_until_signalled)
+
+
+async def _until_signalled() -> None:
+    """Signals are held until the end, so that a second one cannot cut the clean-up short."""
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_perform, nursery.cancel_scope)
+            await anext(signals)
+            raise KeyboardInterrupt
+
+
+async def _perform(whole: trio.CancelScope) -> None:
+    with tempfile.TemporaryDirectory(prefix="meshctl-demo-") as directory:
+        async with open_stage(Path(directory)) as stage:
+            route = await tell(stage)
+        steps = check_ledger(stage.ledger.read_text(), route)
+    say()
+    say(f"The ledger runs from 1 to {steps} in steps of one, written on {', then '.join(route)}.")
+    say("No count was lost or repeated. The agents and their files are gone.", "green")
+    whole.cancel()
