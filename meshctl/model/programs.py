@@ -85,6 +85,7 @@ class Instance(Record, frozen=True):
     last_use: Use | None = None  # counts until its new holder has measured it
     aging: Aging | None = None
     retired_at: float | None = None
+    retired_by: int = 0  # the revision of its program then: under a later one it may have been revived meanwhile
     spare_through: int = 0  # sealed copies up to this epoch may be deleted
     erased_through: int = 0  # all copies up to this epoch may be deleted
 

@@ -53,8 +53,9 @@ def _has_spares(tick: Tick, instance: Instance) -> bool:
 def _aged_tombstone(tick: Tick, instance: Instance) -> Instance:
     if instance.active:
         return instance
-    if instance.retired_at is None:
-        return replace(instance, retired_at=tick.now)
+    revision = tick.doc.revision_of(Program.key_of(instance.program))
+    if instance.retired_at is None or instance.retired_by != revision:
+        return replace(instance, retired_at=tick.now, retired_by=revision)
     if tick.now - instance.retired_at < tick.policy.keep_copies_for:
         return instance
     epoch = instance.epoch
