@@ -1,6 +1,7 @@
 """Writes a mesh file to the store, in as few transactions as fit."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from meshctl.client.differences import policy_changes, program_change
 from meshctl.client.editing import attempts, commit, kept_changing, new_token, refuse_unreadable
@@ -8,11 +9,9 @@ from meshctl.client.values import Applied, FieldChange, ProgramChange
 from meshctl.model.codec import encode
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
-from meshctl.model.errors import BadInput
 from meshctl.model.leading import Control
 from meshctl.model.meshfile import MeshFile, parse_mesh_file, warnings
 from meshctl.model.programs import Program
-from meshctl.model.quantities import format_size
 from meshctl.sched import applying
 from meshctl.sched.batches import batches
 from meshctl.store.interface import MAX_TXN_BYTES
@@ -25,12 +24,12 @@ MAX_VALUE_BYTES = MAX_TXN_BYTES - 100_000
 async def apply(mesh: MeshStore, data: bytes, source: str, *, dry_run: bool, stopped: bool) -> Applied:
     file, lineage = parse_mesh_file(data, source), new_token()
     # What is wrong with the programs alone is said even when the store is down.
-    _packed(applying.apply(Document(), MeshFile(programs=file.programs), source, lineage), source)
+    applying.apply(Document(), MeshFile(programs=file.programs), source, lineage)
     written: list[Edit] = []
     async for doc in attempts(mesh, (Control, Program)):
         edits = applying.apply(doc, file, source, lineage, stopped=stopped)
         refuse_unreadable(edits)
-        for batch in _packed(edits, source):
+        for batch in chain.from_iterable(map(batches, _runs_that_fit(edits))):
             if not dry_run and not await commit(mesh, batch):
                 break
             written.append(batch)
@@ -39,19 +38,13 @@ async def apply(mesh: MeshStore, data: bytes, source: str, *, dry_run: bool, sto
     raise kept_changing()
 
 
-def _packed(edits: Iterable[Edit], source: str) -> list[Edit]:
-    return [batch for run in _runs_that_fit(edits, source) for batch in batches(run)]
-
-
-def _runs_that_fit(edits: Iterable[Edit], source: str) -> Iterator[list[Edit]]:
+def _runs_that_fit(edits: Iterable[Edit]) -> Iterator[list[Edit]]:
+    """One edit always fits, given the limits on a program's size and a unit's."""
     run: list[Edit] = []
     room = MAX_VALUE_BYTES
     for edit in edits:
         records = [record for record in edit.writes.values() if record]
         size = sum(len(encode(record, edit.replaces.get(record.key, b""))) for record in records)
-        if size > MAX_VALUE_BYTES:
-            cause = f"its unit takes {format_size(size)} to store, and the limit is {format_size(MAX_VALUE_BYTES)}"
-            raise BadInput(f"{source}: programs.{records[0].ident}: {cause}")
         if size > room:
             yield run
             run, room = [], MAX_VALUE_BYTES

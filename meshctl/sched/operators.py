@@ -101,9 +101,8 @@ def move(doc: Document, reference: str, target: str, id: str) -> Edit:
     """Naming the present holder withdraws a request that is still waiting."""
     instance = find_instance(doc, reference)
     find_member(doc, target)
-    key = Request.key_of(instance.ident)
     if instance.holder == target and instance.ident not in doc.move_of:
-        return Edit(doc).delete(key) if instance.ident in doc.requests else Edit(doc)
+        return withdraw(doc, instance.ident, id, f"an operator asked for it to stay on {target}")
     if obstacle := _why_not_to(doc, instance, target):
         raise MeshError(f"{reference} cannot move to {target}: {obstacle}")
     edit = withdraw(doc, instance.ident, f"{id}-earlier", "a later request took its place")
