@@ -20,8 +20,8 @@ def anchor_of(doc: Document, name: str) -> str:
 
 
 def unit_of(doc: Document, anchor: str) -> tuple[str, ...]:
-    """Its programs in stop order."""
-    if not doc.followers_of(anchor):
+    """Its programs in stop order. The followers of a removed program are units of their own."""
+    if not doc.followers_of(anchor) or (anchor in doc.programs and doc.programs[anchor].removed):
         return (anchor,)
     names = [anchor]
     for name in names:
