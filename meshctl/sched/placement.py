@@ -29,10 +29,12 @@ class Placer:
                 if not self._place(anchor, index):
                     break
             return
-        held = [index for index, instance in sorted(self.doc.replicas_of(anchor).items()) if instance.holder]
-        for index in held:
+        # A follower may hold state at an index where the anchor has no holder.
+        replicas = [each for name in self.world.unit(anchor) for each in self.doc.replicas_of(name).values()]
+        held = {(each.index, each.holder) for each in replicas if each.holder}
+        for index in sorted({index for index, _ in held}):
             self._place(anchor, index)
-        self._place_everywhere(anchor, set(held))
+        self._place_everywhere(anchor, {index for index, _ in held}, {member for _, member in held})
 
     def _place(self, anchor: str, index: int) -> bool:
         """False when the replicas after this one have no chance either."""
@@ -66,12 +68,12 @@ class Placer:
         else:
             self._put(parcel, home, f"it is colocated with {placed.program}")
 
-    def _place_everywhere(self, anchor: str, held: set[int]) -> None:
+    def _place_everywhere(self, anchor: str, held: set[int], holders: set[str]) -> None:
         fleet, unit = self.world.fleet, self.world.unit(anchor)
         free = (index for index in count() if index not in held)
         parcel = parcel_of(self.doc, anchor, unit, next(free))
         found = rejections(self.world, parcel, None)
-        found[[fleet.slot[m] for i in held if (m := _holder(self.tick, anchor, i)) in fleet.slot]] = Rejection.REPLICA
+        found[[fleet.slot[member] for member in holders if member in fleet.slot]] = Rejection.REPLICA
         open_members = [fleet.names[slot] for slot in np.flatnonzero(found == 0)]
         for member in open_members:
             if not self._has_unknown_state(parcel):
