@@ -1,0 +1,111 @@
+"""Once the faults have healed and the operator has lifted every hindrance, the mesh must come to rest as declared."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from meshctl.model.copies import CURRENT, INCOMING
+from meshctl.model.errors import MeshError
+from meshctl.model.programs import Instance, Program
+from meshctl.sched import operators, recovery
+from meshctl.sim.faults.ledger import CONVERGES, MOVES_END, Violation
+from meshctl.sim.faults.machine import Machine
+from meshctl.sim.faults.mesh import Mesh
+
+# Beyond the longest back-off of a move.
+_PATIENCE_S = 900.0
+
+
+def converge(mesh: Mesh) -> None:
+    waited_s, step_s = 0.0, 1.0
+    _heal(mesh)
+    while unrest := next(_unrest(mesh), None):
+        if waited_s > _PATIENCE_S:
+            raise Violation(MOVES_END if mesh.doc.moves else CONVERGES, unrest)
+        mesh.time.run_for(step_s)
+        waited_s, step_s = waited_s + step_s, step_s * 1.1
+        _heal(mesh)
+
+
+def _heal(mesh: Mesh) -> None:
+    doc = mesh.doc
+    mesh.operate(operators.set_paused(doc, False, mesh.token()))
+    for name, machine in mesh.machines.items():
+        machine.keeper.broken.clear()
+        if machine.owner_present:
+            machine.owner_present = False
+            mesh.agents[name].send_load()
+        with suppress(MeshError):
+            _lift_hindrances(mesh, machine)
+    for id, instance in sorted(doc.instances.items()):
+        if instance.missing and _needs_an_operator(doc.programs[instance.program]):
+            with suppress(MeshError):
+                mesh.operate(*recovery.recover(doc, id, mesh.token(), empty=True).edits)
+
+
+def _lift_hindrances(mesh: Mesh, machine: Machine) -> None:
+    doc, name = mesh.doc, machine.name
+    if machine.gone_for_good and not doc.moves:  # they must end with no help
+        mesh.operate(*recovery.forget(doc, name, mesh.token()).edits)
+    elif marks := doc.marks.get(name):
+        mesh.operate(operators.uncordon(doc, name) if marks.cordoned else operators.owner_auto(doc, name))
+
+
+def _needs_an_operator(program: Program) -> bool:
+    return program.spec.on_loss == "wait" or program.spec.replicas == "all"
+
+
+def _unrest(mesh: Mesh) -> Iterator[str]:
+    doc = mesh.doc
+    for record in (*doc.moves.values(), *doc.outcomes.values(), *doc.notices.values()):
+        yield f"{record} is still there"
+    if doc.leader is None or mesh.store.in_flight:
+        yield "there is no leader, or a write is on its way"
+    for machine in mesh.machines.values():
+        if not machine.gone_for_good:
+            yield from _unrest_on(mesh, machine)
+        elif machine.name in doc.members:
+            yield f"{machine.name} is not forgotten"
+    # A program has one reason, so of two requests for its replicas only one is explained.
+    reasons = " ".join(track.reason.cause for track in doc.tracks.values() if track.reason)
+    for id in doc.requests:
+        if not any(f"/{each.id}" in reasons for each in doc.requests.values() if each.instance[0] == id[0]):
+            yield f"the request to move {id} waits with no reason"
+    for program in doc.programs.values():
+        yield from _unrest_of(mesh, program)
+
+
+def _unrest_on(mesh: Mesh, machine: Machine) -> Iterator[str]:
+    doc, name, agent = mesh.doc, machine.name, mesh.agents[machine.name]
+    if not (agent.life.awake and agent.worker and doc.is_up(name)) or agent.worker.busy or machine.link.cut:
+        yield f"{name} is away or at work"
+    for id, process in machine.keeper.processes.items():
+        instance = doc.held_by(name).get(id)
+        wanted = instance and instance.epoch == process.epoch and instance.wanted(doc.programs[instance.program])
+        if not (wanted or process.over):
+            yield f"{id} is still {process.state} on {name}"
+    for id, slots in machine.disk.copies.items():
+        if INCOMING in slots and slots[INCOMING].intact:
+            yield f"{name} still has a staged copy of {id}"
+
+
+def _unrest_of(mesh: Mesh, program: Program) -> Iterator[str]:
+    placed = [each for each in mesh.doc.replicas_of(program.name).values() if each.holder]
+    declared = [each for each in placed if program.declares(each.index)]
+    replicas = len(mesh.doc.members) if program.spec.replicas == "all" else program.spec.replicas
+    if not program.removed and len({each.holder for each in declared if not program.stopped} or declared) < replicas:
+        yield f"{program.name} lacks a replica: {mesh.doc.why(program.name)}"
+    for instance in placed:
+        if instance.wanted(program) and not _is_serving(mesh, program, instance):
+            yield f"{instance.ident} is not running as declared: {mesh.doc.why(program.name)}"
+        elif not instance.wanted(program) and (instance.active or instance.reservation):
+            yield f"{instance.ident} is still booked"
+
+
+def _is_serving(mesh: Mesh, program: Program, instance: Instance) -> bool:
+    machine = mesh.machines[instance.holder or ""]
+    process, copy = machine.keeper.processes.get(instance.ident), machine.disk.find(instance.ident, CURRENT)
+    if process is None or copy is None or copy.sealed_for or not copy.intact or process.frozen:
+        return False
+    fence_s = mesh.doc.policy.fence if program.spec.fenced else None
+    found = (process.state, process.epoch, process.generation, process.fence_s, instance.fence_s)
+    return found == ("running", instance.epoch, program.generation, fence_s, fence_s)

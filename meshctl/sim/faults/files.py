@@ -1,0 +1,55 @@
+"""The mesh file that a seed picks. Timers are short, so that a minute holds many moves and losses."""
+
+from random import Random
+from typing import Any
+
+from meshctl.model.meshfile import MeshFile
+from meshctl.model.spec import Spec
+
+_HOOK = ("hook",)
+
+
+def pick_file(rng: Random) -> MeshFile:
+    programs: dict[str, Spec] = {}
+    for name in ("p", "q")[: rng.choice((1, 1, 2))]:
+        programs |= _unit(rng, name)
+    policy = {
+        "hold": 1.0,
+        "owner_hold": 0.5,
+        "dwell": rng.choice((2.0, 15.0)),
+        "moves_per_min": rng.choice((1, 3, 20)),
+        "max_in_flight": rng.choice((1, 2)),
+        "move_timeout": rng.choice((3.0, 8.0)),
+        "keep_copies_for": rng.choice((4.0, 10.0, 7 * 86400.0)),
+        "lease": rng.choice((2.0, 2.0, 4.0)),
+    }
+    return MeshFile({**policy, **pick_fence(rng)}, programs)
+
+
+def pick_fence(rng: Random) -> dict[str, object]:
+    fence_s = rng.choice((1.5, 1.5, 3.0, 8.0))
+    return {"fence": fence_s, "replace_after": fence_s + 0.1}
+
+
+def _unit(rng: Random, name: str) -> dict[str, Spec]:
+    shared: dict[str, Any] = {
+        "on_loss": rng.choice(("wait", "replace")),
+        "replicas": rng.choice((1, 1, 1, 1, 1, 1, 2, 2, "all")),
+    }
+    if rng.random() < 0.12:
+        shared |= {"migrate": "stateless", "on_loss": "replace", "exclusive": False}
+    programs = {name: _spec(rng, shared)}
+    if rng.random() < 0.3:
+        programs[f"{name}-feeder"] = _spec(rng, shared | {"colocate_with": name, "feeds": (name,)})
+    return programs
+
+
+def _spec(rng: Random, given: dict[str, Any]) -> Spec:
+    fields: dict[str, Any] = {
+        "kind": "job" if rng.random() < 0.15 else "service",
+        "can_move": _HOOK if rng.random() < 0.15 else (),
+        "before_stop": _HOOK if rng.random() < 0.2 else (),
+        "ports": {"main": "auto"} if rng.random() < 0.2 else {},
+        "exclusive": rng.random() < 0.95,
+    }
+    return Spec(("run",), cpu=0.5, ready_timeout=1.0, stop_timeout=1.5, max_restarts=1, **(fields | given))

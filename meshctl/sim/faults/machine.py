@@ -1,0 +1,30 @@
+"""What is left of a member when its agent is gone."""
+
+import math
+
+from meshctl.sim.faults.disk import Disk
+from meshctl.sim.faults.keeper import Keeper
+from meshctl.sim.faults.ledger import Ledger
+from meshctl.sim.faults.link import Link
+from meshctl.sim.faults.store import Store
+from meshctl.sim.faults.timeline import Timeline
+
+
+class Machine:
+    def __init__(self, name: str, time: Timeline, store: Store, ledger: Ledger) -> None:
+        self.name, self.time, self.ledger = name, time, ledger
+        self.link = Link(time, store)
+        self.disk = Disk(time)
+        self.keeper = Keeper(name, time, self.disk, ledger)
+        self.off_until = 0.0
+        self.unreachable_until = 0.0  # by its peers
+        self.owner_present = False
+        self.next_pull_hangs = False
+
+    @property
+    def off(self) -> bool:
+        return self.time.now < self.off_until
+
+    @property
+    def gone_for_good(self) -> bool:
+        return self.off_until == math.inf

@@ -1,0 +1,63 @@
+"""When a seed's commands and faults strike. Each seed uses only a few kinds, so that those few meet often."""
+
+from random import Random
+
+from meshctl.sim.faults.commands import COMMANDS, Event, attempt, move
+from meshctl.sim.faults.faults import FAULTS
+from meshctl.sim.faults.mesh import Mesh
+
+# The tasks that a trap can lie in wait for. It springs just before one of their steps.
+_TASKS = (
+    *("Create", "Adopt", "Install", "Seal", "Unseal", "Supersede", "Discard", "Start", "Stop", "Kill", "SetFence"),
+    *("Pull", "Pull", "Consult", "Write", "Write", "claim", "claim", "claim", "lead", "lead", "confirm", "join"),
+)
+
+
+class Plan:
+    def __init__(self, mesh: Mesh, rng: Random) -> None:
+        self.span_s = rng.uniform(6.0, 24.0)
+        self._mesh, self._rng = mesh, rng
+        self._traps: dict[str, tuple[int, list[Event]]] = {}  # by task: the steps to let pass, and what then strikes
+        faults, commands = rng.sample(FAULTS, rng.randint(1, 5)), rng.sample(COMMANDS, rng.randint(1, 3))
+        for _ in range(rng.randint(1, 4)):
+            self._at_some_time([move])
+        for _ in range(rng.randint(1, 4)):
+            self._at_some_time([rng.choice(commands), *rng.sample(faults, rng.randint(0, 1))])
+        for _ in range(rng.randint(0, 2)):
+            self._at_some_time([rng.choice(faults)])
+        for _ in range(rng.randint(2, 6)):
+            self._lay_trap(rng.choices(faults * 3 + commands, k=rng.randint(1, 2)))
+        mesh.before_step = self._before_step
+
+    def end(self) -> None:
+        self._traps.clear()
+
+    def _at_some_time(self, events: list[Event]) -> None:
+        self._mesh.time.after(self._rng.uniform(1.0, self.span_s), lambda: self._strike(events, self._someone()))
+
+    def _lay_trap(self, events: list[Event]) -> None:
+        rng = self._rng
+        trap = {rng.choice(_TASKS): (rng.choice((0, 0, 1, 1, 2, 3)), events)}
+        self._mesh.time.after(self.span_s * rng.random() ** 2, lambda: self._traps.update(trap))
+
+    def _before_step(self, member: str, task: str) -> None:
+        if task not in self._traps:
+            return
+        steps, events = self._traps.pop(task)
+        if steps:
+            self._traps[task] = (steps - 1, events)
+        else:
+            self._mesh.time.counts["traps sprung"] += 1
+            self._strike(events, member if self._rng.random() < 0.7 else self._someone())
+
+    def _strike(self, events: list[Event], member: str) -> None:
+        for event in events:
+            attempt(event, self._mesh, self._rng, member)
+            if self._rng.random() < 0.3:
+                member = self._someone()
+
+    def _someone(self) -> str:
+        """More often a holder or the leader."""
+        doc = self._mesh.doc
+        holders = sorted({each.holder for each in doc.instances.values() if each.holder})
+        return self._rng.choice([*self._mesh.machines, *holders * 2, *([doc.leader.name] if doc.leader else [])])

@@ -1,0 +1,75 @@
+"""One seed: build the mesh, let the faults strike, heal them, and demand rest."""
+
+import traceback
+from collections import Counter
+from collections.abc import Iterator
+from random import Random
+from typing import NamedTuple
+
+import msgspec
+
+from meshctl.model.document import Change
+from meshctl.model.leading import Board, Clock
+from meshctl.model.notes import Note
+from meshctl.model.programs import Track
+from meshctl.sched.applying import apply
+from meshctl.sched.batches import MAX_KEYS
+from meshctl.sched.worker.actions import Start
+from meshctl.sim.faults.convergence import converge
+from meshctl.sim.faults.files import pick_file
+from meshctl.sim.faults.ledger import Violation
+from meshctl.sim.faults.mesh import Mesh
+from meshctl.sim.faults.plan import Plan
+from meshctl.sim.faults.timeline import Timeline
+
+CRASH = "no crash"
+
+
+class Result(NamedTuple):
+    seed: int
+    violation: Violation | None
+    time: Timeline
+
+    @property
+    def counts(self) -> Counter[str]:
+        return self.time.counts
+
+    def story(self) -> Iterator[str]:
+        for at, who, what in self.time.story:
+            yield f"{at:8.3f} {who} {' | '.join(filter(None, map(_in_words, what)))}"
+
+
+def run_seed(seed: int) -> Result:
+    rng = Random(f"plan {seed}")
+    mesh = Mesh(seed, "abc"[: rng.choice((2, 3, 3))], max_keys=rng.choice((MAX_KEYS, MAX_KEYS, 1)))
+    try:
+        _run(mesh, rng)
+    except Violation as violation:
+        return Result(seed, violation, mesh.time)
+    except Exception:  # a crash of the decisions needs its seed as much as a broken promise does
+        return Result(seed, Violation(CRASH, traceback.format_exc()), mesh.time)
+    return Result(seed, None, mesh.time)
+
+
+def _run(mesh: Mesh, rng: Random) -> None:
+    mesh.operate(*apply(mesh.doc, pick_file(rng), "mesh.toml", mesh.token()))
+    mesh.time.run_for(0.2)
+    mesh.ledger.keep_copies_for = mesh.doc.policy.keep_copies_for
+    plan = Plan(mesh, rng)
+    mesh.time.run_for(plan.span_s + 2.0)
+    plan.end()
+    converge(mesh)
+
+
+def _in_words(thing: object) -> str:
+    if isinstance(thing, Change):
+        if isinstance(thing.record, Clock | Board | Track):
+            return ""
+        return _in_words(thing.record) if thing.record else f"no {thing.key}"
+    if isinstance(thing, Note):
+        return f"{thing.kind}: {thing.text}"
+    if isinstance(thing, msgspec.Struct):
+        return f"{type(thing).__name__} {msgspec.json.encode(thing).decode()}".replace('"', "")
+    if isinstance(thing, Start):
+        return f"Start {thing.id} in epoch {thing.launch.epoch}"
+    return str(thing)
