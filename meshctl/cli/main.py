@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from meshctl.cli.options import store_options
-from meshctl.cli.output import complain, tolerate_any_locale
+from meshctl.cli.output import complain, prepare_streams
 from meshctl.model.errors import MeshError
 from meshctl.model.names import shown, suggestion
 
@@ -77,7 +77,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> NoReturn:
-    tolerate_any_locale()
+    prepare_streams()
     sys.exit(run())
 
 

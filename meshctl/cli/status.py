@@ -47,7 +47,7 @@ def _show_members(mesh: Status) -> None:
     watts = any(member.capacity.watts is not None for member in mesh.members.values())
     rows = [_member_row(name, member, watts) for name, member in mesh.members.items()]
     if len(rows) > 1:
-        rows.append(["(all up)", "", *_unused(mesh.totals.unused, mesh.totals.capacity, watts), "", ""])
+        rows.append(["(total)", "", *_unused(mesh.totals.unused, mesh.totals.capacity, watts), "", ""])
     show_table(["MEMBER", "STATE", "CPU UNUSED", "MEM UNUSED", *["WATTS UNUSED"] * watts, "FOREIGN CPU", ""], rows)
 
 

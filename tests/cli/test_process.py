@@ -35,7 +35,7 @@ def finished(process):
 
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
-    [(["status"], {"numpy", "cryptography", "grpc"}), (["agent", "--listen", "x"], {"rich", "meshctl.client"})],
+    [(["status"], {"numpy", "cryptography", "grpc", "rich"}), (["agent", "--listen", "x"], {"rich", "meshctl.client"})],
 )
 def test_a_command_loads_only_what_it_needs(store, arguments, unwanted):
     code = "import sys; from meshctl.cli.main import run; run(sys.argv[1:]); print(*sys.modules)"
@@ -65,6 +65,11 @@ def test_following_copes_with_ascii_and_ends_quietly(store):
         piped.stdout.close()
         seed(store, notes=[Note("placed", "more", seq=2)])
         assert (piped.wait(60), piped.stderr.read()) == (141, "")
+
+
+def test_closed_streams_are_no_error(store):
+    ran = subprocess.run(["sh", "-c", '"$0" -m meshctl apply - <&- >&-', sys.executable], **PIPES)
+    assert (ran.returncode, "names no program" in ran.stderr) == (0, True)
 
 
 @pytest.fixture
