@@ -70,15 +70,18 @@ def rejections(world: World, parcel: Parcel, now: float | None) -> Rejections:
     for member, rejection in conflicts(world, parcel, now).items():
         if member in fleet.slot:
             found[fleet.slot[member]] = rejection
-    short = _needs(world, parcel) > np.maximum(fleet.room, 0)
-    found = np.where(short.any(axis=1), short.argmax(axis=1) + Rejection.CPU, found).astype(np.int8)
+    short = _needs(world, parcel).T > np.maximum(fleet.room.T, 0)
+    for column in np.flatnonzero(short.any(axis=1)).tolist()[::-1]:
+        found[short[column]] = Rejection.CPU + column
     for term in parcel.rules.forbid:
         found[fleet.labelled(term)] = Rejection.FORBID
     for term in parcel.rules.require:
         found[~fleet.labelled(term)] = Rejection.REQUIRE
-    found = np.where(fleet.condition != Condition.OPEN, fleet.condition, found).astype(np.int8)
+    np.copyto(found, fleet.condition, casting="unsafe", where=~fleet.open)
     if parcel.pin:
-        found[[name not in parcel.pin for name in fleet.names]] = Rejection.NOT_PINNED
+        elsewhere = np.ones(len(found), dtype=bool)
+        elsewhere[[fleet.slot[name] for name in parcel.pin if name in fleet.slot]] = False
+        found[elsewhere] = Rejection.NOT_PINNED
     return found
 
 
@@ -145,7 +148,8 @@ def summary(fleet: Fleet, found: Rejections, besides: str | None = None) -> str:
 
 
 def _needs(world: World, parcel: Parcel) -> Floats:
-    need = np.array(need_of(parcel.amounts, world.doc.policy.mem_overcommit))
+    """One row for all members, or one for each."""
+    need = np.array([need_of(parcel.amounts, world.doc.policy.mem_overcommit)])
     return need + class_watts(world.fleet, parcel.rules) if parcel.rules.watts_by_class else need
 
 

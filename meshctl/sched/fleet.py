@@ -39,7 +39,7 @@ class Fleet:
         self._doc, self._books, self._silent = doc, books, silent
         self.names = sorted(doc.members)
         self.slot = {name: slot for slot, name in enumerate(self.names)}
-        self._rows = np.zeros((len(self.names), 13))
+        self._rows = np.zeros((len(self.names), 13), order="F")  # NumPy is quick along the long axis
         self.capacity = self._rows[:, 0:2]  # cores, bytes
         self.used = self._rows[:, 2:4]  # by other tenants, plus the demand of all that is booked
         self.reserved = self._rows[:, 4:6]
@@ -49,20 +49,28 @@ class Fleet:
         self._labelled: dict[str, Flags] = {}
         self._watts: dict[tuple[tuple[str, float], ...], Floats] = {}
         self._mean_capacity: Floats | None = None
+        self._stored: dict[str, tuple[float, ...]] = {}
+        self.version = 0  # rises with each change
         self.refresh(set(self.names))
 
     def refresh(self, members: set[str]) -> None:
         for name in members:
-            if (slot := self.slot.get(name)) is not None:
-                was_down = self.condition[slot] == Condition.DOWN
-                row = self._rows[slot] = self._row(name)
-                if was_down != (row[11] == Condition.DOWN):
+            if name in self.slot and (row := self._row(name)) != (old := self._stored.get(name)):
+                self._rows[self.slot[name]] = self._stored[name] = row
+                self.version += 1
+                if old and (old[11] == Condition.DOWN) != (row[11] == Condition.DOWN):
                     self._mean_capacity = None
 
     @property
     def up(self) -> Flags:
-        up: Flags = self.condition != Condition.DOWN
+        up: Flags = self.condition != Condition.DOWN.value
         return up
+
+    @property
+    def open(self) -> Flags:
+        # `.value`: NumPy is slow to convert an enum.
+        open: Flags = self.condition == Condition.OPEN.value
+        return open
 
     @property
     def mean_capacity(self) -> Floats:

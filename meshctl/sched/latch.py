@@ -36,7 +36,7 @@ def is_cool(load: Load, cores: float, policy: Policy, by_pressure: bool) -> bool
         not load.person
         and (load.foreign_cpu < COOL_BELOW * policy.owner_cpu * cores)
         and (load.gpu_share is None or load.gpu_share > GPU_COOL_ABOVE * policy.guest_gpu_min or load.gpu_share >= 1)
-        and _counted_pressure(load) <= COOL_BELOW * policy.owner_psi
+        and _counted_pressure(load) < COOL_BELOW * policy.owner_psi
         # Pressure falls as soon as the guests have left, which says nothing about the owner.
         and not (by_pressure and load.foreign_cpu >= PRESSURE_NEEDS_CORES)
     )

@@ -1,22 +1,26 @@
-"""The parcels that the leader may move by itself, kept up to date by the change."""
+"""The parcels that the leader may move by itself, as the rows of one array that is updated by the change."""
 
+import math
 from typing import NamedTuple
 
+import numpy as np
+
 from meshctl.model.spec import Spec
-from meshctl.sched.fleet import need_of
-from meshctl.sched.parcel import Parcel, parcel_of
+from meshctl.sched.fleet import Fleet, Indices, need_of
+from meshctl.sched.parcel import Parcel, Rules, parcel_of
 from meshctl.sched.units import anchor_of
 from meshctl.sched.world import World
 
-# The columns of `figures`.
-DEMAND, NEED, BUSY_MATTERS = slice(0, 2), slice(2, 7), 7
+# What `figures[...]` holds for each row. UNIT is the row of the unit's first replica, and -1 where a row is free.
+DEMAND, NEED = slice(0, 2), slice(2, 7)
+MINDS_OWNER, MAY_CONFLICT, MOVED_AT, BACKOFF_UNTIL, INDEX, SOURCE, RULES, UNIT = range(7, 15)
+# The tracker's hold timer, in a unit's first row: since when it is a candidate, and from which SOURCE (-1: it is not).
+HELD_SINCE, HELD_ON = 15, 16
 
 
 class Movable(NamedTuple):
     parcel: Parcel
     source: str
-    first: bool  # of its unit's replicas
-    figures: tuple[float, ...]
 
 
 def why_fixed(world: World, anchor: str) -> str | None:
@@ -40,38 +44,95 @@ def _fixing_setting(spec: Spec) -> str | None:
 
 class Movables:
     def __init__(self) -> None:
-        self.units: dict[str, list[Movable]] = {}  # by anchor
+        self.figures = np.empty((HELD_ON + 1, 0))
+        self.at: dict[int, Movable] = {}  # by row
+        self.rows: dict[str, list[int]] = {}  # by anchor, in order of index
+        self.version = 0  # rises with each change
+        self._free: list[int] = []
+        self._source_numbers: dict[str, int] = {}
+        self._rules_numbers: dict[Rules, int] = {}
         self._mem_overcommit = 1.0
+
+    def of(self, anchor: str) -> list[Movable]:
+        return [self.at[row] for row in self.rows.get(anchor, ())]
+
+    def all_rows(self) -> Indices:
+        return np.flatnonzero(self.figures[UNIT] >= 0)
+
+    def source_slots(self, fleet: Fleet, rows: Indices) -> Indices:
+        slots = np.array([fleet.slot.get(name, -1) for name in self._source_numbers], dtype=np.intp)
+        return slots[self.figures[SOURCE, rows].astype(np.intp)]
 
     def refresh(self, world: World) -> None:
         doc = world.doc
         if doc.policy.mem_overcommit != self._mem_overcommit:
             self._mem_overcommit = doc.policy.mem_overcommit
-            world.reshaped.update(self.units)
-        for name in world.reshaped:
-            self.units.pop(name, None)
-        for anchor in {anchor_of(doc, name) for name in world.reshaped}:
-            if unit := self._replicas(world, anchor):
-                self.units[anchor] = unit
-            else:
-                self.units.pop(anchor, None)
+            world.reshaped.update(self.rows)
+        anchors = {anchor_of(doc, name) for name in world.reshaped}
+        # Sorted, so that the rows do not depend on the order of the changes.
+        for name in sorted(anchors | world.reshaped):
+            unit = _replicas(world, name) if name in anchors else []
+            if unit or name in self.rows:
+                self._store(world, name, unit)
         world.reshaped.clear()
 
-    def _replicas(self, world: World, anchor: str) -> list[Movable]:
-        doc = world.doc
-        if anchor not in doc.programs or why_fixed(world, anchor):
+    def _store(self, world: World, anchor: str, unit: list[Movable]) -> None:
+        self.version += 1
+        rows = self.rows.pop(anchor, [])
+        if len(rows) != len(unit):
+            for row in rows:
+                self._give_back(row)
+            rows = [self._take_row() for _ in unit]
+        if not unit:
+            return
+        self.rows[anchor] = rows
+        timers = _timers(world, unit[0].parcel.programs)
+        for row, movable in zip(rows, unit, strict=True):
+            parcel, source = self.at[row] = movable
+            self.figures[: UNIT + 1, row] = (
+                *parcel.demand,
+                *need_of(parcel.amounts, self._mem_overcommit),
+                *(parcel.minds_owner, world.may_conflict(parcel), *timers, parcel.index),
+                self._source_numbers.setdefault(source, len(self._source_numbers)),
+                self._rules_numbers.setdefault(parcel.rules, len(self._rules_numbers)),
+                rows[0],
+            )
+
+    def _take_row(self) -> int:
+        if not self._free:
+            count = self.figures.shape[1]
+            self.figures = np.hstack([self.figures, np.full((len(self.figures), count + 16), -1.0)])
+            self._free = list(range(self.figures.shape[1] - 1, count - 1, -1))
+        return self._free.pop()
+
+    def _give_back(self, row: int) -> None:
+        self.figures[:, row] = -1
+        del self.at[row]
+        self._free.append(row)
+
+
+def _timers(world: World, programs: tuple[str, ...]) -> tuple[float, float]:
+    """When any of the unit last began a move, and until when any of it backs off."""
+    moved_at, backoff_until = -math.inf, 0.0
+    for name in programs:
+        if track := world.doc.tracks.get(name):
+            moved_at = moved_at if track.moved_at is None else max(moved_at, track.moved_at)
+            backoff_until = max(backoff_until, track.backoff_until or 0.0)
+    return moved_at, backoff_until
+
+
+def _replicas(world: World, anchor: str) -> list[Movable]:
+    doc = world.doc
+    if anchor not in doc.programs or why_fixed(world, anchor):
+        return []
+    programs, found = world.unit(anchor), []
+    for index, instance in sorted(doc.replicas_of(anchor).items()):
+        if instance.ident in doc.move_of:
             return []
-        programs = world.unit(anchor)
-        found: list[Movable] = []
-        for index, instance in sorted(doc.replicas_of(anchor).items()):
-            if instance.ident in doc.move_of:
-                return []
-            source = instance.holder
-            if source in doc.members and doc.is_up(source) and _runs_whole(world, programs, index, source):
-                parcel = parcel_of(doc, anchor, programs, index)
-                figures = (*parcel.demand, *need_of(parcel.amounts, self._mem_overcommit), parcel.minds_owner)
-                found.append(Movable(parcel, source, not found, figures))
-        return found
+        source = instance.holder
+        if source in doc.members and doc.is_up(source) and _runs_whole(world, programs, index, source):
+            found.append(Movable(parcel_of(doc, anchor, programs, index), source))
+    return found
 
 
 def _runs_whole(world: World, programs: tuple[str, ...], index: int, member: str) -> bool:

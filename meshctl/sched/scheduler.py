@@ -110,7 +110,7 @@ class Scheduler:
         doc = tick.doc
         due = tick.now - doc.clock.now >= SAVE_CLOCK_EVERY_S
         if tick.edits or due or self._tracker.candidate_count != doc.board.total:
-            board = self._tracker.board(tick)
+            board = self._tracker.board()
             if board != doc.board:
                 tick.commit(tick.edit().overwrite(board))
             elif due:

@@ -1,4 +1,4 @@
-"""How good a member is for a parcel. Arrays broadcast; their last axis is (cpu, memory)."""
+"""How good a member is for a parcel. Arrays broadcast; their first axis is (cpu, memory)."""
 
 from typing import NamedTuple
 
@@ -18,27 +18,28 @@ DECIMALS = 9  # equal members must tie exactly
 
 
 class Terms(NamedTuple):
-    use: Floats  # without the parcel
+    use: Floats  # without the parcel; its last axis is (cpu, memory)
     headroom: Floats
     crowding: Floats
     score: Floats
 
 
 def size_and_mix(fleet: Fleet, demand: Floats) -> tuple[Floats, Floats]:
-    parts = demand / fleet.mean_capacity
-    size = parts[..., 0] + parts[..., 1]
-    return size, parts / size[..., None]
+    """`demand` has one column a parcel."""
+    parts = demand / fleet.mean_capacity[:, None]
+    size = parts[0] + parts[1]
+    return size, parts / size
 
 
 def terms(demand: Floats, mix: Floats, used: Floats, capacity: Floats, bonus: Floats, busy: Floats | float) -> Terms:
     use, share = used / capacity, demand / capacity
     free = mix * (1 - use - share / 2)
-    headroom = free[..., 0] + free[..., 1]
+    headroom = free[0] + free[1]
     after = use + share
-    fullest = np.maximum(after[..., 0], after[..., 1])
+    fullest = np.maximum(after[0], after[1])
     crowding = np.minimum(np.maximum(CROWDING_SLOPE * (fullest - CROWDED_ABOVE), 0), MAX_CROWDING)
     score = np.maximum((1 + headroom - crowding + bonus) * (1 - busy * (1 - BUSY_FACTOR)), MIN_SCORE)
-    return Terms(use, headroom, crowding, score.round(DECIMALS))
+    return Terms(use.T, headroom, crowding, score.round(DECIMALS))
 
 
 def prefer_bonus(fleet: Fleet, rules: Rules) -> Floats:
@@ -51,11 +52,12 @@ def prefer_bonus(fleet: Fleet, rules: Rules) -> Floats:
 def parcel_terms(world: World, parcel: Parcel) -> Terms:
     """On every member, with the parcel's own use taken out where it is booked."""
     fleet = world.fleet
-    used = fleet.used.copy()
+    used = fleet.used.copy(order="F")
     for id in parcel.ids:
         for member, booking in world.books.entries.get(id, {}).items():
             if member in fleet.slot:
                 used[fleet.slot[member]] -= (booking.amounts.demand_millicores / 1000, booking.amounts.demand_mem)
-    demand = np.array(parcel.demand)
+    demand = np.array(parcel.demand)[:, None]
     mix = size_and_mix(fleet, demand)[1]
-    return terms(demand, mix, used, fleet.capacity, prefer_bonus(fleet, parcel.rules), fleet.busy * parcel.minds_owner)
+    bonus, busy = prefer_bonus(fleet, parcel.rules), fleet.busy * parcel.minds_owner
+    return terms(demand, mix, used.T, fleet.capacity.T, bonus, busy)

@@ -1,131 +1,108 @@
-"""Finds the parcels that would gain from a move, without scoring every parcel on every member.
+"""Finds the parcels that would gain from a move."""
 
-Leaving out crowding and the parcel's own share, a member's score is linear in the parcel's mix. So for parcels of
-similar mix, its value at the two extreme mixes is a ceiling. Members are tried in order of ceiling, and a parcel
-drops out as soon as no member left can beat both its best so far and the score that it needs.
-"""
-
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from meshctl.sched.bounded import Parcels, best_members
 from meshctl.sched.choice import choose
-from meshctl.sched.filter import class_watts, conflicts, matches_labels
-from meshctl.sched.fleet import Condition, Fleet, Floats, Indices
-from meshctl.sched.movables import BUSY_MATTERS, DEMAND, NEED, Movable
-from meshctl.sched.parcel import Parcel, Rules
-from meshctl.sched.score import MIN_SCORE, prefer_bonus, size_and_mix, terms
+from meshctl.sched.filter import conflicts
+from meshctl.sched.fleet import Fleet, Floats, Indices
+from meshctl.sched.movables import DEMAND, INDEX, MAY_CONFLICT, MINDS_OWNER, NEED, RULES, UNIT, Movables
+from meshctl.sched.score import prefer_bonus, size_and_mix, terms
 from meshctl.sched.world import World
 
-_PARCELS_AT_ONCE = 256
-_FIRST_MEMBERS = 12
-_ROUNDING = 1e-8
+# Scores are rounded, so one must pass the mark by more than that.
+_CLEARLY = 1e-8
 
 
-class Gain(NamedTuple):
-    parcel: Parcel
-    source: str
-    target: str
-    gain: float
-    benefit: float
-
-
-class _Rows(NamedTuple):
-    demand: Floats
-    mix: Floats
-    need: Floats
-    source: Indices
-    needed: Floats  # the score that a target must beat
-
-
-def gains(world: World, units: Iterable[list[Movable]], now: float) -> list[Gain]:
+class Gains(NamedTuple):
     """For each unit whose worst-placed replica would gain more than `min_gain`, its best move."""
-    fleet = world.fleet
-    if not (fleet.condition == Condition.OPEN).any():
-        return []
-    by_rules: dict[Rules, list[Movable]] = {}
-    for unit in units:
-        by_rules.setdefault(unit[0].parcel.rules, []).extend(unit)
-    return [gain for rules, movables in by_rules.items() for gain in _gains_alike(world, rules, movables, now)]
+
+    row: Indices  # of the movables
+    source: Indices  # slots in the fleet
+    target: Indices
+    here: Floats  # scores
+    there: Floats
+    size: Floats
+
+    @property
+    def gain(self) -> Floats:
+        return self.there / self.here - 1
+
+    @property
+    def benefit(self) -> Floats:
+        return ((self.there - self.here) * self.size).round(12)
+
+    def take(self, positions: Indices) -> "Gains":
+        return Gains._make(column[positions] for column in self)
 
 
-def _gains_alike(world: World, rules: Rules, movables: list[Movable], now: float) -> Iterable[Gain]:
-    fleet, min_gain = world.fleet, world.doc.policy.min_gain
-    table = np.array([movable.figures for movable in movables])
-    source = np.array([fleet.slot[movable.source] for movable in movables])
-    demand, bonus = table[:, DEMAND], prefer_bonus(fleet, rules)
-    size, mix = size_and_mix(fleet, demand)
-    busy = fleet.busy[source] * table[:, BUSY_MATTERS]
-    here = terms(demand, mix, fleet.used[source] - demand, fleet.capacity[source], bonus[source], busy).score
-    rows = _Rows(demand, mix, table[:, NEED], source, here * (1 + min_gain) + _ROUNDING)
-    best, target = _Search(fleet, rules, bonus, rows).run(_worst_placed(movables, here))
-    found = np.flatnonzero(best > rows.needed)
-    columns = (found, target[found], best[found], here[found], rows.needed[found], size[found])
-    for row, slot, there, now_at, needed, bulk in zip(*(column.tolist() for column in columns), strict=True):
-        movable, member = movables[row], fleet.names[slot]
-        if world.may_conflict(movable.parcel) and member in conflicts(world, movable.parcel, now):
-            choice = choose(world, movable.parcel, now, besides=movable.source)
-            if choice.member is None or choice.score <= needed:
-                continue
-            member, there = choice.member, choice.score
-        yield Gain(movable.parcel, movable.source, member, there / now_at - 1, round((there - now_at) * bulk, 12))
+_NO_INDICES, _NO_FLOATS = np.empty(0, dtype=np.intp), np.empty(0)
+NO_GAINS = Gains(_NO_INDICES, _NO_INDICES, _NO_INDICES, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS)
 
 
-def _worst_placed(movables: list[Movable], here: Floats) -> Indices:
-    """One row a unit. A unit's rows are adjacent, in order of index."""
-    unit = np.cumsum([movable.first for movable in movables])
-    if unit[-1] == len(movables):
-        return np.arange(len(movables))
-    order = np.lexsort((here, unit))
-    return order[np.flatnonzero(np.diff(unit[order], prepend=0))]
+class Searcher:
+    def __init__(self, movables: Movables) -> None:
+        self._movables = movables
+        self._searched: tuple[Fleet, int, int] | None = None
+        self._found = NO_GAINS
+
+    def everywhere(self, world: World, now: float) -> Gains:
+        """Scores again only if a member or a parcel has changed. A new policy makes a new fleet."""
+        state = (world.fleet, world.fleet.version, self._movables.version)
+        if state != self._searched:
+            self._searched, self._found = state, self._score(world, self._movables.all_rows())
+        return self._without_conflicts(world, self._found, now)
+
+    def among(self, world: World, rows: Indices, now: float) -> Gains:
+        return self._without_conflicts(world, self._score(world, rows), now)
+
+    def _score(self, world: World, rows: Indices) -> Gains:
+        if not len(rows) or not world.fleet.open.any():
+            return NO_GAINS
+        rules, source = self._movables.figures[RULES, rows], self._movables.source_slots(world.fleet, rows)
+        order = np.argsort(rules, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(rules[order])) + 1)
+        found = [self._score_alike(world, rows[group], source[group]) for group in groups]
+        return Gains._make(map(np.concatenate, zip(*found, strict=True)))
+
+    def _score_alike(self, world: World, rows: Indices, source: Indices) -> Gains:
+        """These rows ask the same of a member's labels."""
+        fleet, rules = world.fleet, self._movables.at[rows[0]].parcel.rules
+        figures = self._movables.figures.take(rows, axis=1)
+        demand, bonus = figures[DEMAND], prefer_bonus(fleet, rules)
+        size, mix = size_and_mix(fleet, demand)
+        used, capacity = fleet.used.T.take(source, axis=1), fleet.capacity.T.take(source, axis=1)
+        here = terms(
+            demand, mix, used - demand, capacity, bonus[source], fleet.busy[source] * figures[MINDS_OWNER]
+        ).score
+        parcels = Parcels(demand, mix, figures[NEED], source, _needed(world, here))
+        there, target = best_members(fleet, rules, parcels, _worst_placed(figures, here))
+        return Gains(rows, source, target, here, there, size).take(np.flatnonzero(there > parcels.needed))
+
+    def _without_conflicts(self, world: World, found: Gains, now: float) -> Gains:
+        """Other instances rule out few members, so they are looked at only for the member that won."""
+        doubtful = np.flatnonzero(self._movables.figures[MAY_CONFLICT, found.row])
+        if not len(doubtful):
+            return found
+        fleet, found = world.fleet, found._replace(target=found.target.copy(), there=found.there.copy())
+        for position in doubtful.tolist():
+            parcel, source = self._movables.at[found.row[position]]
+            if fleet.names[found.target[position]] in conflicts(world, parcel, now):
+                choice = choose(world, parcel, now, besides=source)
+                found.target[position], found.there[position] = fleet.slot[choice.member or source], choice.score
+        return found.take(np.flatnonzero(found.there > _needed(world, found.here)))
 
 
-class _Search:
-    def __init__(self, fleet: Fleet, rules: Rules, bonus: Floats, rows: _Rows) -> None:
-        self.rows = rows
-        self.slots = np.flatnonzero((fleet.condition == Condition.OPEN) & matches_labels(fleet, rules))
-        self.used, self.capacity, self.bonus = fleet.used[self.slots], fleet.capacity[self.slots], bonus[self.slots]
-        self.room = np.maximum(fleet.room[self.slots], 0)
-        if rules.watts_by_class:
-            np.subtract(self.room, class_watts(fleet, rules)[self.slots], out=self.room, where=np.isfinite(self.room))
-        self.best = np.zeros(len(rows.source))
-        self.target = np.zeros(len(rows.source), dtype=np.intp)
+def _needed(world: World, here: Floats) -> Floats:
+    return here * (1 + world.doc.policy.min_gain) + _CLEARLY
 
-    def run(self, chosen: Indices) -> tuple[Floats, Indices]:
-        """Each row's best score and member. Exact wherever the score is above what the row needs."""
-        if len(self.slots) > _FIRST_MEMBERS:
-            by_mix = chosen[np.argsort(self.rows.mix[chosen, 0])]
-            for start in range(0, len(by_mix), _PARCELS_AT_ONCE):
-                self._widen(by_mix[start : start + _PARCELS_AT_ONCE])
-        elif len(self.slots):
-            self._try(chosen, np.arange(len(self.slots)))
-        return self.best, self.target
 
-    def _widen(self, chunk: Indices) -> None:
-        rows = self.rows
-        ceiling = 1 + self.bonus + ((1 - self.used / self.capacity) @ rows.mix[chunk[[0, -1]]].T).max(axis=1)
-        order = np.argsort(-ceiling, kind="stable")
-        least_share = (rows.mix[chunk] * rows.demand[chunk] / self.capacity.max(axis=0)).sum(axis=1) / 2
-        can_fit = (rows.need[chunk] <= self.room.max(axis=0)).all(axis=1)
-        start, stop = 0, _FIRST_MEMBERS
-        while start < len(order):
-            reach = np.maximum(ceiling[order[start]] - least_share, MIN_SCORE)
-            hopeful = can_fit & (reach > np.maximum(self.best[chunk], rows.needed[chunk]) + _ROUNDING / 10)
-            if not hopeful.any():
-                return
-            self._try(chunk[hopeful], np.sort(order[start:stop]))
-            start, stop = stop, stop * 4
-
-    def _try(self, chunk: Indices, members: Indices) -> None:
-        rows, slots = self.rows, self.slots[members]
-        demand, mix = rows.demand[chunk, None], rows.mix[chunk, None]
-        scores = terms(demand, mix, self.used[members], self.capacity[members], self.bonus[members], 0.0).score
-        allowed = rows.source[chunk, None] != slots
-        for need, room in zip(rows.need[chunk].T, self.room[members].T, strict=True):
-            allowed &= need[:, None] <= room
-        scores *= allowed
-        top = scores.max(axis=1)
-        better = top > self.best[chunk]
-        self.best[chunk[better]] = top[better]
-        self.target[chunk[better]] = slots[scores.argmax(axis=1)[better]]
+def _worst_placed(figures: Floats, here: Floats) -> Indices:
+    """One position a unit."""
+    unit = figures[UNIT]
+    if not figures[INDEX].any():
+        return np.arange(len(unit))
+    order = np.lexsort((figures[INDEX], here, unit))
+    return order[np.flatnonzero(np.diff(unit[order], prepend=-1))]

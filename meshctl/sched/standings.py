@@ -70,7 +70,8 @@ def _record(tick: Tick, old: Standing, new: Standing) -> None:
     elif not new.claim and new.sensed and (old.claim or not old.sensed):
         edit.note("busy", f"{name} is busy: {new.sensed}", member=name)
     elif (old.claim or old.sensed) and not (new.claim or new.sensed) and new.up:
-        edit.note("free", f"{name} is free again", member=name)
+        stale = f"{name} no longer counts as busy, as its load is stale; it takes no new work until it reports"
+        edit.note("free", stale if name in tick.world.silent else f"{name} is free again", member=name)
     tick.commit(edit.overwrite(new).expect(Member.key_of(name), Alive.key_of(name)))
 
 

@@ -35,6 +35,7 @@ def add_move(tick: Tick, edit: Edit, move: Move) -> None:
         instance = doc.instances[id]
         edit.put(replace(instance, last_use=use_of(doc, instance))).expect(Program.key_of(instance.program))
         tick.track(edit, instance.program, moved_at=tick.now)
+        tick.explanations.pop(instance.program, None)  # what it waited for is past
 
 
 def describe(tick: Tick, programs: tuple[str, ...], index: int) -> str:

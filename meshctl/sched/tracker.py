@@ -3,119 +3,116 @@
 import heapq
 from typing import NamedTuple
 
+import numpy as np
+
 from meshctl.model.leading import Board, Candidate
 from meshctl.model.notes import Kind
 from meshctl.model.quantities import format_duration
 from meshctl.sched.choice import choose
-from meshctl.sched.movables import Movables, why_fixed
-from meshctl.sched.search import Gain, gains
+from meshctl.sched.fleet import Floats, Indices
+from meshctl.sched.movables import BACKOFF_UNTIL, HELD_ON, HELD_SINCE, MOVED_AT, SOURCE, UNIT, Movable, Movables
+from meshctl.sched.search import NO_GAINS, Gains, Searcher
 from meshctl.sched.starting import begin_move, describe, has_free_slot
+from meshctl.sched.stayers import explain_stayers
 from meshctl.sched.tick import Explanation, Tick
-from meshctl.sched.units import anchor_of
 
+# Only this many candidates have their waits noted, or thousands would flood the store with notes at every move.
 BOARD_SIZE = 50
 # Each start is followed by a new search, so this bounds the length of a tick.
 MAX_STARTS_A_TICK = 32
 
 
-class _Timers(NamedTuple):
-    hold_until: float
-    dwell_until: float
-    backoff_until: float
+class _Waiting(NamedTuple):
+    movable: Movable
+    target: str
+    gain: float
+    timers: list[float]  # when its hold, dwell and back-off end
+    cause: str
 
 
 class Tracker:
     def __init__(self) -> None:
         self.movables = Movables()
-        self._since: dict[str, tuple[str, float]] = {}  # by anchor: the source, and since when it is a candidate
-        self._waiting: list[tuple[Gain, _Timers, str]] = []
+        self._searcher = Searcher(self.movables)
+        self.candidate_count = 0
+        self._first: list[_Waiting] = []
 
     def update(self, tick: Tick) -> None:
         self.movables.refresh(tick.world)
-        found = gains(tick.world, self.movables.units.values(), tick.now)
-        before, self._since, self._waiting = self._since, {}, []
-        ready = []
-        for gain in found:
-            since = before.get(gain.parcel.anchor)
-            self._since[gain.parcel.anchor] = since if since and since[0] == gain.source else (gain.source, tick.now)
-            timers = self._timers(tick, gain)
-            if max(timers) <= tick.now:
-                ready.append(gain)
-            else:
-                self._wait(tick, gain, timers, _timer_cause(timers, tick.now))
-        left = self._start(tick, ready)
-        cause = _mesh_wide_cause(tick) or "slot"
-        for gain in left:
-            self._wait(tick, gain, self._timers(tick, gain), cause)
-        self._explain_stayers(tick)
+        found = self._start(tick, self._hold(self._searcher.everywhere(tick.world, tick.now), tick.now))
+        self.candidate_count = len(found.row)
+        self._first = self._waiting(tick, found.take(self._most_pressing(tick, found, BOARD_SIZE)))
+        for waiting in self._first:
+            _explain_wait(tick, waiting)
+        explain_stayers(tick, self.movables, found.row)
 
-    def board(self, tick: Tick) -> Board:
-        first = heapq.nsmallest(BOARD_SIZE, self._waiting, key=lambda each: _urgency(tick, each[0]))
+    def board(self) -> Board:
         candidates = [
-            Candidate(g.parcel.anchor, g.parcel.index, g.source, g.target, g.gain, t.hold_until, t.dwell_until, cause)
-            for g, t, cause in first
+            Candidate(parcel.anchor, parcel.index, source, target, gain, hold_until, dwell_until, cause)
+            for (parcel, source), target, gain, (hold_until, dwell_until, _), cause in self._first
         ]
-        return Board(tuple(candidates), len(self._waiting))
+        return Board(tuple(candidates), self.candidate_count)
 
-    @property
-    def candidate_count(self) -> int:
-        return len(self._waiting)
+    def _units(self, found: Gains) -> Indices:
+        return self.movables.figures[UNIT, found.row].astype(np.intp)
 
-    def _timers(self, tick: Tick, gain: Gain) -> _Timers:
-        dwell_until = backoff_until = 0.0
-        for name in gain.parcel.programs:
-            if track := tick.doc.tracks.get(name):
-                if track.moved_at is not None:
-                    dwell_until = max(dwell_until, track.moved_at + tick.policy.dwell)
-                backoff_until = max(backoff_until, track.backoff_until or 0.0)
-        return _Timers(self._since[gain.parcel.anchor][1] + tick.policy.hold, dwell_until, backoff_until)
+    def _hold(self, found: Gains, now: float) -> Gains:
+        """Starts the hold of each unit that is a new candidate, or one from a new source."""
+        figures, units = self.movables.figures, self._units(found)
+        source = figures[SOURCE, found.row]
+        figures[HELD_SINCE, units[figures[HELD_ON, units] != source]] = now
+        figures[HELD_ON] = -1
+        figures[HELD_ON, units] = source
+        return found
 
-    def _start(self, tick: Tick, ready: list[Gain]) -> list[Gain]:
-        """Books each move before it chooses the next. Returns the ready candidates that are left."""
+    def _timers(self, tick: Tick, found: Gains) -> Floats:
+        figures = self.movables.figures
+        hold_until = figures[HELD_SINCE, self._units(found)] + tick.policy.hold
+        dwell_until = np.maximum(figures[MOVED_AT, found.row] + tick.policy.dwell, 0)
+        return np.array([hold_until, dwell_until, figures[BACKOFF_UNTIL, found.row]])
+
+    def _start(self, tick: Tick, found: Gains) -> Gains:
+        """Books each move before it chooses the next. Returns the candidates that are left."""
         for _ in range(MAX_STARTS_A_TICK):
-            if not ready or _mesh_wide_cause(tick):
+            if not len(found.row) or _mesh_wide_cause(tick):
                 break
-            first = min(ready, key=lambda gain: _urgency(tick, gain))
-            target = choose(tick.world, first.parcel, tick.now, besides=first.source).member or first.target
-            tick.commit(begin_move(tick, first.parcel, first.source, target, _why(tick, first), forced=False))
-            units = [self.movables.units[gain.parcel.anchor] for gain in ready if gain is not first]
-            ready = [g for g in gains(tick.world, units, tick.now) if self._since[g.parcel.anchor][0] == g.source]
-        return ready
+            ready = found.take(np.flatnonzero(self._timers(tick, found).max(axis=0) <= tick.now))
+            if not len(ready.row):
+                break
+            first = ready.take(self._most_pressing(tick, ready, 1))
+            self._begin(tick, first)
+            rest = found.row[found.row != first.row[0]]
+            found = self._searcher.among(tick.world, rest, tick.now) if len(rest) else NO_GAINS
+        return found
 
-    def _wait(self, tick: Tick, gain: Gain, timers: _Timers, cause: str) -> None:
-        self._waiting.append((gain, timers, cause))
+    def _begin(self, tick: Tick, one: Gains) -> None:
+        parcel, source = self.movables.at[one.row[0]]
+        # Of members that tie, the search finds any, and this the first by name.
+        target = choose(tick.world, parcel, tick.now, besides=source).member or tick.world.fleet.names[one.target[0]]
+        busy = tick.doc.busy_reason(source)
+        why = f"{source} is busy ({busy})" if busy else f"it scores {one.gain[0]:.0%} better than on {source}"
+        tick.commit(begin_move(tick, parcel, source, target, why, forced=False))
 
-        def text() -> str:
-            name = describe(tick, gain.parcel.programs, gain.parcel.index)
-            return f"{name} would gain {gain.gain:.0%} on {gain.target}; {_detail(tick, cause, timers)}"
+    def _most_pressing(self, tick: Tick, found: Gains, count: int) -> Indices:
+        """Positions in `found`: busy sources first, then the greatest benefit, then by name."""
+        calm, loss = 1 - tick.world.fleet.busy[found.source], -found.benefit
+        chosen = np.arange(len(calm))
+        if len(chosen) > count:
+            last = np.lexsort((loss, calm))[count - 1]
+            chosen = np.flatnonzero((calm < calm[last]) | ((calm == calm[last]) & (loss <= loss[last])))
+        names = [self.movables.at[row].parcel.anchor for row in found.row[chosen].tolist()]
+        keys = zip(calm[chosen].tolist(), loss[chosen].tolist(), names, chosen.tolist(), strict=True)
+        return np.array([position for *_, position in heapq.nsmallest(count, list(keys))], dtype=np.intp)
 
-        tick.explain(gain.parcel.anchor, Explanation(_KINDS[cause], f"candidate {cause}", text, gain.source))
-
-    def _explain_stayers(self, tick: Tick) -> None:
-        """An owner who sees guests stay on a busy machine will want to know why."""
-        doc, fleet = tick.doc, tick.world.fleet
-        for slot in fleet.busy.nonzero()[0].tolist():
-            member = fleet.names[slot]
-            for id, instance in sorted(doc.held_by(member).items()):
-                anchor = anchor_of(doc, instance.program)
-                stays = instance.reservation and doc.is_up(member) and id not in doc.move_of
-                if stays and anchor in doc.programs and anchor not in tick.explanations:
-                    self._explain_stayer(tick, anchor, member)
-
-    def _explain_stayer(self, tick: Tick, anchor: str, member: str) -> None:
-        fixed = why_fixed(tick.world, anchor)
-        here = [each.parcel for each in self.movables.units.get(anchor, ()) if each.source == member]
-        if not fixed and not here:
-            return
-
-        def text() -> str:
-            why = fixed or (None if here[0].minds_owner else 'it has on_owner = "stay"')
-            if why is None:
-                choice = choose(tick.world, here[0], tick.now, besides=member)
-                why = "no member is better by min_gain" if choice.member else choice.why_not(tick.world, member)
-            return f"{anchor} stays on {member}, which is busy: {why}"
-
-        tick.explain(anchor, Explanation("stays", fixed or "nowhere better", text, member))
+    def _waiting(self, tick: Tick, found: Gains) -> list[_Waiting]:
+        if not len(found.row):
+            return []
+        names, otherwise = tick.world.fleet.names, _mesh_wide_cause(tick) or "turn"
+        columns = (found.row, found.target, found.gain, self._timers(tick, found).T)
+        return [
+            _Waiting(self.movables.at[row], names[target], gain, timers, _timer_cause(timers, tick.now) or otherwise)
+            for row, target, gain, timers in zip(*(column.tolist() for column in columns), strict=True)
+        ]
 
 
 _KINDS: dict[str, Kind] = {
@@ -125,11 +122,23 @@ _KINDS: dict[str, Kind] = {
     "pause": "waiting",
     "budget": "budget",
     "slot": "waiting",
+    "turn": "waiting",
 }
 
 
-def _timer_cause(timers: _Timers, now: float) -> str:
-    return "hold" if timers.hold_until > now else "dwell" if timers.dwell_until > now else "backoff"
+def _explain_wait(tick: Tick, waiting: _Waiting) -> None:
+    (parcel, source), target, gain, timers, cause = waiting
+
+    def text() -> str:
+        name = describe(tick, parcel.programs, parcel.index)
+        return f"{name} would gain {gain:.0%} on {target}; {_detail(tick, cause, timers)}"
+
+    tick.explain(parcel.anchor, Explanation(_KINDS[cause], f"candidate {cause}", text, source))
+
+
+def _timer_cause(timers: list[float], now: float) -> str | None:
+    hold, dwell, backoff = timers
+    return "hold" if hold > now else "dwell" if dwell > now else "backoff" if backoff > now else None
 
 
 def _mesh_wide_cause(tick: Tick) -> str | None:
@@ -140,23 +149,14 @@ def _mesh_wide_cause(tick: Tick) -> str | None:
     return None if has_free_slot(tick) else "slot"
 
 
-def _detail(tick: Tick, cause: str, timers: _Timers) -> str:
+def _detail(tick: Tick, cause: str, timers: list[float]) -> str:
     hold, dwell, backoff = (format_duration(round(max(until - tick.now, 0), 1)) for until in timers)
     return {
         "hold": f"it moves if that holds for {hold}",
         "dwell": f"it moved recently, and dwells for another {dwell}",
         "backoff": f"its last move did not succeed, so it backs off for {backoff}",
         "pause": "it would move now, but the mesh is paused",
-        "budget": f"the budget of {tick.policy.moves_per_min} moves a minute is spent",
+        "budget": f"the budget is spent (moves_per_min is {tick.policy.moves_per_min})",
         "slot": f"it waits for a free slot (max_in_flight is {tick.policy.max_in_flight})",
+        "turn": "it waits for the next tick",
     }[cause]
-
-
-def _urgency(tick: Tick, gain: Gain) -> tuple[bool, float, str]:
-    return tick.doc.busy_reason(gain.source) is None, -gain.benefit, gain.parcel.anchor
-
-
-def _why(tick: Tick, gain: Gain) -> str:
-    if busy := tick.doc.busy_reason(gain.source):
-        return f"{gain.source} is busy ({busy})"
-    return f"it scores {gain.gain:.0%} better than on {gain.source}"

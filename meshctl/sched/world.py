@@ -82,6 +82,8 @@ class World:
         if isinstance(old or new, Load):
             self._load_changed(old, new)
             return undo
+        if isinstance(track := old or new, Track) and _setbacks_and_dwell(old) != _setbacks_and_dwell(new):
+            self.reshaped.add(track.name)
         if old is not None:
             self._unindex(old)
             self._touch(old)
@@ -112,8 +114,10 @@ class World:
                 moves = [move for move in self.doc.moves.values() if record.name in (move.source, move.target)]
                 self._touch_instances([id for move in moves for id in move.instances])
                 self._touch_member(record.name)
-            case Alive() | Marks() | Standing():
+            case Alive() | Marks():
                 self._touch_member(record.name)
+            case Standing():
+                self._to_refresh.add(record.name)
             case Control():
                 self._fleet = None
 
@@ -135,7 +139,7 @@ class World:
         if len(related) > 1:
             self._units.clear()
         self.unsettled |= related
-        self.reshaped |= related
+        self.reshaped.update(related, program.spec.apart_from)
         self._to_rebook.update(instance.ident for instance in self.doc.replicas_of(program.name).values())
 
     def _index(self, record: Record) -> None:
@@ -162,3 +166,7 @@ class World:
             for other in record.spec.apart_from:
                 self.avoided_by[other].discard(record.name)
             self.everywhere.discard(record.name)
+
+
+def _setbacks_and_dwell(track: Record | None) -> tuple[object, ...]:
+    return (track.moved_at, track.backoff_until, track.failed_on) if isinstance(track, Track) else (None, None, {})

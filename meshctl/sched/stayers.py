@@ -1,0 +1,47 @@
+"""Reasons for the programs that are not among the first candidates, where someone will want one."""
+
+from meshctl.sched.choice import choose
+from meshctl.sched.fleet import Indices
+from meshctl.sched.movables import Movables, why_fixed
+from meshctl.sched.tick import Explanation, Tick
+from meshctl.sched.units import anchor_of
+
+
+def explain_stayers(tick: Tick, movables: Movables, candidates: Indices) -> None:
+    """For those that have been explained before, and for guests on a busy machine, whose owner sees them stay."""
+    guests = _guests_of_busy_members(tick)
+    unexplained = (tick.world.explained | guests.keys()) - tick.explanations.keys()
+    rows = set(candidates.tolist()) if unexplained else set()
+    for anchor in unexplained:
+        if row := [row for row in movables.rows.get(anchor, ()) if row in rows]:
+            text = f"{anchor} would gain from a move, and waits behind more pressing ones"
+            tick.explain(anchor, Explanation("waiting", "candidate queue", text.__str__, movables.at[row[0]].source))
+        elif anchor in guests:
+            _explain_guest(tick, movables, anchor, guests[anchor])
+
+
+def _guests_of_busy_members(tick: Tick) -> dict[str, str]:
+    """By anchor: the first busy member that it is on."""
+    doc, fleet = tick.doc, tick.world.fleet
+    guests: dict[str, str] = {}
+    for member in filter(doc.is_up, (fleet.names[slot] for slot in fleet.busy.nonzero()[0].tolist())):
+        for id, instance in doc.held_by(member).items():
+            if instance.reservation and id not in doc.move_of and instance.program in doc.programs:
+                guests.setdefault(anchor_of(doc, instance.program), member)
+    return guests
+
+
+def _explain_guest(tick: Tick, movables: Movables, anchor: str, member: str) -> None:
+    fixed = why_fixed(tick.world, anchor)
+    here = [each.parcel for each in movables.of(anchor) if each.source == member]
+    if not fixed and not here:
+        return
+
+    def text() -> str:
+        why = fixed or (None if here[0].minds_owner else 'it has on_owner = "stay"')
+        if why is None:
+            choice = choose(tick.world, here[0], tick.now, besides=member)
+            why = "no member is better by min_gain" if choice.member else choice.why_not(tick.world, member)
+        return f"{anchor} stays on {member}, which is busy: {why}"
+
+    tick.explain(anchor, Explanation("stays", fixed or "nowhere better", text, member))
