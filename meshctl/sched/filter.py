@@ -70,7 +70,7 @@ def rejections(world: World, parcel: Parcel, now: float | None) -> Rejections:
     for member, rejection in conflicts(world, parcel, now).items():
         if member in fleet.slot:
             found[fleet.slot[member]] = rejection
-    short = _needs(world, parcel).T > np.maximum(fleet.room.T, 0)
+    short = np.maximum(fleet.room.T, 0) < _needs(world, parcel).T
     for column in np.flatnonzero(short.any(axis=1)).tolist()[::-1]:
         found[short[column]] = Rejection.CPU + column
     for term in parcel.rules.forbid:

@@ -61,7 +61,7 @@ class Movables:
 
     def source_slots(self, fleet: Fleet, rows: Indices) -> Indices:
         slots = np.array([fleet.slot.get(name, -1) for name in self._source_numbers], dtype=np.intp)
-        return slots[self.figures[SOURCE, rows].astype(np.intp)]
+        return slots.take(self.figures[SOURCE].take(rows).astype(np.intp))
 
     def refresh(self, world: World) -> None:
         doc = world.doc

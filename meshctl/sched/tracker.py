@@ -54,7 +54,7 @@ class Tracker:
         return Board(tuple(candidates), self.candidate_count)
 
     def _units(self, found: Gains) -> Indices:
-        return self.movables.figures[UNIT, found.row].astype(np.intp)
+        return self.movables.figures[UNIT].take(found.row).astype(np.intp)
 
     def _hold(self, found: Gains, now: float) -> Gains:
         """Starts the hold of each unit that is a new candidate, or one from a new source."""
@@ -133,7 +133,7 @@ def _explain_wait(tick: Tick, waiting: _Waiting) -> None:
         name = describe(tick, parcel.programs, parcel.index)
         return f"{name} would gain {gain:.0%} on {target}; {_detail(tick, cause, timers)}"
 
-    tick.explain(parcel.anchor, Explanation(_KINDS[cause], f"candidate {cause}", text, source))
+    tick.explain(parcel.anchor, Explanation(_KINDS[cause], f"candidate {cause} on {source}", text, source))
 
 
 def _timer_cause(timers: list[float], now: float) -> str | None:

@@ -39,7 +39,7 @@ class Simulation:
         self._use_changes = _use_changes(scenario)
         self._notes: list[Note] = []
         self._moves: dict[str, MoveMade] = {}
-        self._stopwatch = Stopwatch(clock)
+        self.stopwatch = Stopwatch(clock)
         self._next_tick, self._terms, self._commands = 0.0, 0, 0
         self.leader = self._elect()
 
@@ -72,7 +72,7 @@ class Simulation:
             self._notes,
             {name: machine.levels for name, machine in machines.items()},
             sum(machine.overload_s(self.scenario.duration) for machine in machines.values()),
-            self._stopwatch.laps,
+            self.stopwatch.laps,
         )
 
     def _next_instant(self) -> float:
@@ -82,7 +82,7 @@ class Simulation:
 
     def _elect(self) -> SimulatedLeader:
         self._terms += 1
-        return SimulatedLeader(f"leader-{self._terms}", self.ledger, self.now, self._stopwatch)
+        return SimulatedLeader(f"leader-{self._terms}", self.ledger, self.now, self.stopwatch)
 
     def _play(self, event: Event) -> None:
         if isinstance(event, MemberEvent):
