@@ -89,7 +89,7 @@ def test_programs_outlive_their_agent_and_end_with_agent_stop(mesh, ledger, coun
     for number in (signal.SIGKILL, signal.SIGTERM):
         mesh.signal("a", number)
         mesh.start("a")
-    assert mesh.doc().process_of(mesh.running("count")).pid == ledger.last().pid
+    assert mesh.pid("count") == ledger.last().pid
     assert len({step.pid for step in ledger.steps()}) == 1
 
     pid = ledger.last().pid

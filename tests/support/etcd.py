@@ -94,16 +94,16 @@ class EtcdCluster:
         shutil.rmtree(self.directory / f"node{node}", ignore_errors=True)
 
     def is_leader(self, node):
-        return "\netcd_server_is_leader 1" in self._monitor(node, "/metrics")
+        return "\netcd_server_is_leader 1" in self.monitor(node, "/metrics")
 
     def wait_ready(self, node=0):
         deadline = time.monotonic() + _START_DEADLINE_S
-        while json.loads(self._monitor(node, "/health") or "{}").get("health") != "true":
+        while json.loads(self.monitor(node, "/health") or "{}").get("health") != "true":
             if self._processes[node].poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"etcd did not start:\n{self._log(node).read_text()[-2000:]}")
             time.sleep(0.02)
 
-    def _monitor(self, node, path):
+    def monitor(self, node, path):
         connection = http.client.HTTPConnection(self._monitors[node], timeout=2)
         try:
             connection.request("GET", path)

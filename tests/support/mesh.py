@@ -144,5 +144,9 @@ class Mesh:
 
         return self.until(runs).instances[id]
 
+    def pid(self, program):
+        instance = self.running(program)
+        return self.doc().process_of(instance).pid
+
     def logs(self):
         return "\n".join(f"--- {log.name}\n{log.read_text()[-6000:]}" for log in sorted(self.directory.glob("*.log")))

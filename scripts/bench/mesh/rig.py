@@ -1,0 +1,32 @@
+"""A mesh on an etcd of its own, with default timers."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.support.etcd import EtcdCluster
+from tests.support.ledger import Ledger
+from tests.support.mesh import Mesh
+
+DEFAULT_TICK = {"tick": "1s"}
+
+
+class Rig(NamedTuple):
+    mesh: Mesh
+    etcd: EtcdCluster
+    ledger: Ledger
+
+    def counter(self, **keys: object) -> dict[str, object]:
+        return {"command": self.ledger.command(), "ready": {"command": ["test", "-s", "count"]}, **keys}
+
+
+@contextmanager
+def rig(nodes: int = 1) -> Iterator[Rig]:
+    with (
+        tempfile.TemporaryDirectory(prefix="meshctl-bench-") as directory,
+        EtcdCluster(Path(directory, "etcd"), nodes, election_ms=1000) as etcd,
+        Mesh(etcd.url, directory) as mesh,
+    ):
+        yield Rig(mesh, etcd, Ledger(Path(directory, "ledger")))
