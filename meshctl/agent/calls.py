@@ -2,6 +2,8 @@
 
 from meshctl.model.frozen import Frozen
 
+GET_PRECOPY_PASSES = 2
+
 
 class Call(Frozen, frozen=True, tag=True):
     secret: bytes  # whose digest the store holds
@@ -11,6 +13,23 @@ class Fetch(Call, frozen=True):
     """From the target of a move. Steps follow."""
 
     move: str
+
+
+class GetState(Call, frozen=True):
+    """From a client with a ticket. The pre-copy passes and a last one come back, and then Done."""
+
+    id: str
+
+
+class PutState(Call, frozen=True):
+    """From a client with a ticket. After Done it sends one last pass, and gets Done again."""
+
+    id: str
+    replace: bool
+
+
+class Done(Frozen, frozen=True):
+    pass
 
 
 class Step(Frozen, frozen=True, tag=True):

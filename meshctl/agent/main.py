@@ -5,11 +5,13 @@ import os
 import signal
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import trio
 
 from meshctl.agent.address import advertised_address, listen_address
+from meshctl.agent.answering import answer
 from meshctl.agent.bell import Bell
 from meshctl.agent.data_dir import occupy
 from meshctl.agent.election import stand
@@ -103,7 +105,7 @@ class _Agent:
         await self._joined.wait()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(Worker(local).run)
-            nursery.start_soon(serve, listener, local.identity, source.answer)
+            nursery.start_soon(serve, listener, local.identity, partial(answer, local, source))
             nursery.start_soon(source.forget_ended_moves)
             nursery.start_soon(watch_state, local)
             nursery.start_soon(self._sizes.keep_measuring)

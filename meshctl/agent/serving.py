@@ -7,16 +7,14 @@ import trio
 
 from meshctl.agent.calls import AwaitSeal, Bye, Fetch, Sealed, SendPass
 from meshctl.agent.local import Local
+from meshctl.agent.view import VIEW_LAG_S
 from meshctl.model.errors import MeshError
 from meshctl.model.moves import Move
 from meshctl.runtime.clock import boottime
 from meshctl.sched.worker.holder import current_copy
-from meshctl.transfer.channel import HANDSHAKE_S, Channel
+from meshctl.transfer.channel import Channel
 from meshctl.transfer.identity import digest
 from meshctl.transfer.sender import TreeSender
-
-# The caller's view of the store may be a little ahead of ours.
-VIEW_LAG_S = 3.0
 
 
 class Source:
@@ -24,8 +22,7 @@ class Source:
         self._local = local
         self._senders: dict[tuple[str, str], TreeSender] = {}  # by move and instance
 
-    async def answer(self, channel: Channel) -> None:
-        call = await channel.receive(Fetch, HANDSHAKE_S)
+    async def answer(self, channel: Channel, call: Fetch) -> None:
         local = self._local
         with trio.move_on_after(VIEW_LAG_S):
             await local.bell.until(lambda: self._live_move(call))

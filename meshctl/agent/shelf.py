@@ -22,6 +22,7 @@ from meshctl.model.frozen import Frozen
 from meshctl.transfer.tree import remove_tree, sync_directory
 
 UNKNOWN_LINEAGE = "unknown"
+_UPLOAD = ".upload"
 
 
 class _Label(Frozen, frozen=True):
@@ -78,6 +79,19 @@ class Shelf:
             if user is not None:
                 shutil.chown(state, user, pwd.getpwnam(user).pw_gid)
         sync_directory(state.parent)
+
+    def begin_upload(self, id: str) -> Path:
+        """A directory to receive an operator's files in. It is no copy until `keep_upload`."""
+        _make_passable(self._slot(id, _UPLOAD))
+        return self.state(id, _UPLOAD)
+
+    def keep_upload(self, id: str, lineage: str) -> None:
+        write_durably(self._slot(id, _UPLOAD) / "label", encode(_Label(lineage, 0)))
+        self._set_aside(id, _UPLOAD)
+        sync_directory(self._slot(id, ""))
+
+    def drop_upload(self, id: str) -> None:
+        remove_tree(self._slot(id, _UPLOAD))
 
     def mark_verified(self, id: str) -> None:
         self._mark(self._slot(id, INCOMING), "verified", "yes")

@@ -8,6 +8,8 @@ from meshctl.model.record import SHARED
 from meshctl.store.mesh import MeshStore
 
 CATCH_UP_S = 10.0
+# How long a caller is given whose view of the store is ahead of ours.
+VIEW_LAG_S = 3.0
 
 
 class View:

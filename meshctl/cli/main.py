@@ -25,6 +25,7 @@ _COMMANDS = {
     "moves": ["move", "pin", "unpin"],
     "members": ["cordon", "uncordon", "drain", "owner"],
     "sched": ["sched"],
+    "state": ["state"],
     "recovery": ["recover", "member"],
     "sim": ["sim"],
 }

@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from meshctl.client import waiting
@@ -169,6 +170,18 @@ class AsyncClient:
 
     async def owner_auto(self, member: str) -> bool:
         return await change(self._mesh, [Member, Marks], lambda doc: operators.owner_auto(doc, member))
+
+    async def get_state(self, reference: str, directory: str | Path) -> int:
+        """Copies an instance's state, as of one instant, into a new or empty directory. Returns its size."""
+        from meshctl.client.state import get_state
+
+        return await get_state(self._mesh, reference, Path(directory))
+
+    async def put_state(self, reference: str, directory: str | Path, *, replace: bool = False) -> None:
+        """Makes a copy of the directory a stopped instance's state. State that it has is set aside if `replace`."""
+        from meshctl.client.state import put_state
+
+        await put_state(self._mesh, reference, Path(directory), replace)
 
     async def recover(
         self, reference: str, consent: Consent, *, source: str | None = None, empty: bool = False

@@ -53,5 +53,7 @@ class Client:
     drain = _blocking(AsyncClient.drain)
     owner_busy = _blocking(AsyncClient.owner_busy)
     owner_auto = _blocking(AsyncClient.owner_auto)
+    get_state = _blocking(AsyncClient.get_state)
+    put_state = _blocking(AsyncClient.put_state)
     recover = _blocking(AsyncClient.recover)
     forget = _blocking(AsyncClient.forget)

@@ -14,7 +14,7 @@ import trio
 
 from meshctl.model.process import Launch, Process, Usage
 from meshctl.runtime.environment import base_environment
-from meshctl.runtime.keeper.wire import SOCKET_NAME, STOP_OPTION, Message
+from meshctl.runtime.keeper.wire import SNAPSHOT, SOCKET_NAME, STOP_OPTION, Message
 from meshctl.runtime.link import KeeperError, Link, LinkLost, connect, spawn_keeper
 from meshctl.runtime.logs import log_path
 
@@ -71,6 +71,23 @@ class Keeper:
 
     async def thaw(self, id: str, reason: str) -> None:
         await self._call("thaw", id=id, reason=reason)
+
+    @contextlib.asynccontextmanager
+    async def held_still(self, id: str) -> AsyncIterator[None]:
+        """Nothing of the tree runs inside the block, or else leaving it raises. The caller starts nothing meanwhile."""
+        try:
+            await self.freeze(id, SNAPSHOT)
+            keeper = self.pid
+            with _answer_within(ANSWER_TIMEOUT_S):
+                while id in self.processes and not await self._call("is_still", id=id):  # noqa: ASYNC110
+                    await trio.sleep(0.002)
+            yield
+            process = self.processes.get(id)
+            if self.pid != keeper or self._link is None or (process and not process.over and not process.frozen):
+                raise KeeperError(f"{id} did not stay still, as its keeper was restarted")
+        finally:
+            with trio.CancelScope(shield=True), contextlib.suppress(KeeperError):
+                await self.thaw(id, SNAPSHOT)
 
     async def usage(self) -> dict[str, Usage]:
         """Use by id. Under "" is all the rest: the keeper itself, hooks, checks and entries that are gone."""

@@ -1,4 +1,7 @@
-"""`recover` and `member forget`. Both rest on the operator's word that the old holder is off."""
+"""Starting an instance on other state than its last, by an operator's word: `recover`, `member forget`, `state put`.
+
+The first two also rest on that word that the old holder is off.
+"""
 
 from typing import NamedTuple
 
@@ -24,6 +27,9 @@ def recover(doc: Document, reference: str, id: str, source: str | None = None, *
     instance = doc.instances.get(instance_id(program.name, index))
     if instance and instance.holder and doc.is_up(instance.holder) and not instance.missing:
         raise MeshError(f"{reference} is not lost: {instance.holder} is up and holds it")
+    # A report of missing state may land late, when the state is back and in use; only the exit is proof.
+    if instance and instance.active and doc.is_up(instance.holder):
+        raise MeshError(f"{reference} may still be running: {instance.holder} has yet to confirm its exit")
     instance = instance or Instance(program.name, index, program.lineage, epoch=doc.tally.epoch_floor)
     copies = _copies(doc, instance.ident)
     survivor: tuple[str, Copy] | None
@@ -54,6 +60,24 @@ def forget(doc: Document, member: str, id: str) -> Recovery:
     edit.drop(*(kind.key_of(member) for kind in (Marks, Standing, Load, Report)))
     recovery.edits.append(edit.notice(id, "removed", f"an operator removed {member} from the mesh", member=member))
     return recovery
+
+
+def why_not_put(doc: Document, instance: Instance) -> str | None:
+    """Why an operator's files cannot become the instance's state now."""
+    program = doc.programs.get(instance.program)
+    if program is None or not program.stopped:
+        return f"{instance.program} is not stopped: `meshctl stop {instance.program}` first, or `apply --stopped`"
+    if instance.active:
+        return f"{instance.ident} is still stopping"
+    return f"{instance.ident} is moving" if instance.ident in doc.move_of else None
+
+
+def put_state(doc: Document, instance: Instance, lineage: str) -> Edit:
+    """Begins a new epoch on the copy that its holder has received. The old state is set aside."""
+    new = instance.handed_to(instance.holder, instance.epoch + 1, origin=Origin(lineage, 0))
+    text = f"an operator put state into {instance.ident}"
+    edit = Edit(doc).put(new).expect(Program.key_of(instance.program))
+    return edit.notice(lineage, "recovered", text, instance.program, instance.holder)
 
 
 def _copies(doc: Document, id: str) -> dict[str, list[Copy]]:

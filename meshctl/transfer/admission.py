@@ -34,9 +34,9 @@ def check_space(tree: Tree, offer: Offer, staged_bytes: int, staged_entries: int
         raise CannotReceive(f"too few inodes on the target: {offer.entries} files, and {disk.f_favail} free")
 
 
-def check_owners(tree: Tree, offer: Offer) -> None:
+def check_owners(tree: Tree, offer: Offer, owners: Owners) -> None:
     """Tries each owner on a scratch file: even root may be refused, in a user namespace or on NFS."""
-    owners, name = Owners(offer.user), f".meshctl-{secrets.token_hex(8)}"
+    name = f".meshctl-{secrets.token_hex(8)}"
     fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=tree.root)
     try:
         os.unlink(name, dir_fd=tree.root)

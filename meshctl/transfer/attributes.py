@@ -45,15 +45,19 @@ def xattr_bytes(attributes: Attributes) -> int:
 
 
 class Owners:
-    """Owners keep their numbers, except that between two ordinary users the sender's files become the receiver's."""
+    """Owners keep their numbers, except that between two ordinary users the sender's files become the receiver's.
 
-    def __init__(self, sender: tuple[int, int]) -> None:
+    With `sole`, everything is given to that (uid, gid).
+    """
+
+    def __init__(self, sender: tuple[int, int], sole: tuple[int, int] | None = None) -> None:
+        self._sole = sole
         mapped = sender[0] != 0 and os.geteuid() != 0
         self._uids = {sender[0]: os.geteuid()} if mapped else {}
         self._gids = {sender[1]: os.getegid()} if mapped else {}
 
     def local(self, uid: int, gid: int) -> tuple[int, int]:
-        return self._uids.get(uid, uid), self._gids.get(gid, gid)
+        return self._sole or (self._uids.get(uid, uid), self._gids.get(gid, gid))
 
 
 def apply_attributes(target: Target, status: os.stat_result, wanted: Attributes, owners: Owners) -> None:

@@ -59,8 +59,10 @@ class _Checkpoint:
 
 
 class TreeReceiver:
-    def __init__(self, root: Path, basis: Path | None = None) -> None:
+    def __init__(self, root: Path, basis: Path | None = None, owner: tuple[int, int] | None = None) -> None:
+        """`owner` is the (uid, gid) that gets every file; without it, files keep theirs."""
         self._root = root
+        self._owner = owner
         self._basis = basis
         self._checkpoint: _Checkpoint | None = None
         self._one_pass_at_a_time = trio.Lock()
@@ -74,7 +76,7 @@ class TreeReceiver:
             last, self._checkpoint = self._checkpoint, None
             result, self._checkpoint = await run_pass(
                 channel,
-                lambda line: _Pass(self._root, self._basis, line, meter, final).run(last),
+                lambda line: _Pass(self._root, self._basis, self._owner, line, meter, final).run(last),
                 lambda: meter.report(on_progress),
             )
         meter.steps += 1
@@ -84,8 +86,11 @@ class TreeReceiver:
 
 
 class _Pass:
-    def __init__(self, root: Path, basis: Path | None, line: Line, meter: _Meter, final: bool) -> None:
+    def __init__(
+        self, root: Path, basis: Path | None, owner: tuple[int, int] | None, line: Line, meter: _Meter, final: bool
+    ) -> None:
         self._root = root
+        self._owner = owner
         self._basis = basis
         self._line = line
         self._meter = meter
@@ -145,7 +150,7 @@ class _Pass:
     def _take_stock(self, tree: Tree, basis: Tree | None, offer: Offer) -> None:
         staged_bytes, staged_entries = self._measure(tree)
         check_space(tree, offer, staged_bytes, staged_entries)
-        check_owners(tree, offer)
+        check_owners(tree, offer, Owners(offer.user, self._owner))
         self._meter.to_hash = staged_bytes + (self._measure(basis)[0] if basis else 0)
         self._meter.to_read = offer.total_bytes
         survey.list_staged(tree, self._line, self._step)
@@ -165,7 +170,7 @@ class _Pass:
 
     def _build(self, tree: Tree, basis: Tree | None, offer: Offer) -> PassResult:
         self._meter.to_read = expect(self._next(), Start).read_bytes
-        builder = Builder(tree, basis, Owners(offer.user), self._final, self._step)
+        builder = Builder(tree, basis, Owners(offer.user, self._owner), self._final, self._step)
         try:
             while not isinstance(message := self._next(), End):
                 builder.apply(message)

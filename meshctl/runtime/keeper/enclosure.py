@@ -36,6 +36,10 @@ class Enclosure:
     def thaw(self) -> None:
         procs.send_signal(reversed(self.pids()), signal.SIGCONT)
 
+    def is_still(self) -> bool:
+        """Whether a freeze has taken hold: a thread finishes its system call first."""
+        return all(map(procs.is_stopped, self.pids()))
+
     def kill(self) -> None:
         self._reach_all(signal.SIGKILL)
 
@@ -104,6 +108,9 @@ class _CgroupV2(_Cgroup):
     def thaw(self) -> None:
         self._set("cgroup.freeze", "0")
 
+    def is_still(self) -> bool:
+        return cgroups.counters(f"{self._home}/cgroup.events").get(b"frozen", 1) == 1
+
     def kill(self) -> None:
         self._set("cgroup.kill", "1")  # from Linux 5.14
         super().kill()
@@ -118,6 +125,9 @@ class _CgroupV1(_Cgroup):
 
     def thaw(self) -> None:
         self._set("freezer.state", "THAWED")
+
+    def is_still(self) -> bool:
+        return procs.read(f"{self._home}/freezer.state").strip() in (b"FROZEN", b"")
 
     def kill(self) -> None:
         super().kill()

@@ -16,7 +16,7 @@ from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.loop import Alarm
 from meshctl.runtime.keeper.readiness import Readiness
 from meshctl.runtime.keeper.tree import Tree
-from meshctl.runtime.keeper.wire import Message
+from meshctl.runtime.keeper.wire import SNAPSHOT, Message
 
 FENCE = "fence"
 
@@ -37,7 +37,7 @@ class Entry:
         self.key: str = record["key"]
         self.status: Message = record["status"]  # the fields of a Process
         self._host = host
-        self._holds: set[str] = set(record["holds"])
+        self._holds: set[str] = set(record["holds"]) - {SNAPSHOT}
         self._failures: int = record["failures"]
         self._tree = Tree.adopt(host, record["tree"], self._take_report) if record["tree"] else None
         self._confirmed_at = 0.0
@@ -76,6 +76,9 @@ class Entry:
             self._holds ^= {reason}
             self._unsaved = True
             self.advance()
+
+    def is_still(self) -> bool:
+        return self._tree is None or (bool(self.status["frozen"]) and self._tree.enclosure.is_still())
 
     def set_fence(self, fence_s: float | None) -> None:
         self._set(fence_s=fence_s)

@@ -37,6 +37,15 @@ def stats(pids: Iterable[int]) -> list[Stat]:
     return [found for found in map(stat, pids) if found]
 
 
+def is_stopped(pid: int) -> bool:
+    """Whether none of its threads can run."""
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return True
+    return all(read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2][:1] in b"TtZX" for thread in threads)
+
+
 def all_pids() -> dict[int, int]:
     """Every pid, with an inode number that changes if the pid is used again."""
     with os.scandir("/proc") as entries:

@@ -13,7 +13,7 @@ from meshctl.runtime.keeper.entry import FENCE, Entry, new_record
 from meshctl.runtime.keeper.hook import Hook
 from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.loop import Channel
-from meshctl.runtime.keeper.wire import VERSION, Message, Refused
+from meshctl.runtime.keeper.wire import SNAPSHOT, VERSION, Message, Refused
 
 _CONFIRMATION_KEPT_S = 3600.0
 
@@ -36,6 +36,7 @@ class Server:
             "set_fence": self._on_entry(lambda entry, request: entry.set_fence(request["fence_s"])),
             "freeze": self._on_entry(lambda entry, request: entry.hold(_reason(request), True)),
             "thaw": self._on_entry(lambda entry, request: entry.hold(_reason(request), False)),
+            "is_still": lambda request: self._entries[request["id"]].is_still(),
             "confirm": self._confirm,
             "usage": lambda _: self._usage(),
             "shutdown": lambda _: self.shut_down(),
@@ -81,6 +82,8 @@ class Server:
 
     def _lose(self, client: Channel) -> None:
         self._clients.remove(client)
+        for entry in self._entries.values():
+            entry.hold(SNAPSHOT, False)
         for (caller, _), hook in self._hooks.items():
             if caller is client:
                 hook.kill()

@@ -32,6 +32,9 @@ def spawn(launch: Message, token: str, enclosure: Enclosure, output: int, errors
         with _step("set up the process"):
             enclosure.enter()
             _detach(output, launch["cpus"])
+        if state_dir := launch["env"].get("MESH_STATE_DIR"):
+            with _step(f"find its state in {state_dir!r}"):  # it might make the directory anew, and start empty
+                os.stat(state_dir)
         with _step(f"enter {launch['cwd']!r}"):
             os.chdir(launch["cwd"])
         if account:

@@ -17,6 +17,10 @@ UP = "a keeper is up"  # the last words on a starting keeper's stderr; any other
 Message = dict[str, Any]
 
 
+# A reason to be frozen that ends with the agent or keeper that it was agreed between.
+SNAPSHOT = "snapshot"
+
+
 class Refused(Exception):
     """The keeper will not do this; the text says why."""
 

@@ -1,0 +1,33 @@
+"""Who may call a member: the target of a live move, or a client that could write a ticket to the store."""
+
+import trio
+
+from meshctl.agent.calls import Call, Fetch, GetState, PutState
+from meshctl.agent.local import Local
+from meshctl.agent.serving import Source
+from meshctl.agent.state_calls import give_state, take_state
+from meshctl.agent.view import VIEW_LAG_S
+from meshctl.model.errors import MeshError
+from meshctl.model.moves import Ticket
+from meshctl.transfer.channel import HANDSHAKE_S, Channel
+from meshctl.transfer.identity import digest
+
+
+async def answer(local: Local, source: Source, channel: Channel) -> None:
+    call = await channel.receive(Fetch | GetState | PutState, HANDSHAKE_S)
+    if isinstance(call, Fetch):
+        await source.answer(channel, call)
+        return
+    await _check_ticket(local, call)
+    if isinstance(call, GetState):
+        await give_state(local, channel, call.id)
+    else:
+        await take_state(local, channel, call)
+
+
+async def _check_ticket(local: Local, call: Call) -> None:
+    """Seeing the ticket also means that this member's view is as new as the client's."""
+    with trio.move_on_after(VIEW_LAG_S):
+        await local.bell.until(lambda: digest(call.secret) in local.doc.table(Ticket))
+        return
+    raise MeshError(f"{local.name} answers only clients that have a ticket in its store")
