@@ -37,11 +37,13 @@ class HolderAudit:
     def __init__(self, time: Timeline, store: Store, ledger: Ledger) -> None:
         self._time, self._store, self._doc, self._ledger = time, store, store.doc, ledger
         self._highest: dict[str, int] = {}
+        self._programs: dict[str, Program] = {}  # those that are purged too
         self._down_since: dict[str, float] = {}
         self._declared_at: dict[str, float] = {}  # when each instance was last declared; infinite while it is
 
     def __call__(self, txn: Txn, replaced: Mapping[str, Record | None]) -> None:
         doc = self._doc
+        self._programs |= doc.programs
         touched: list[Instance] = []
         for key, old in replaced.items():
             new = txn.edit.writes[key]
@@ -70,7 +72,7 @@ class HolderAudit:
         stops = parked or not instance.wanted(program) or (move and move.phase == "handoff")
         epoch.may_stop_until = math.inf if stops else min(epoch.may_stop_until, self._store.revision)
         epoch.rested |= instance.reservation is None or not instance.wanted(program)
-        epoch.may_be_fenced |= instance.fence_s is not None or program.spec.fenced
+        epoch.may_be_fenced |= program.spec.fenced
         epoch.generation = program.generation
 
     def _changed(self, txn: Txn, old: Instance | None, new: Instance | None) -> None:
@@ -85,15 +87,17 @@ class HolderAudit:
 
     def _check_missing(self, instance: Instance) -> None:
         self._time.counts["states missing"] += 1
-        id, holder, origin = instance.ident, instance.holder or "", instance.origin
-        epochs = (instance.epoch, origin.epoch) if origin else (instance.epoch,)
-        by_fault = any(self._ledger.was_mislaid(holder, id, epoch) for epoch in epochs)
+        id, holder, origin, ledger = instance.ident, instance.holder or "", instance.origin, self._ledger
+        # An origin is chosen from a report, so it may have gone, or been adopted by a later epoch, since.
+        epochs = range(origin.epoch if origin else instance.epoch, instance.epoch + 1)
+        by_fault = any(ledger.was_mislaid(holder, id, epoch) for epoch in epochs)
+        by_fault |= origin is not None and (holder, id, origin.epoch) in ledger.discarded
         require(by_fault, NO_LOST_STATE, f"the state of {id} is missing on {holder}, and no fault took it")
 
     def _close(self, txn: Txn, old: Instance, new: Instance | None) -> None:
         id, epoch = old.ident, self._ledger.epochs[old.ident, old.epoch]
         claimed = bool(new and new.arrived_by)
-        epoch.closed = claimed or self._doc.programs[old.program].spec.exclusive
+        epoch.closed = claimed or self._programs[old.program].spec.exclusive
         epoch.ended_at, epoch.may_stop_until = self._time.now, math.inf
         require(not (epoch.closed and epoch.running), ONE_WRITER, f"{id} is taken from {old.holder}, where it runs")
         if claimed:

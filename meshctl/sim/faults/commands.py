@@ -124,9 +124,3 @@ def recover(mesh: Mesh, rng: Random, member: str) -> None:
 def forget(mesh: Mesh, rng: Random, member: str) -> None:
     if mesh.machines[member].off:
         mesh.operate(*recovery.forget(mesh.doc, member, mesh.token()).edits)
-
-
-COMMANDS: tuple[Event, ...] = (
-    *(stop, start, remove, change_command, change_on_loss, change_replicas, change_fence),
-    *(drain, pause_or_resume, owner_claims, owner_arrives),
-)

@@ -36,10 +36,11 @@ def _heal(mesh: Mesh) -> None:
             mesh.agents[name].send_load()
         with suppress(MeshError):
             _lift_hindrances(mesh, machine)
-    for id, instance in sorted(doc.instances.items()):
-        if instance.missing and _needs_an_operator(doc.programs[instance.program]):
-            with suppress(MeshError):
-                mesh.operate(*recovery.recover(doc, id, mesh.token(), empty=True).edits)
+    lost = {id for id, each in doc.instances.items() if each.missing and _needs_an_operator(doc.programs[each.program])}
+    unknown = {copy.id for report in doc.reports.values() for copy in report.copies} - doc.instances.keys()
+    for id in sorted(lost | unknown):
+        with suppress(MeshError):
+            mesh.operate(*recovery.recover(doc, id, mesh.token(), empty=True).edits)
 
 
 def _lift_hindrances(mesh: Mesh, machine: Machine) -> None:
@@ -71,7 +72,15 @@ def _unrest(mesh: Mesh) -> Iterator[str]:
         if not any(f"/{each.id}" in reasons for each in doc.requests.values() if each.instance[0] == id[0]):
             yield f"the request to move {id} waits with no reason"
     for program in doc.programs.values():
-        yield from _unrest_of(mesh, program)
+        if not _is_entangled(mesh, program):
+            yield from _unrest_of(mesh, program)
+
+
+def _is_entangled(mesh: Mesh, program: Program) -> bool:
+    """Two replicas of a unit that were split can each stand in the other's way. That is said, and left to a `move`."""
+    unit = [name for name in mesh.doc.programs if name[0] == program.name[0]]
+    reasons = [reason.text for name in unit if (reason := mesh.doc.track_of(name).reason)]
+    return len(unit) > 1 and any("has another replica" in reason for reason in reasons)
 
 
 def _unrest_on(mesh: Mesh, machine: Machine) -> Iterator[str]:
@@ -92,7 +101,8 @@ def _unrest_of(mesh: Mesh, program: Program) -> Iterator[str]:
     placed = [each for each in mesh.doc.replicas_of(program.name).values() if each.holder]
     declared = [each for each in placed if program.declares(each.index)]
     replicas = len(mesh.doc.members) if program.spec.replicas == "all" else program.spec.replicas
-    if not program.removed and len({each.holder for each in declared if not program.stopped} or declared) < replicas:
+    hosts = [each.holder for each in declared if each.wanted(program)]
+    if not program.removed and (len(declared) < replicas or len(set(hosts)) < len(hosts)):
         yield f"{program.name} lacks a replica: {mesh.doc.why(program.name)}"
     for instance in placed:
         if instance.wanted(program) and not _is_serving(mesh, program, instance):

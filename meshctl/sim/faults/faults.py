@@ -4,7 +4,7 @@ import math
 from random import Random
 
 from meshctl.model.copies import CURRENT
-from meshctl.sim.faults.commands import Event, attempt, forget, recover
+from meshctl.sim.faults.commands import attempt, forget, recover
 from meshctl.sim.faults.mesh import Mesh
 
 LONGEST_FAULT_S = 12.0
@@ -124,10 +124,3 @@ def program_breaks(mesh: Mesh, rng: Random, member: str) -> None:
 def program_crashes(mesh: Mesh, rng: Random, member: str) -> None:
     for entry in mesh.machines[member].keeper.entries.values():
         entry.exit(1)
-
-
-FAULTS: tuple[Event, ...] = (
-    *(agent_crashes, agent_restarts, agent_pauses, keeper_crashes, power_fails, partition, partition, store_outage),
-    *(lease_expires, calls_go_astray, calls_go_astray, watch_lags, watch_lags, watch_breaks),
-    *(disk_fills, directory_vanishes, copy_hangs, program_breaks, program_crashes),
-)

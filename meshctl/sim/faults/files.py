@@ -9,10 +9,11 @@ from meshctl.model.spec import Spec
 _HOOK = ("hook",)
 
 
-def pick_file(rng: Random) -> MeshFile:
+def pick_file(rng: Random, spec: dict[str, Any], given_policy: dict[str, object], pairs: float) -> MeshFile:
+    """`spec` and `given_policy` are not left to chance; `pairs` is the share of units that have two programs."""
     programs: dict[str, Spec] = {}
     for name in ("p", "q")[: rng.choice((1, 1, 2))]:
-        programs |= _unit(rng, name)
+        programs |= _unit(rng, name, spec, pairs)
     policy = {
         "hold": 1.0,
         "owner_hold": 0.5,
@@ -23,23 +24,24 @@ def pick_file(rng: Random) -> MeshFile:
         "keep_copies_for": rng.choice((4.0, 10.0, 7 * 86400.0)),
         "lease": rng.choice((2.0, 2.0, 4.0)),
     }
-    return MeshFile({**policy, **pick_fence(rng)}, programs)
+    return MeshFile({**policy, **pick_fence(rng), **given_policy}, programs)
 
 
 def pick_fence(rng: Random) -> dict[str, object]:
-    fence_s = rng.choice((1.5, 1.5, 3.0, 8.0))
+    fence_s = rng.choice((1.5, 1.5, 1.5, 3.0, 8.0))
     return {"fence": fence_s, "replace_after": fence_s + 0.1}
 
 
-def _unit(rng: Random, name: str) -> dict[str, Spec]:
+def _unit(rng: Random, name: str, given: dict[str, Any], pairs: float) -> dict[str, Spec]:
     shared: dict[str, Any] = {
         "on_loss": rng.choice(("wait", "replace")),
-        "replicas": rng.choice((1, 1, 1, 1, 1, 1, 2, 2, "all")),
+        "replicas": rng.choice((1, 1, 1, 1, 2, "all")),
+        **given,
     }
     if rng.random() < 0.12:
         shared |= {"migrate": "stateless", "on_loss": "replace", "exclusive": False}
     programs = {name: _spec(rng, shared)}
-    if rng.random() < 0.3:
+    if rng.random() < pairs:
         programs[f"{name}-feeder"] = _spec(rng, shared | {"colocate_with": name, "feeds": (name,)})
     return programs
 

@@ -55,6 +55,7 @@ class Ledger:
     def __init__(self, time: Timeline) -> None:
         self.epochs: dict[tuple[str, int], Epoch] = {}
         self.erased: dict[str, int] = {}  # by instance: the epoch through which `rm` has given up its state
+        self.discarded: set[tuple[str, str, int]] = set()  # (member, instance, epoch)
         self.keep_copies_for = 0.0
         self._time = time
         self._writes = 0
@@ -111,6 +112,7 @@ class Ledger:
     def is_discarded(self, member: str, copy: Copy, folder: Folder) -> None:
         if copy.slot == INCOMING or not folder.there:
             return
+        self.discarded.add((member, copy.id, copy.epoch))
         kept_s = self._time.now - self.epochs[copy.id, copy.epoch].ended_at
         came_back = copy.sealed_for and self._has_held_since(member, copy)
         if not (came_back or kept_s >= self.keep_copies_for or copy.epoch <= self.erased.get(copy.id, 0)):

@@ -2,31 +2,25 @@
 
 from random import Random
 
-from meshctl.sim.faults.commands import COMMANDS, Event, attempt, move
-from meshctl.sim.faults.faults import FAULTS
+from meshctl.sim.faults.commands import Event, attempt, move
 from meshctl.sim.faults.mesh import Mesh
-
-# The tasks that a trap can lie in wait for. It springs just before one of their steps.
-_TASKS = (
-    *("Create", "Adopt", "Install", "Seal", "Unseal", "Supersede", "Discard", "Start", "Stop", "Kill", "SetFence"),
-    *("Pull", "Pull", "Consult", "Write", "Write", "claim", "claim", "claim", "lead", "lead", "confirm", "join"),
-)
+from meshctl.sim.faults.themes import Theme
 
 
 class Plan:
-    def __init__(self, mesh: Mesh, rng: Random) -> None:
+    def __init__(self, mesh: Mesh, rng: Random, theme: Theme) -> None:
         self.span_s = rng.uniform(6.0, 24.0)
         self._mesh, self._rng = mesh, rng
         self._traps: dict[str, tuple[int, list[Event]]] = {}  # by task: the steps to let pass, and what then strikes
-        faults, commands = rng.sample(FAULTS, rng.randint(1, 5)), rng.sample(COMMANDS, rng.randint(1, 3))
-        for _ in range(rng.randint(1, 4)):
+        faults, commands = rng.sample(theme.faults, rng.randint(2, 5)), rng.sample(theme.commands, rng.randint(1, 3))
+        for _ in range(rng.randint(1, theme.moves)):
             self._at_some_time([move])
         for _ in range(rng.randint(1, 4)):
             self._at_some_time([rng.choice(commands), *rng.sample(faults, rng.randint(0, 1))])
         for _ in range(rng.randint(0, 2)):
-            self._at_some_time([rng.choice(faults)])
+            self._at_some_time(rng.sample(faults, rng.randint(1, 2)))
         for _ in range(rng.randint(2, 6)):
-            self._lay_trap(rng.choices(faults * 3 + commands, k=rng.randint(1, 2)))
+            self._lay_trap(rng.choice(theme.tasks), rng.choices(faults * 3 + commands, k=rng.randint(1, 3)))
         mesh.before_step = self._before_step
 
     def end(self) -> None:
@@ -35,9 +29,10 @@ class Plan:
     def _at_some_time(self, events: list[Event]) -> None:
         self._mesh.time.after(self._rng.uniform(1.0, self.span_s), lambda: self._strike(events, self._someone()))
 
-    def _lay_trap(self, events: list[Event]) -> None:
+    def _lay_trap(self, task: str, events: list[Event]) -> None:
+        """It springs just before one of the task's steps."""
         rng = self._rng
-        trap = {rng.choice(_TASKS): (rng.choice((0, 0, 1, 1, 2, 3)), events)}
+        trap = {task: (rng.choice((0, 0, 1, 1, 2, 3)), events)}
         self._mesh.time.after(self.span_s * rng.random() ** 2, lambda: self._traps.update(trap))
 
     def _before_step(self, member: str, task: str) -> None:
@@ -53,7 +48,7 @@ class Plan:
     def _strike(self, events: list[Event], member: str) -> None:
         for event in events:
             attempt(event, self._mesh, self._rng, member)
-            if self._rng.random() < 0.3:
+            if self._rng.random() < 0.2:
                 member = self._someone()
 
     def _someone(self) -> str:

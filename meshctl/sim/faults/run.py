@@ -20,6 +20,7 @@ from meshctl.sim.faults.files import pick_file
 from meshctl.sim.faults.ledger import Violation
 from meshctl.sim.faults.mesh import Mesh
 from meshctl.sim.faults.plan import Plan
+from meshctl.sim.faults.themes import THEMES
 from meshctl.sim.faults.timeline import Timeline
 
 CRASH = "no crash"
@@ -52,10 +53,11 @@ def run_seed(seed: int) -> Result:
 
 
 def _run(mesh: Mesh, rng: Random) -> None:
-    mesh.operate(*apply(mesh.doc, pick_file(rng), "mesh.toml", mesh.token()))
+    theme = rng.choice(THEMES)
+    mesh.operate(*apply(mesh.doc, pick_file(rng, theme.spec, theme.policy, theme.pairs), "mesh.toml", mesh.token()))
     mesh.time.run_for(0.2)
     mesh.ledger.keep_copies_for = mesh.doc.policy.keep_copies_for
-    plan = Plan(mesh, rng)
+    plan = Plan(mesh, rng, theme)
     mesh.time.run_for(plan.span_s + 2.0)
     plan.end()
     converge(mesh)
