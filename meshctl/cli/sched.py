@@ -82,6 +82,9 @@ def explain(program: str, as_json: bool) -> None:
         return
     unit = f" (with its unit: {', '.join(scores.unit)})" if len(scores.unit) > 1 else ""
     say(f"{scores.program}:{scores.index}{unit} needs {scores.demand_cpu:g} cores, {format_size(scores.demand_mem)}")
+    if scores.state_bytes:
+        copy, hold = format_duration(scores.copy_time_s), format_duration(scores.hold_s)
+        say(f"its {format_size(scores.state_bytes)} of state take about {copy} to copy; a gain must hold for {hold}")
     say(scores.why)
     if scores.fixed:
         say(f"it never moves by itself: {scores.fixed}")

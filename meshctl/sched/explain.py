@@ -1,11 +1,13 @@
 """Reasons on demand: every member's terms for a program, and what would move with no timers."""
 
+import numpy as np
 from msgspec.structs import replace
 
 from meshctl.model.document import Change, Document
 from meshctl.model.frozen import Frozen
 from meshctl.model.moves import Move
 from meshctl.model.record import Record
+from meshctl.sched.copy_time import copy_time_s, hold_s
 from meshctl.sched.filter import Rejection, rejections
 from meshctl.sched.movables import why_fixed
 from meshctl.sched.parcel import parcel_of
@@ -37,6 +39,9 @@ class Scores(Frozen, frozen=True, omit_defaults=False):
     unit: tuple[str, ...]
     demand_cpu: float
     demand_mem: int
+    state_bytes: int
+    copy_time_s: float  # estimated
+    hold_s: float  # with the copy time
     fixed: str | None  # why the leader never moves it by itself
     why: str
     members: tuple[MemberScore, ...]  # best first, then the rejected
@@ -72,9 +77,10 @@ def _scores(world: World, program: str, index: int) -> Scores:
             )
     rows.sort(key=lambda row: -(row.score or 0))
     cpu, mem = parcel.demand
-    return Scores(
-        program, index, parcel.programs, cpu, int(mem), why_fixed(world, anchor), doc.why(program), tuple(rows)
-    )
+    size, leaves_busy = np.array(parcel.amounts.disk, float), np.array(0.0 if home is None else fleet.busy[home])
+    cost = (parcel.amounts.disk, float(copy_time_s(doc.policy, size)), float(hold_s(doc.policy, size, leaves_busy)))
+    reasons = (why_fixed(world, anchor), doc.why(program))
+    return Scores(program, index, parcel.programs, cpu, int(mem), *cost, *reasons, tuple(rows))
 
 
 def plan(doc: Document) -> list[Move]:

@@ -9,8 +9,9 @@ from meshctl.model.leading import Board, Candidate
 from meshctl.model.notes import Kind
 from meshctl.model.quantities import format_duration
 from meshctl.sched.choice import choose
-from meshctl.sched.fleet import Floats, Indices
-from meshctl.sched.movables import BACKOFF_UNTIL, HELD_ON, HELD_SINCE, MOVED_AT, SOURCE, UNIT, Movable, Movables
+from meshctl.sched.copy_time import hold_s
+from meshctl.sched.fleet import DISK, Floats, Indices
+from meshctl.sched.movables import BACKOFF_UNTIL, HELD_ON, HELD_SINCE, MOVED_AT, NEED, SOURCE, UNIT, Movable, Movables
 from meshctl.sched.search import NO_GAINS, Gains, Searcher
 from meshctl.sched.starting import begin_move, describe, has_free_slot
 from meshctl.sched.stayers import explain_stayers
@@ -67,7 +68,8 @@ class Tracker:
 
     def _timers(self, tick: Tick, found: Gains) -> Floats:
         figures = self.movables.figures
-        hold_until = figures[HELD_SINCE, self._units(found)] + tick.policy.hold
+        hold = hold_s(tick.policy, figures[NEED][DISK].take(found.row), tick.world.fleet.busy[found.source])
+        hold_until = figures[HELD_SINCE, self._units(found)] + hold
         dwell_until = np.maximum(figures[MOVED_AT, found.row] + tick.policy.dwell, 0)
         return np.array([hold_until, dwell_until, figures[BACKOFF_UNTIL, found.row]])
 

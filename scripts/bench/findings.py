@@ -19,6 +19,10 @@ def at_most(what: str, figure: float, target: float, unit: str = "x") -> Finding
     return Finding(f"{what}: {figure:.3g}{unit} (target: at most {target:g}{unit})", figure <= target)
 
 
+def at_least(what: str, figure: float, target: float, unit: str = "x") -> Finding:
+    return Finding(f"{what}: {figure:.3g}{unit} (target: at least {target:g}{unit})", figure >= target)
+
+
 def run_parts(description: str, parts: Sequence[Callable[[], Iterable[Finding]]]) -> None:
     by_name = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=description)

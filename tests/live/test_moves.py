@@ -1,9 +1,13 @@
 """Moves between real agents, judged by a ledger outside the mesh."""
 
+import json
 import os
 import signal
 import sys
 
+import pytest
+
+from meshctl.model.members import Use
 from tests.support.ledger import Ledger
 from tests.support.mesh import wait_for
 
@@ -25,6 +29,17 @@ def test_a_counter_counts_on_by_one_through_every_move(mesh_on_each_store, ledge
     assert len(done) == 5 and all(note.gap_s > 0 and note.sent_bytes > 0 for note in done)
 
 
+@pytest.mark.parametrize("kind", ["sqlite", "mmap"])
+def test_state_that_is_hard_to_copy_arrives_whole(mesh, ledger, kind):
+    mesh.start("a", "b")
+    mesh.apply(on="b", count=ledger.durable_spec(kind))
+    mesh.running("count")
+    for target in "aba":
+        mesh.run("move", "count", target, "--wait")
+        wait_for(lambda target=target: ledger.last().member == target)
+    ledger.assert_counts_by_one()
+
+
 def test_a_move_back_sends_only_what_changed(mesh, counter):
     mesh.start("a", "b")
     mesh.apply(on="b", count=counter)
@@ -36,6 +51,24 @@ def test_a_move_back_sends_only_what_changed(mesh, counter):
     there, back = mesh.notes("move_done")
     assert there.sent_bytes >= len(blob) and back.sent_bytes < 1 << 16
     assert (mesh.state_dir("b", "count") / "blob").read_bytes() == blob
+
+
+def test_a_large_state_lengthens_the_hold_and_its_copy_keeps_to_the_rate(mesh, counter):
+    mesh.start("a", "b")
+    mesh.apply(on="b", policy={"copy_rate": "1MiB", "smoothing": 0}, count=counter)
+    mesh.running("count")
+    (mesh.state_dir("b", "count") / "blob").write_bytes(os.urandom(64 << 20))
+    mesh.signal("b", signal.SIGTERM)
+    mesh.start("b")  # which measures at once
+    mesh.until(lambda doc: doc.loads["b"].use.get("count:0", Use()).disk >= 64 << 20)
+    explained = json.loads(mesh.run("sched", "explain", "count", "--json"))
+    assert explained["hold_s"] == 10 + 64 and round(explained["copy_time_s"]) == 64
+    assert "a gain must hold for 1m14s" in mesh.run("sched", "explain", "count")
+
+    mesh.run("move", "count", "a")
+    doc = mesh.until(lambda doc: any(outcome.beats >= 3 for outcome in doc.outcomes.values()))
+    (progress,) = doc.outcomes.values()
+    assert progress.stage == "working" and 0 < progress.done_bytes < progress.total_bytes
 
 
 def test_a_program_that_fails_on_the_target_goes_back_with_what_it_wrote_there(mesh, ledger):

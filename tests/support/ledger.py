@@ -22,6 +22,11 @@ class Ledger:
     def command(self, step_s=0.01):
         return [sys.executable, "-IS", str(COUNTER), str(self.path), str(step_s)]
 
+    def durable_spec(self, kind):
+        """`kind` is "sqlite" or "mmap"."""
+        command = [sys.executable, "-IS", str(COUNTER.with_name("durable_counter.py")), str(self.path), kind]
+        return {"command": command, "ready": {"command": ["test", "-e", "ready-${MESH_EPOCH}"]}}
+
     def steps(self):
         lines = self.path.read_text().split("\n")[:-1] if self.path.exists() else []
         return [Step(float(at), member, *map(int, rest)) for at, member, *rest in map(str.split, lines)]

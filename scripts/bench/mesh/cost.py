@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 from bench.findings import Finding, at_most
-from bench.mesh.rig import rig
+from bench.rig import rig
 
 from tests.support.mesh import MESHCTL, Mesh
 

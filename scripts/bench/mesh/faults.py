@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from bench.findings import Finding, at_most
-from bench.mesh.rig import DEFAULT_TICK, Rig, rig
+from bench.rig import DEFAULT_TICK, Rig, rig
 
 from tests.support.mesh import wait_for
 
