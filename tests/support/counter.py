@@ -22,7 +22,8 @@ while True:
     os.write(ledger, f"{time.monotonic():.6f} {member} {epoch} {os.getpid()} {count}\n".encode())
     if os.path.exists(f"{ledger_path}.{member}.refuse"):
         sys.exit(7)
-    if signal.sigtimedwait({signal.SIGTERM}, step_s):
+    # Frozen past its timeout, CPython's sigtimedwait returns an uninitialised result in place of None.
+    if (caught := signal.sigtimedwait({signal.SIGTERM}, step_s)) and caught.si_signo == signal.SIGTERM:
         break
 while os.path.exists(f"{ledger_path}.hold"):
     time.sleep(0.01)
