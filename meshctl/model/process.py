@@ -3,7 +3,7 @@
 from typing import Literal
 
 from meshctl.model.frozen import Frozen
-from meshctl.model.spec import Ready
+from meshctl.model.spec import OnOwner, Ready
 
 ProcessState = Literal["starting", "running", "backoff", "stopping", "stopped", "done", "failed"]
 
@@ -28,6 +28,7 @@ class Launch(Frozen, frozen=True):
     fence_s: float | None = None  # runs only this long after the last confirmation; None: not fenced
     cpu_limit: float | None = None
     mem_limit: int | None = None
+    on_owner: OnOwner = "move"
 
 
 class Process(Frozen, frozen=True):
@@ -48,6 +49,7 @@ class Process(Frozen, frozen=True):
     fence_s: float | None = None
     started_at: float | None = None  # CLOCK_BOOTTIME of this launch's first exec
     stopped_at: float | None = None  # CLOCK_BOOTTIME when the last of the tree was gone
+    on_owner: OnOwner = "move"  # as launched, for an agent that has yet to read the store
 
     @property
     def over(self) -> bool:

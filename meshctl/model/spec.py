@@ -7,6 +7,8 @@ from meshctl.model.frozen import Frozen
 # A unit moves in one transaction, and etcd allows 128 operations and 128 conditions in one.
 MAX_UNIT_PROGRAMS = 32
 
+OnOwner = Literal["move", "freeze", "evict", "stay"]
+
 
 class Ready(Frozen, frozen=True):
     """Exactly one field is set."""
@@ -51,7 +53,7 @@ class Spec(Frozen, frozen=True):
     max_restarts: int = 3
     on_loss: Literal["wait", "replace"] = "wait"
     exclusive: bool = True
-    on_owner: Literal["move", "freeze", "evict", "stay"] = "move"
+    on_owner: OnOwner = "move"
     lockstep: bool = False
     group_size: int = 0
 

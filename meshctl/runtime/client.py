@@ -17,6 +17,7 @@ from meshctl.runtime.environment import base_environment
 from meshctl.runtime.keeper.wire import SNAPSHOT, SOCKET_NAME, STOP_OPTION, Message
 from meshctl.runtime.link import KeeperError, Link, LinkLost, connect, spawn_keeper
 from meshctl.runtime.logs import log_path
+from meshctl.runtime.terms import ANY_GUEST, Terms
 
 __all__ = ["Keeper", "KeeperError", "open_keeper", "stop_keeper"]
 
@@ -32,10 +33,12 @@ log = logging.getLogger(__name__)
 class Keeper:
     """Commands raise KeeperError if they are refused, or not answered in time. An unknown id is ignored."""
 
-    def __init__(self, data_dir: Path, on_change: Callable[[], None]) -> None:
+    def __init__(self, data_dir: Path, on_change: Callable[[], None], terms: Terms) -> None:
         self.processes: Mapping[str, Process] = {}
         self.pid = 0
         self.containment = ""
+        self.unenforced: tuple[str, ...] = ()  # what that level cannot do here
+        self.terms = terms
         self._data_dir = data_dir
         self._on_change = on_change
         self._link: Link | None = None
@@ -81,8 +84,11 @@ class Keeper:
             with _answer_within(ANSWER_TIMEOUT_S):
                 while id in self.processes and not await self._call("is_still", id=id):  # noqa: ASYNC110
                     await trio.sleep(0.002)
+            before = self.processes.get(id)
             yield
             process = self.processes.get(id)
+            if before and process and before.pid and process.state in ("stopping", "stopped"):
+                raise KeeperError(f"{id} did not stay still, as it was stopped")
             if self.pid != keeper or self._link is None or (process and not process.over and not process.frozen):
                 raise KeeperError(f"{id} did not stay still, as its keeper was restarted")
         finally:
@@ -112,11 +118,14 @@ class Keeper:
             await self._until(lambda: self._link is None)
 
     def _describe(self, launch: Launch) -> Message:
+        if refusal := self.terms.why_not_as(launch.user):
+            raise KeeperError(refusal)
         # What programs inherit comes from this agent, not from the one that started the keeper.
         return msgspec.structs.asdict(launch) | {
             "ready": launch.ready and msgspec.structs.asdict(launch.ready),
             "base_env": base_environment(),
             "cpus": sorted(os.sched_getaffinity(0)),
+            "yields": self.terms.yields,
             "log": str(log_path(self._data_dir, launch.id)),
         }
 
@@ -161,6 +170,8 @@ class Keeper:
         known = self.processes
         if "containment" in message:  # the greeting, which lists everything
             self._link, self.pid, self.containment, known = link, link.pid, message["containment"], {}
+            gaps = message.get("unenforced", {"always": ["the running keeper is too old for limits and priorities"]})
+            self.unenforced = (*gaps["always"], *(gaps.get("yielding", ()) if self.terms.yields else ()))
         changes = msgspec.convert(message.get("processes", {}), dict[str, Process | None])
         self.processes = {id: process for id, process in {**known, **changes}.items() if process is not None}
         self._wake_waiters()
@@ -168,9 +179,9 @@ class Keeper:
 
 
 @contextlib.asynccontextmanager
-async def open_keeper(data_dir: Path, on_change: Callable[[], None]) -> AsyncIterator[Keeper]:
+async def open_keeper(data_dir: Path, on_change: Callable[[], None], terms: Terms = ANY_GUEST) -> AsyncIterator[Keeper]:
     """Connects to the member's keeper, starting one whenever none runs. It outlives the block, as do its programs."""
-    keeper = Keeper(data_dir.absolute(), on_change)
+    keeper = Keeper(data_dir.absolute(), on_change, terms)
     link = await _connect_or_spawn(data_dir.absolute())
     with _unwrapped():
         async with trio.open_nursery() as nursery:

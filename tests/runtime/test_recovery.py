@@ -97,7 +97,7 @@ async def test_stop_keeper_leaves_nothing(bare, monkeypatch, level, dead):
             Path(path).with_name("unrecorded").mkdir()
     assert await stop_keeper(bare.data_dir)
     assert not any(map(alive, (started.pid, helper, bare.keeper.pid)))
-    assert not any(Path(path).parent.exists() for path in tree["cgroups"].values())
+    assert not any(Path(path).exists() for path in tree["cgroups"].values())
     assert await connect(bare.data_dir) is None
     assert not await stop_keeper(bare.data_dir)
 

@@ -24,6 +24,10 @@ class Enclosure:
     def pids(self) -> list[int]:
         return self._descendants.scan()
 
+    def recent_pids(self) -> list[int]:
+        """Cheaper than `pids`, and may list some that have ended."""
+        return self._descendants.recent()
+
     def send_signal(self, number: int) -> None:
         """Once to each process. The tree stands still meanwhile, so that none is born in time to miss it."""
         self.freeze()
@@ -76,11 +80,15 @@ class _Cgroup(Enclosure):
         listed = [int(pid) for folder in folders for pid in procs.read(f"{folder}/cgroup.procs").split()]
         return [pid for pid in listed if pid]  # 0 stands for a process in another pid namespace
 
+    def recent_pids(self) -> list[int]:
+        return self.pids()
+
     def mem(self) -> int:
-        if "memory" not in self._paths:
+        counters = cgroups.counters(f"{self._paths.get('memory', self._home)}/memory.stat")
+        if not counters:
             return sum(found.rss for found in procs.stats(self.pids()))
-        counters = cgroups.counters(f"{self._paths['memory']}/memory.stat")
-        return counters.get(b"total_rss", 0) + counters.get(b"total_mapped_file", 0)
+        in_use = (b"total_rss", b"total_mapped_file") if "memory" in self._paths else (b"anon", b"file_mapped")
+        return sum(counters.get(name, 0) for name in in_use)
 
     def _set(self, file: str, value: str) -> None:
         with contextlib.suppress(FileNotFoundError):

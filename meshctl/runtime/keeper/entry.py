@@ -11,7 +11,7 @@ While there is any reason to be frozen, nothing is started and readiness is not 
 import signal
 
 from meshctl.runtime.clock import boottime
-from meshctl.runtime.keeper import cgroups, probes, records
+from meshctl.runtime.keeper import cgroups, limits, probes, records
 from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.loop import Alarm
 from meshctl.runtime.keeper.readiness import Readiness
@@ -27,6 +27,7 @@ _STABLE_S = 10.0  # a run this long resets the back-off
 
 def new_record(launch: Message, key: str) -> Message:
     status = {name: launch[name] for name in ("id", "lineage", "epoch", "generation", "fence_s")}
+    status["on_owner"] = launch.get("on_owner", "move")
     status |= {"state": "starting", "restarts": 0, "was_ready": False, "started_at": None}
     return {"launch": launch, "key": key, "status": status, "holds": [], "failures": 0, "tree": None}
 
@@ -146,6 +147,7 @@ class Entry:
             self._tree = Tree.fork(self._host, self.launch, self._take_report, hook=False)
             self._save()
             cgroups.create(self._tree.identity["cgroups"])
+            limits.impose(self.launch, self._tree.identity["cgroups"])
         except OSError as error:
             if self._tree:
                 self._tree.discard()
@@ -170,13 +172,19 @@ class Entry:
         self._set(pid=None, stopped_at=end["at"], exit_code=None if end["error"] else end["code"])
         if self.status["state"] == "stopping":
             self._set(state="stopped", reason=None)
-        elif self.launch["job"] and end["code"] == 0 and not end.get("orphaned"):
+        elif self.launch["job"] and end["code"] == 0 and not end.get("orphaned") and not end.get("oom"):
             self._set(state="done", reason=None, was_ready=True, unready=False)
         elif end.get("orphaned"):  # not the program's fault
             self._set(state="backoff", reason="killed, as its keeper died")
         else:
-            self._set(reason=end["error"] or _describe_exit(end["code"]), unready=not self.status["was_ready"])
+            self._set(reason=self._why_ended(end), unready=not self.status["was_ready"])
             self._retry_or_fail()
+
+    def _why_ended(self, end: Message) -> str:
+        if not end.get("oom"):
+            return str(end["error"] or _describe_exit(end["code"]))
+        limit = self.launch["mem_limit"]
+        return "killed: out of memory" + ("" if limit is None else f" (mem_limit is {limit / 2**20:g} MiB)")
 
     def _retry_or_fail(self) -> None:
         self._failures += 1

@@ -7,6 +7,9 @@ from meshctl.runtime.keeper.loop import Alarm
 from meshctl.runtime.keeper.tree import Tree
 from meshctl.runtime.keeper.wire import Message
 
+# A hook is how a guest gets to leave a busy machine, where at idle priority it would run out of time.
+_UNRESTRAINED = {"yields": False, "mem_limit": None}
+
 
 class Hook:
     """Nothing of it outlives its first process, or the keeper. `on_done` gets None for a status if it was cut short."""
@@ -23,7 +26,7 @@ class Hook:
         self._on_done = on_done
         self._cut_short = False
         self._timeout = Alarm(host.loop, self.kill)
-        self._tree = Tree.fork(host, launch | {"command": command}, self._take_report, hook=True)
+        self._tree = Tree.fork(host, launch | {"command": command} | _UNRESTRAINED, self._take_report, hook=True)
         self._tree.allow(deadline=None, hold=False)
         self._timeout.after(timeout_s)
         host.hook_meters.add(self._tree.measure)

@@ -11,9 +11,9 @@ from meshctl.runtime.keeper.loop import Callback, Loop
 
 
 class Host:
-    def __init__(self, cgroup_parents: Paths) -> None:
+    def __init__(self, cgroup_stems: Paths) -> None:
         self.loop = Loop()
-        self.cgroup_parents = cgroup_parents
+        self.cgroup_stems = cgroup_stems
         self.children: dict[int, Callable[[int, float], None] | None] = {}
         self.spent_cpu_s = 0.0  # by whatever has ended and belongs to no entry
         self.hook_meters: set[Callable[[], tuple[float, int]]] = set()

@@ -17,6 +17,10 @@ _TFD_TIMER_ABSTIME = 1
 _SYS_CLONE3 = 435
 _CLONE_INTO_CGROUP = 1 << 33
 _LONGEST_TIMER_S = 2**31 - 1
+_SYS_IOPRIO_SET = {"x86_64": 251, "aarch64": 30, "riscv64": 30, "loongarch64": 30, "ppc64le": 273, "s390x": 282}
+_SYS_IOPRIO_SET_32 = {"x86_64": 289, "i686": 289, "aarch64": 314, "armv6l": 314, "armv7l": 314, "armv8l": 314}
+_IOPRIO_WHO_PROCESS = 1
+_IOPRIO_IDLE = 3 << 13
 
 
 def _checked(result: int) -> int:
@@ -34,6 +38,11 @@ def die_with(parent: int) -> None:
     _checked(_libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)))
     if os.getppid() != parent:
         os._exit(1)
+
+
+def set_io_idle(thread: int, *, idle: bool) -> None:
+    number = (_SYS_IOPRIO_SET if sys.maxsize > 2**32 else _SYS_IOPRIO_SET_32).get(os.uname().machine, -1)
+    _checked(_libc.syscall(*map(ctypes.c_long, (number, _IOPRIO_WHO_PROCESS, thread, _IOPRIO_IDLE * idle))))
 
 
 def open_timer() -> int:

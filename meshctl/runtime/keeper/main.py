@@ -63,9 +63,9 @@ def _set_up(*, stopping: bool) -> Server:
     default_signals()
     linux.become_subreaper("meshctl-keeper")
     saved = records.load()
-    containment, parents = cgroups.choose(os.environ.get("MESHCTL_CONTAINMENT") or cgroups.LEVELS[0])
-    cgroups.remove_unrecorded(parents, records.tree_tokens(saved))
-    host = Host(parents)
+    containment, stems = cgroups.choose(os.environ.get("MESHCTL_CONTAINMENT") or cgroups.LEVELS[0])
+    cgroups.remove_unrecorded(stems, records.tree_tokens(saved))
+    host = Host(stems)
     server = Server(host, containment, _listen(), saved)
 
     def shut_down() -> None:

@@ -22,6 +22,7 @@ class Stat:
         self.pid = pid
         self.alive = fields[0] not in b"ZX" or int(fields[17]) > 1  # threads can outlive their leader
         self.parent = int(fields[1])
+        self.session = int(fields[3])
         self.own_cpu_s = (int(fields[11]) + int(fields[12])) / _TICKS_PER_S
         self.reaped_cpu_s = (int(fields[13]) + int(fields[14])) / _TICKS_PER_S
         self.started = int(fields[19])
@@ -37,13 +38,27 @@ def stats(pids: Iterable[int]) -> list[Stat]:
     return [found for found in map(stat, pids) if found]
 
 
+def threads(pid: int) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
 def is_stopped(pid: int) -> bool:
     """Whether none of its threads can run."""
-    try:
-        threads = os.listdir(f"/proc/{pid}/task")
-    except OSError:
-        return True
-    return all(read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2][:1] in b"TtZX" for thread in threads)
+    return all(read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2][:1] in b"TtZX" for thread in threads(pid))
+
+
+def private_share(pid: int) -> int:
+    """Bytes that no file backs, with each shared page divided among its users."""
+    rows = map(bytes.split, read(f"/proc/{pid}/smaps_rollup").splitlines())
+    sizes = {row[0]: int(row[1]) << 10 for row in rows if row[0].startswith(b"Pss")}
+    return sizes.get(b"Pss:", 0) - sizes.get(b"Pss_File:", 0)
+
+
+def has_autogroups() -> bool:
+    return read("/proc/sys/kernel/sched_autogroup_enabled").strip() == b"1"
 
 
 def all_pids() -> dict[int, int]:

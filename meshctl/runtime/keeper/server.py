@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from meshctl.runtime.clock import boottime
-from meshctl.runtime.keeper import procs, records
+from meshctl.runtime.keeper import limits, procs, records
 from meshctl.runtime.keeper.entry import FENCE, Entry, new_record
 from meshctl.runtime.keeper.hook import Hook
 from meshctl.runtime.keeper.host import Host
@@ -21,7 +21,8 @@ _CONFIRMATION_KEPT_S = 3600.0
 class Server:
     def __init__(self, host: Host, containment: str, listener: socket.socket, saved: list[Message]) -> None:
         self._host = host
-        self._containment = containment
+        self._greeting = {"version": VERSION, "containment": containment}
+        self._greeting["unenforced"] = limits.unenforced(host.cgroup_stems)
         self._listener = listener
         self._entries = {record["status"]["id"]: Entry(host, record) for record in saved}
         self._clients: set[Channel] = set()
@@ -78,7 +79,7 @@ class Server:
         )
         self._publish()
         self._clients.add(client)
-        client.send({"version": VERSION, "containment": self._containment, "processes": self._published})
+        client.send(self._greeting | {"processes": self._published})
 
     def _lose(self, client: Channel) -> None:
         self._clients.remove(client)

@@ -7,7 +7,7 @@ import signal
 import warnings  # noqa: F401  (os.execvpe would load it anew in every child, maybe as a user who cannot)
 from collections.abc import Iterator
 
-from meshctl.runtime.keeper import linux
+from meshctl.runtime.keeper import linux, priority
 from meshctl.runtime.keeper.enclosure import Enclosure
 from meshctl.runtime.keeper.wire import Message, Refused
 
@@ -32,6 +32,10 @@ def spawn(launch: Message, token: str, enclosure: Enclosure, output: int, errors
         with _step("set up the process"):
             enclosure.enter()
             _detach(output, launch["cpus"])
+            if launch.get("yields"):
+                priority.offer_to_oom_killer()
+                priority.demote_own_session()
+                priority.demote_self()
         if state_dir := launch["env"].get("MESH_STATE_DIR"):
             with _step(f"find its state in {state_dir!r}"):  # it might make the directory anew, and start empty
                 os.stat(state_dir)

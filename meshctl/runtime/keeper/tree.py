@@ -8,7 +8,7 @@ import socket
 from collections.abc import Callable
 
 from meshctl.runtime.clock import boottime
-from meshctl.runtime.keeper import cgroups, procs
+from meshctl.runtime.keeper import cgroups, limits, procs
 from meshctl.runtime.keeper.enclosure import enclose
 from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.loop import Alarm, Channel
@@ -42,7 +42,7 @@ class Tree:
     def fork(cls, host: Host, launch: Message, on_report: Callable[[Message], None], *, hook: bool) -> "Tree":
         """Forks a warden, which starts the command only when it is told to."""
         token = os.urandom(8).hex()
-        paths = {} if hook else {kind: f"{parent}/{token}" for kind, parent in host.cgroup_parents.items()}
+        paths = {} if hook else limits.paths_for(launch, host.cgroup_stems, token)
         ours, theirs = socket.socketpair()
         with theirs, socket.socket(socket.AF_UNIX) as listener:
             if not hook:

@@ -18,6 +18,7 @@ from meshctl.runtime.keeper.cgroups import Paths
 from meshctl.runtime.keeper.enclosure import enclose
 from meshctl.runtime.keeper.loop import Alarm, Channel, Loop
 from meshctl.runtime.keeper.output import Output
+from meshctl.runtime.keeper.patrol import Patrol
 from meshctl.runtime.keeper.spawn import CANNOT_EXECUTE, spawn
 from meshctl.runtime.keeper.wire import Message, Refused
 
@@ -41,6 +42,7 @@ class Warden:
         self._loop.on_signal(signal.SIGCHLD, self._reap)
         self._keeper = Channel(self._loop, keeper, self._take_order, self._lose_keeper)
         self._expiry = Alarm(self._loop, self._obey)
+        self._patrol = Patrol(self._loop, launch, cgroups, self._enclosure, self._order_kill)
         self._order: Message = {"deadline": None, "hold": True, "signal": None, "kill": False}
         self._frozen = self._signalled = self._ended = False
         self._first: int | None = None
@@ -55,6 +57,8 @@ class Warden:
         self._take_output()
         spent = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
         self._end |= {"at": boottime(), "cpu_s": sum(use.ru_utime + use.ru_stime for use in spent)}
+        if self._end["code"] != 0 or self._launch.get("mem_limit") is not None:
+            self._end["oom"] = self._patrol.ran_out_of_memory()
         if self._listener:
             with contextlib.suppress(OSError), open(f"{self._token}.end", "w") as file:
                 json.dump(self._end, file)  # for the next keeper, should this one not live to record it
@@ -63,6 +67,9 @@ class Warden:
     def _take_order(self, order: Message) -> None:
         self._order = order | {"kill": order["kill"] or self._order["kill"]}
         self._obey()
+
+    def _order_kill(self) -> None:
+        self._take_order(self._order | {"kill": True})
 
     def _obey(self) -> None:
         order = self._order
@@ -86,14 +93,17 @@ class Warden:
             self._enclosure.thaw()
         if self._first is None:
             self._start()
-        elif self._order["signal"] and self._status and not self._signalled:
-            self._signalled = True
-            self._enclosure.send_signal(self._order["signal"])
+        elif self._order["signal"] and not self._signalled:
+            self._patrol.hasten_exit()
+            if self._status:
+                self._signalled = True
+                self._enclosure.send_signal(self._order["signal"])
 
     def _kill(self) -> None:
         if self._first and self._end["code"] is None:
             procs.send_signal([self._first], signal.SIGKILL)  # it may not have entered its cgroup yet
         self._enclosure.kill()
+        self._patrol.hasten_exit()
 
     def _start(self) -> None:
         self._output_pipe, output = os.pipe()
@@ -106,6 +116,7 @@ class Warden:
         except (Refused, OSError) as error:
             self._end = {"code": CANNOT_EXECUTE, "error": str(error)}
             self._ended = True
+        self._patrol.begin()
         os.close(output)
         os.close(errors)
 
@@ -160,7 +171,7 @@ class Warden:
     def _lose_keeper(self) -> None:
         if self._listener is None or self._first is None or self._order["deadline"] is not None:
             self._end["orphaned"] = True
-            self._take_order(self._order | {"kill": True})
+            self._order_kill()
         if listener := self._listener:
             self._loop.readers[listener.fileno()] = lambda: self._accept_keeper(listener)
 

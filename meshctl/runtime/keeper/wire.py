@@ -1,9 +1,9 @@
 """What goes over the keeper's sockets: one JSON object a line.
 
-The keeper greets a client with {"version", "containment", "processes"}, and pushes {"processes"} on each change, before
-it replies to the request that caused it. A request is {"version", "request", "op", ...}; its reply is {"reply"} with
-"result" or "refused". Both sides ignore keys that they do not know, and an unknown op is refused by name. Later
-versions only add keys and ops, because keepers and wardens outlive an upgrade.
+The keeper greets a client with {"version", "containment", "unenforced", "processes"}, and pushes {"processes"} on each
+change, before it replies to the request that caused it. A request is {"version", "request", "op", ...}; its reply is
+{"reply"} with "result" or "refused". Both sides ignore keys that they do not know, and an unknown op is refused by
+name. Later versions only add keys and ops, because keepers and wardens outlive an upgrade.
 """
 
 import json

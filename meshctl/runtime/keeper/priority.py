@@ -1,0 +1,58 @@
+"""Putting a guest behind the machine's owner, by the means that need neither root nor a cgroup."""
+
+import contextlib
+import os
+import time
+
+from meshctl.runtime.keeper import cgroups, linux, procs
+
+_NICEST = 19
+_FIRST_TO_GO = 1000
+# The kernel takes one change of an autogroup in 100 ms from all who are not root.
+_AUTOGROUP_RETRY_S = 0.03
+_AUTOGROUP_TRIES = 30
+
+
+def offer_to_oom_killer() -> None:
+    cgroups.write("/proc/self/oom_score_adj", str(_FIRST_TO_GO))
+
+
+def demote_own_session() -> None:
+    """With autogroups, sessions share the CPU equally, and a process's priority counts only within its own."""
+    for _ in range(_AUTOGROUP_TRIES):
+        if demote_session(os.getpid()):
+            return
+        time.sleep(_AUTOGROUP_RETRY_S)
+
+
+def demote_session(pid: int) -> bool:
+    """Returns False if it is worth another try."""
+    return _nice_session(pid, _NICEST)
+
+
+def demote_self() -> None:
+    with contextlib.suppress(OSError):  # a sandbox may filter the call
+        linux.set_io_idle(0, idle=True)
+    os.setpriority(os.PRIO_PROCESS, 0, _NICEST)
+    with contextlib.suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+
+
+def restore(pids: list[int]) -> None:
+    """As far as this user may: only root can raise a thread's CPU priority again."""
+    for session in {found.session: found.pid for found in procs.stats(pids)}.values():
+        _nice_session(session, 0)
+    for thread in (thread for pid in pids for thread in procs.threads(pid)):
+        with contextlib.suppress(OSError):
+            linux.set_io_idle(thread, idle=False)
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, thread, 0)
+            os.sched_setscheduler(thread, os.SCHED_OTHER, os.sched_param(0))
+
+
+def _nice_session(pid: int, nice: int) -> bool:
+    try:
+        cgroups.write(f"/proc/{pid}/autogroup", str(nice))
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
