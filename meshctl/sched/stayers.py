@@ -34,7 +34,8 @@ def _guests_of_busy_members(tick: Tick) -> dict[str, str]:
 def _explain_guest(tick: Tick, movables: Movables, anchor: str, member: str) -> None:
     fixed = why_fixed(tick.world, anchor)
     here = [each.parcel for each in movables.of(anchor) if each.source == member]
-    if not fixed and not here:
+    just_left = any(each.ident in tick.doc.move_of for each in tick.doc.replicas_of(anchor).values())
+    if not fixed and (just_left or not here):  # replicas move one at a time
         return
 
     def text() -> str:
