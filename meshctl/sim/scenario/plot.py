@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib import rc_context
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -16,7 +17,7 @@ from meshctl.sim.scenario.result import MoveMade, Result
 MAX_PANELS = 12  # a larger mesh is drawn as one heat map
 _MAX_LABELLED_MOVES = 12
 _COLUMNS = 1000
-_PROGRAMS, _FOREIGN, _BUSY, _DOWN = "#4c78a8", "#b8b8b8", "#f58518", "#555555"
+_PROGRAMS, _FOREIGN, _BUSY, _DOWN = "#4c78a8", "#b8b8b8", "#f58518", "#b279a2"
 _MARKS = {"leaves": ("^", "#222222"), "arrives": ("v", "#2a8f3c"), "move failed": ("x", "#d62728")}
 
 
@@ -97,8 +98,10 @@ def _heat_map(part: SubFigure, result: Result) -> None:
         shares[rows[name]] = cores / result.scenario.members[name].cpu
     axes = part.subplots()
     extent = (0, end / per, len(rows) - 0.5, -0.5)
-    image = axes.imshow(shares, aspect="auto", extent=extent, vmin=0, vmax=1, cmap="YlOrRd", interpolation="nearest")
-    part.colorbar(image, label="share of the member's cores in use", extend="max")
+    # Light colours, so that the marks show.
+    colors = ListedColormap(colormaps["Blues"](np.linspace(0, 0.65))).with_extremes(over="#ffbf79", bad=_DOWN)
+    image = axes.imshow(shares, aspect="auto", extent=extent, vmin=0, vmax=1, cmap=colors, interpolation="nearest")
+    part.colorbar(image, label="share of the member's cores in use (purple: down)", extend="max")
     for what, (marker, color) in _MARKS.items():
         moves = [m for m in result.moves if what == "leaves" or (m.ok is False) == (what == "move failed")]
         members = [rows[m.source if what == "leaves" else m.target] for m in moves]
