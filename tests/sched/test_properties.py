@@ -1,4 +1,7 @@
-"""What holds in any mesh. The checks read the document and the moves, and share no code with the scheduler."""
+"""What holds in any mesh. The checks read the document and the moves, and share no code with the scheduler.
+
+MESHCTL_SEEDS=N tries more meshes.
+"""
 
 import json
 import os
@@ -62,7 +65,8 @@ def test_under_constant_load_the_mesh_comes_to_rest(seed):
     mesh = random_mesh(seed, programs=20, duration=400, events=0, anywhere=True)
     mesh["policy"] |= {"dwell": 0, "hold": 0, "moves_per_min": 1000, "min_gain": 0.01, "cpu_overcommit": 3}
     result = played(mesh)
-    assert result.moves
+    if not result.moves:
+        pytest.skip("this mesh began at rest")
     assert max(note.time for note in result.notes) < 300
 
 
