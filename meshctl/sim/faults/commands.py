@@ -70,6 +70,21 @@ def remove(mesh: Mesh, rng: Random, member: str) -> None:
         mesh.time.after(rng.choice((0.0, 8.0)), lambda: _later(revive, mesh, rng, member))
 
 
+def remove_twice(mesh: Mesh, rng: Random, member: str) -> None:
+    """With a brief revival in between."""
+    program = mesh.doc.programs[_instance(mesh, rng, member).program]
+
+    def remove_it(mesh: Mesh, rng: Random, member: str) -> None:
+        mesh.operate(operators.remove(mesh.doc, program.name))
+
+    def revive(mesh: Mesh, rng: Random, member: str) -> None:
+        _apply(mesh, MeshFile({}, {program.name: program.spec}))
+        mesh.time.after(rng.uniform(0.05, 1.0), lambda: attempt(remove_it, mesh, rng, member))
+
+    remove_it(mesh, rng, member)
+    mesh.time.after(rng.uniform(1.0, 4.0), lambda: attempt(revive, mesh, rng, member))
+
+
 def change_command(mesh: Mesh, rng: Random, member: str) -> None:
     _change_unit(mesh, _instance(mesh, rng, member).program, command=("run", mesh.token()), cpu=rng.choice((0.25, 0.5)))
 

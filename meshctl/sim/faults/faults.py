@@ -92,6 +92,21 @@ def disk_fills(mesh: Mesh, rng: Random, member: str) -> None:
 
 
 def directory_vanishes(mesh: Mesh, rng: Random, member: str) -> None:
+    _hide_directory(mesh, rng, member, rng.choice((_span(rng), math.inf)))
+    if rng.random() < 0.5:
+        mesh.time.after(_span(rng), lambda: attempt(recover, mesh, rng, member))
+
+
+def machine_stutters(mesh: Mesh, rng: Random, member: str) -> None:
+    """For a moment its disk and its calls fail together, then its watch lags, and the operator is impatient."""
+    link, now = mesh.machines[member].link, mesh.time.now
+    _hide_directory(mesh, rng, member, rng.uniform(0.2, 1.0))
+    link.lossy_until, link.stale_until, link.lag_s = now + 0.5, now + _span(rng), LONGEST_FAULT_S
+    for delay_s in (2.0, 4.0, 6.0):
+        mesh.time.after(delay_s, lambda: attempt(recover, mesh, rng, member))
+
+
+def _hide_directory(mesh: Mesh, rng: Random, member: str, span_s: float) -> None:
     disk = mesh.machines[member].disk
     if not disk.folders:
         return
@@ -105,10 +120,7 @@ def directory_vanishes(mesh: Mesh, rng: Random, member: str) -> None:
 
     mesh.ledger.is_mislaid(member, disk.copies[id][slot])
     show(False)
-    if rng.random() < 0.5:
-        mesh.time.after(_span(rng), lambda: show(True))
-    if rng.random() < 0.5:
-        mesh.time.after(_span(rng), lambda: attempt(recover, mesh, rng, member))
+    mesh.time.after(span_s, lambda: show(True))
 
 
 def copy_hangs(mesh: Mesh, rng: Random, member: str) -> None:

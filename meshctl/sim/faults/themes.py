@@ -50,8 +50,8 @@ _FENCE = Theme(
     pairs=0.1,
 )
 _STATE = Theme(
-    (f.directory_vanishes, f.directory_vanishes, f.directory_vanishes, f.power_fails, f.calls_go_astray, *_AWAY),
-    (c.remove, c.remove, c.change_replicas, c.change_command, c.owner_arrives, c.recover),
+    (f.directory_vanishes, f.directory_vanishes, f.machine_stutters, f.power_fails, f.calls_go_astray, *_AWAY),
+    (c.remove, c.remove, c.remove_twice, c.change_replicas, c.change_command, c.owner_arrives, c.recover),
     ("Write", "Write", "Write", "Adopt", "Create", "Install", "Stop", "Discard", "claim"),
     moves=2,
     policy={"keep_copies_for": 4.0, "max_in_flight": 2},
