@@ -29,4 +29,5 @@ def rig(nodes: int = 1) -> Iterator[Rig]:
         EtcdCluster(Path(directory, "etcd"), nodes, election_ms=1000) as etcd,
         Mesh(etcd.url, directory) as mesh,
     ):
+        mesh.ignore_real_load()
         yield Rig(mesh, etcd, Ledger(Path(directory, "ledger")))

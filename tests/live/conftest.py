@@ -6,6 +6,7 @@ from tests.support.mesh import Mesh
 
 def _mesh(url, directory):
     with Mesh(url, directory) as mesh:
+        mesh.ignore_real_load()
         yield mesh
     print(mesh.logs())
     assert "Traceback" not in mesh.logs()

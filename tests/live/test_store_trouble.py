@@ -15,6 +15,7 @@ def own(tmp_path):
     """A mesh on an etcd that no other test shares."""
     require_etcd()
     with EtcdCluster(tmp_path / "etcd") as etcd, Mesh(etcd.url, tmp_path) as mesh:
+        mesh.ignore_real_load()
         yield etcd, mesh
     print(mesh.logs())
     assert "Traceback" not in mesh.logs()
@@ -47,6 +48,7 @@ def test_after_the_store_is_lost_state_is_reported_and_adopted_not_deleted(own, 
     etcd.kill()
     etcd.wipe()
     etcd.start()
+    mesh.ignore_real_load()
     mesh.until(lambda doc: doc.leader and len(doc.loads) == 2)
     mesh.apply(count=counter)
     assert "this mesh has no record of" in wait_for(lambda: mesh.notes("unplaced"))[0].text

@@ -31,8 +31,8 @@ def wait_for(probe, timeout_s=40, every_s=0.03):
 
 
 class Mesh:
-    def __init__(self, url, directory):
-        self.url, self.directory, self.name = url, Path(directory), f"test-{secrets.token_hex(4)}"
+    def __init__(self, url, directory, name=None):
+        self.url, self.directory, self.name = url, Path(directory), name or f"test-{secrets.token_hex(4)}"
         self.env = os.environ | {"MESHCTL_STORE": url, "MESHCTL_MESH": self.name}
         self.agents = {}
 
@@ -101,6 +101,10 @@ class Mesh:
             self.until(lambda doc: all(f"{name}:0" in doc.held_by(on) for name in programs))
         for name in others:
             self.edit(operators.uncordon, name)
+
+    def ignore_real_load(self):
+        """Before the agents start, or a loaded machine may be latched busy by the time of the first `apply`."""
+        self.edit(operators.set_policy, {"owner_cpu": 1.0, "owner_psi": 1.0})
 
     def edit(self, command, *arguments):
         """An operator's command without the cost of a process."""
