@@ -59,9 +59,12 @@ class Movables:
     def all_rows(self) -> Indices:
         return np.flatnonzero(self.figures[UNIT] >= 0)
 
+    def numbers(self, figure: int, rows: Indices) -> Indices:
+        return np.asarray(self.figures[figure, rows], dtype=np.intp)
+
     def source_slots(self, fleet: Fleet, rows: Indices) -> Indices:
         slots = np.array([fleet.slot.get(name, -1) for name in self._source_numbers], dtype=np.intp)
-        return slots.take(self.figures[SOURCE].take(rows).astype(np.intp))
+        return slots[self.numbers(SOURCE, rows)]
 
     def refresh(self, world: World) -> None:
         doc = world.doc

@@ -54,12 +54,9 @@ class Tracker:
         ]
         return Board(tuple(candidates), self.candidate_count)
 
-    def _units(self, found: Gains) -> Indices:
-        return self.movables.figures[UNIT].take(found.row).astype(np.intp)
-
     def _hold(self, found: Gains, now: float) -> Gains:
         """Starts the hold of each unit that is a new candidate, or one from a new source."""
-        figures, units = self.movables.figures, self._units(found)
+        figures, units = self.movables.figures, self.movables.numbers(UNIT, found.row)
         source = figures[SOURCE, found.row]
         figures[HELD_SINCE, units[figures[HELD_ON, units] != source]] = now
         figures[HELD_ON] = -1
@@ -69,7 +66,7 @@ class Tracker:
     def _timers(self, tick: Tick, found: Gains) -> Floats:
         figures = self.movables.figures
         hold = hold_s(tick.policy, figures[NEED][DISK].take(found.row), tick.world.fleet.busy[found.source])
-        hold_until = figures[HELD_SINCE, self._units(found)] + hold
+        hold_until = figures[HELD_SINCE, self.movables.numbers(UNIT, found.row)] + hold
         dwell_until = np.maximum(figures[MOVED_AT, found.row] + tick.policy.dwell, 0)
         return np.array([hold_until, dwell_until, figures[BACKOFF_UNTIL, found.row]])
 
