@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from meshctl.agent.bell import Bell
+from meshctl.agent.owner import Owner
 from meshctl.agent.settings import AgentSettings
 from meshctl.agent.shelf import Shelf
 from meshctl.agent.view import View
@@ -35,6 +36,7 @@ class Local:
         self.bell = bell  # rings when anything here changes
         self.view = View(mesh, bell)
         self.doc = self.view.doc
+        self.owner = Owner(self.name, settings.data_dir, self.view, bell)
         self.shelf = Shelf(settings.data_dir)
         self.copies = {id: copies for id in self.shelf.ids() if (copies := self.shelf.copies(id))}
         self.findings: dict[str, Outcome] = {}
@@ -46,7 +48,11 @@ class Local:
     @property
     def holdings(self) -> Holdings:
         data_dir, processes = str(self.settings.data_dir), self.keeper.processes
-        return Holdings(self.name, data_dir, self.copies, processes, self.findings, self.cleared, self._spare_port)
+        has = Holdings(self.name, data_dir, self.copies, processes, self.findings, self.cleared, self._spare_port)
+        return has._replace(sensed=self.owner.sensed, claimed=self.owner.claimed, allows_user=self._allows_user)
+
+    def _allows_user(self, user: str | None) -> bool:
+        return self.keeper.terms.why_not_as(user) is None
 
     def copy(self, id: str, slot: str) -> Copy | None:
         return self.copies.get(id, {}).get(slot)

@@ -17,6 +17,7 @@ from meshctl.agent.data_dir import occupy
 from meshctl.agent.election import stand
 from meshctl.agent.guarding import confirm_fenced, watch_state
 from meshctl.agent.local import Local
+from meshctl.agent.owner_socket import OwnerSocket
 from meshctl.agent.reporting import LoadWatch, report_holdings
 from meshctl.agent.serving import Source
 from meshctl.agent.session import Session, join, keep_lease, leave
@@ -25,11 +26,15 @@ from meshctl.agent.space import Sizes
 from meshctl.agent.stopping import STOP_MEMBER
 from meshctl.agent.trouble import Trouble
 from meshctl.agent.worker import Worker
+from meshctl.agent.yielding import yield_until
+from meshctl.model.errors import StoreUnreachable
 from meshctl.model.members import Member, Report
 from meshctl.probe.machine import describe
-from meshctl.runtime.client import open_keeper
+from meshctl.runtime.client import has_keeper, open_keeper
+from meshctl.runtime.terms import Terms, own_user
 from meshctl.sched.worker.reports import report_of
 from meshctl.store.connect import open_store
+from meshctl.store.interface import Store
 from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings
 from meshctl.transfer.channel import Listener, listen, serve
@@ -57,8 +62,10 @@ async def _run(settings: AgentSettings, store_settings: StoreSettings, mesh_name
         host, port = listen_address(settings, store_settings)
         listener = await listen(host, port)
         async with open_store(store_settings) as store:
-            await store.txn([], [])  # a wrong address or password is told at once; later outages are waited out
-            async with open_keeper(settings.data_dir, bell.ring) as keeper:
+            await _try_store(store, settings)
+            async with open_keeper(
+                settings.data_dir, bell.ring, Terms(settings.owned, settings.allowed_users)
+            ) as keeper:
                 local = Local(settings, MeshStore(store, mesh_name), keeper, identity, bell)
                 member = msgspec.structs.replace(
                     member,
@@ -67,13 +74,29 @@ async def _run(settings: AgentSettings, store_settings: StoreSettings, mesh_name
                     secret_digest=digest(identity.secret),
                     data_dir=str(settings.data_dir),
                     containment=keeper.containment,
+                    unenforced=keeper.unenforced,
+                    owned=settings.owned,
+                    user=own_user(),
+                    allowed_users=settings.allowed_users,
                 )
-                await _Agent(local, member).run(listener, signals)
+                log.info("containment: %s", "; ".join((member.containment, *member.unenforced)))
+                owner_socket = OwnerSocket(mesh_name, store_settings.url, local.name, local.owner)
+                await _Agent(local, member, owner_socket).run(listener, signals)
+
+
+async def _try_store(store: Store, settings: AgentSettings) -> None:
+    """A wrong address or password is told at once. But programs that were left running need their agent, so that
+    they yield to the owner and are thawed again; then, as ever after, an outage is waited out."""
+    try:
+        await store.txn([], [])
+    except StoreUnreachable:
+        if not has_keeper(settings.data_dir):
+            raise
 
 
 class _Agent:
-    def __init__(self, local: Local, member: Member) -> None:
-        self._local, self._member = local, member
+    def __init__(self, local: Local, member: Member, owner_socket: OwnerSocket) -> None:
+        self._local, self._member, self._owner_socket = local, member, owner_socket
         self._sizes = Sizes(local)
         self._load = LoadWatch(local, member, self._sizes)
         self._session: Session | None = None
@@ -83,9 +106,12 @@ class _Agent:
         local, for_good = self._local, False
         try:
             async with trio.open_nursery() as nursery:
+                await nursery.start(self._owner_socket.serve)
+                nursery.start_soon(local.owner.keep, local.mesh)
                 nursery.start_soon(local.view.follow)
                 nursery.start_soon(self._stay_a_member)
                 async with trio.open_nursery() as working:
+                    working.start_soon(self._load.watch)
                     working.start_soon(self._work, listener)
                     for_good = await anext(signals) == STOP_MEMBER
                     working.cancel_scope.cancel()
@@ -102,7 +128,7 @@ class _Agent:
     async def _work(self, listener: Listener) -> None:
         """A member registers first, then reads what it holds, and only then acts."""
         local, source = self._local, Source(self._local)
-        await self._joined.wait()
+        await yield_until(local, self._joined)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(Worker(local).run)
             nursery.start_soon(serve, listener, local.identity, partial(answer, local, source))

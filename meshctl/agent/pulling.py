@@ -68,6 +68,8 @@ class Puller:
 
     def _why_cannot_run(self, move: Move, program: Program, instance: Instance) -> str | None:
         local = self._local
+        if refusal := local.keeper.terms.why_not_as(program.spec.user):
+            return refusal
         if not instance.wanted(program):
             return None
         # Members on one machine share its ports, so the one that holds these may be the program itself.

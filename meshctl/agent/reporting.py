@@ -3,13 +3,15 @@
 import trio
 from msgspec.structs import replace
 
+from meshctl.agent.bell import Bell
 from meshctl.agent.local import Local
 from meshctl.agent.space import Sizes
 from meshctl.agent.trouble import Trouble
 from meshctl.model.edit import Edit
-from meshctl.model.members import Member, Report, Use
+from meshctl.model.members import Load, Member, Report, Use
 from meshctl.model.process import Usage
 from meshctl.probe.load import LoadSensor
+from meshctl.probe.person import Presence
 from meshctl.runtime.clock import boottime
 from meshctl.sched.load import LoadReporter
 from meshctl.sched.worker.reports import report_edit, report_of
@@ -44,16 +46,39 @@ class LoadWatch:
         self._sensor = LoadSensor(settings.data_dir, settings.cpus, settings.mem)
         self._reporter = LoadReporter(member.name, member.cpu, member.mem)
         self._last: tuple[float, dict[str, Usage]] = (boottime(), {})
+        self._cores = member.cpu
+        self._presence = Presence(owned=settings.owned, probe=settings.owner_probe)
+        self._due: Load | None = None
+        self._measured, self._wanted = Bell(), trio.Event()
+
+    async def watch(self) -> None:
+        """For as long as the agent runs. The member's own latch rests on it, so it never waits for the store."""
+        trouble, pause_s = Trouble("measure the load"), FIRST_SAMPLE_S
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._presence.watch)
+            while True:
+                self._wanted = trio.Event()
+                async with trouble.endured():
+                    if await self._measure():
+                        pause_s = min(max(self._local.doc.policy.tick, MIN_SAMPLE_S), MAX_SAMPLE_S)
+                with trio.move_on_after(pause_s):
+                    await self._wanted.wait()
+                    await trio.sleep(FIRST_SAMPLE_S)
 
     async def report(self) -> None:
         """For the length of one session."""
-        trouble, pause_s = Trouble("report the load"), FIRST_SAMPLE_S
+        trouble = Trouble("report the load")
         self._reporter.resend()
+        self._due = None
+        self._wanted.set()
         while True:
+            while (load := self._due) is None:
+                await self._measured.next_ring.wait()
+            self._due, now = None, boottime()
+            self._reporter.resend()  # a write that fails may still commit
             async with trouble.endured():
-                if await self._measure():
-                    pause_s = min(max(self._local.doc.policy.tick, MIN_SAMPLE_S), MAX_SAMPLE_S)
-            await trio.sleep(pause_s)
+                await self._local.mesh.commit(Edit(self._local.doc).overwrite(load))
+                self._reporter.sent(load, now)
 
     async def _measure(self) -> bool:
         local = self._local
@@ -63,10 +88,11 @@ class LoadWatch:
         self._last = now, usage
         if sample is None:
             return False
-        sample = replace(sample, free_disk=sample.free_disk + self._sizes.reclaimable)
-        if load := self._reporter.measure(sample, use, local.doc.policy, now):
-            await local.mesh.commit(Edit(local.doc).overwrite(load))
-            self._reporter.sent(load, now)
+        sample = replace(sample, free_disk=sample.free_disk + self._sizes.reclaimable, person=self._presence.person)
+        local.owner.sense(sample, self._cores, now)
+        self._due = self._reporter.measure(sample, use, local.doc.policy, now)
+        if self._due:
+            self._measured.ring()
         return True
 
     def _use(self, id: str, usage: Usage | None, now: float) -> Use:

@@ -38,6 +38,9 @@ class AgentSettings:
     cpus: tuple[int, ...] | None = None
     mem: int | None = None
     watts: float | None = None
+    owned: bool = False
+    owner_probe: tuple[str, ...] = ()
+    allowed_users: tuple[str, ...] = ()  # none: any
 
     def __post_init__(self) -> None:
         check_name("member", self.name)

@@ -8,6 +8,7 @@ import trio
 from meshctl.agent.hooks import consult
 from meshctl.agent.local import Local
 from meshctl.agent.pulling import Puller
+from meshctl.agent.yielding import act_for_owner
 from meshctl.model.errors import MeshError, NewerFormat, StoreUnreachable, first_of
 from meshctl.model.moves import Move, Outcome
 from meshctl.sched.worker import actions as do
@@ -102,6 +103,8 @@ class Worker:
                 await self._puller.pull(move)
             case do.Consult(move):
                 await consult(local, move)
+            case do.ForOwner():
+                await act_for_owner(local, action)
             case do.Start() | do.Stop() | do.Kill() | do.Forget() | do.SetFence():
                 await self._tell_keeper(action)
             case do.OnInstance(id):

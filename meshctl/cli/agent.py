@@ -1,7 +1,10 @@
 """`agent` and `agent stop`. An agent lives long, so this imports neither Rich nor the client."""
 
 import logging
+import pwd
+import shlex
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -28,6 +31,25 @@ def _directory(text: str) -> Path:
     return Path(text).expanduser().absolute()
 
 
+def _command(text: str) -> tuple[str, ...]:
+    try:
+        words = tuple(shlex.split(text))
+    except ValueError as error:
+        raise BadInput(f"{shown(text)} is not a command: {str(error).lower()}") from None
+    if not words:
+        raise BadInput("the command is empty")
+    return words
+
+
+def _users(names: Iterable[str]) -> tuple[str, ...]:
+    for name in names:
+        try:
+            pwd.getpwnam(name)
+        except (KeyError, ValueError):
+            raise BadInput(f"--allow-user: there is no user {shown(name)}") from None
+    return tuple(sorted(set(names)))
+
+
 _name_option = click.option("--name", metavar="NAME", help="This member's name. Default: the host's.")
 _data_dir_option = click.option(
     "--data-dir",
@@ -46,6 +68,9 @@ _data_dir_option = click.option(
 @click.option("--cpus", metavar="LIST", callback=parsed_by(parse_cpus), help="Use and measure only these: 0-3,6.")
 @click.option("--mem", metavar="SIZE", callback=parsed_by(_memory), help="Offer only this much memory.")
 @click.option("--watts", metavar="NUMBER", callback=parsed_by(number()), help="The power that may be booked here.")
+@click.option("--owned", is_flag=True, help="Someone works here: guests run behind them, and leave when they come.")
+@click.option("--owner-probe", metavar="CMD", callback=parsed_by(_command), help="Exits 0 while the owner is there.")
+@click.option("--allow-user", "users", metavar="USER", multiple=True, help="Run programs only as these users.")
 @store_options()
 @click.pass_context
 def agent(
@@ -58,6 +83,9 @@ def agent(
     cpus: tuple[int, ...] | None,
     mem: int | None,
     watts: float | None,
+    owned: bool,
+    owner_probe: tuple[str, ...] | None,
+    users: tuple[str, ...],
 ) -> None:
     """Run a member of the mesh on this machine.
 
@@ -67,6 +95,7 @@ def agent(
         return
     name, data_dir = _identity(name, data_dir)
     settings = AgentSettings(name, data_dir, listen, advertise, _labels(labels), cpus, mem, watts)
+    settings = replace(settings, owned=owned, owner_probe=owner_probe or (), allowed_users=_users(users))
     store = store_settings()
     from meshctl.agent.main import run_agent
 

@@ -1,19 +1,22 @@
 """`cordon`, `uncordon`, `drain` and `owner`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import click
 
+from meshctl.agent.owner_socket import ask, busy_request, local_agents
 from meshctl.agent.settings import default_name
-from meshctl.cli.options import as_duration, client, store_options
+from meshctl.cli.options import as_duration, client, named_mesh_and_store, store_options
 from meshctl.cli.output import complain, say
 from meshctl.cli.progress import NO_LEADER
 from meshctl.client.values import DrainProgress, MemberStatus
-from meshctl.model.errors import BadInput
+from meshctl.model.errors import BadInput, MeshError
 from meshctl.model.quantities import format_duration
 
-_member_option = click.option("--member", metavar="NAME", help="Default: the member on this machine.")
+_member_option = click.option(
+    "--member", metavar="NAME", help="Through the store. Default: the agents on this machine, directly."
+)
 
 
 @click.command()
@@ -68,9 +71,9 @@ def busy(member: str | None, for_s: float | None) -> None:
     """Mark the machine busy now, so that its guests leave."""
     if for_s == 0:
         raise BadInput("--for: the time must be longer than 0s")
-    member = _or_local(member)
-    client().owner_busy(member, for_s)
-    say(f"{member} is its owner's " + (f"for {format_duration(for_s)}" if for_s else "until `meshctl owner auto`"))
+    span = f"for {format_duration(for_s)}" if for_s else "until `meshctl owner auto`"
+    for name in _tell(member, busy_request(for_s), lambda name: client().owner_busy(name, for_s)):
+        say(f"{name} is its owner's {span}")
 
 
 @owner.command()
@@ -78,13 +81,25 @@ def busy(member: str | None, for_s: float | None) -> None:
 @store_options()
 def auto(member: str | None) -> None:
     """Let the sensors say again whether the machine is busy."""
-    member = _or_local(member)
-    client().owner_auto(member)
-    say(f"the sensors decide whether {member} is busy")
+    for name in _tell(member, "auto", lambda name: client().owner_auto(name)):
+        say(f"the sensors decide whether {name} is busy")
 
 
-def _or_local(member: str | None) -> str:
-    return _local_member(client().status().members) if member is None else member
+def _tell(member: str | None, request: str, through_store: Callable[[str], object]) -> Iterator[str]:
+    """Yields each member that was told. One agent that fails keeps no other from hearing it."""
+    agents = local_agents(*named_mesh_and_store()) if member is None else []
+    if not agents:
+        member = _local_member(client().status().members) if member is None else member
+        through_store(member)
+        yield member
+    errors = []
+    for agent in agents:
+        try:
+            yield ask(agent, request)
+        except MeshError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
 
 
 def _local_member(members: Mapping[str, MemberStatus]) -> str:

@@ -72,6 +72,11 @@ def mesh_name() -> str:
     return check_name("mesh", _given().get("mesh", "default"))
 
 
+def named_mesh_and_store() -> tuple[str | None, str | None]:
+    """None for each that was left to its default."""
+    return mesh_name() if "mesh" in _given() else None, _given().get("store")
+
+
 def store_settings() -> StoreSettings:
     given = _given()
     return StoreSettings(

@@ -49,6 +49,17 @@ def _show_members(mesh: Status) -> None:
     if len(rows) > 1:
         rows.append(["(total)", "", *_unused(mesh.totals.unused, mesh.totals.capacity, watts), "", ""])
     show_table(["MEMBER", "STATE", "CPU UNUSED", "MEM UNUSED", *["WATTS UNUSED"] * watts, "FOREIGN CPU", ""], rows)
+    _show_containment(mesh)
+
+
+def _show_containment(mesh: Status) -> None:
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for name, member in mesh.members.items():
+        if member.containment:
+            alike.setdefault((member.containment, *member.unenforced), []).append(name)
+    for facts, names in alike.items():
+        where = f" on {', '.join(names)}" if len(names) < len(mesh.members) else ""
+        say(f"containment{where}: {'; '.join(facts)}", "yellow" if facts[1:] else None)
 
 
 def _member_row(name: str, member: MemberStatus, watts: bool) -> list[Cell]:

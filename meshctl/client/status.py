@@ -107,6 +107,9 @@ def _member(doc: Document, member: Member, booked: Amounts) -> MemberStatus:
         labels=member.labels,
         data_dir=member.data_dir,
         containment=member.containment,
+        unenforced=member.unenforced,
+        owned=member.owned,
+        allowed_users=member.allowed_users,
     )
 
 
@@ -153,6 +156,8 @@ def _state(doc: Document, program: Program, instance: Instance, process: Process
         return "stopped"
     if process and process.frozen and not process.over:
         return "frozen"
+    if _why_held_back(doc, program, instance, process):
+        return "pending"
     return "running" if process and process.state == "running" else "starting"
 
 
@@ -167,7 +172,18 @@ def _reason(doc: Document, program: Program, instance: Instance, holder: str, pr
         return "it is being stopped"
     if process and process.frozen and not process.over:
         return f"frozen for: {', '.join(process.frozen)}"
-    return process.reason if process else None
+    return _why_held_back(doc, program, instance, process) or (process.reason if process else None)
+
+
+def _why_held_back(doc: Document, program: Program, instance: Instance, process: Process | None) -> str | None:
+    holder, on_owner = instance.holder or "", program.spec.on_owner
+    if on_owner not in ("freeze", "evict") or not instance.wanted(program):
+        return None
+    report = doc.reports.get(holder)  # it is current with no leader too
+    busy = doc.busy_reason(holder) or (report.sensed if report else None)
+    if busy is None or (process and not process.over and process.state != "stopping"):
+        return None
+    return f"{'evicted' if on_owner == 'evict' else 'not started'}, as {holder} is busy: {busy}"
 
 
 def _unknown_copies(doc: Document) -> Iterator[UnknownCopy]:

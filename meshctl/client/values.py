@@ -42,6 +42,9 @@ class MemberStatus(Value, frozen=True):
     labels: dict[str, str]
     data_dir: str
     containment: str
+    unenforced: tuple[str, ...] = ()  # what it cannot do at that level
+    owned: bool = False
+    allowed_users: tuple[str, ...] = ()  # none: any
 
 
 class Totals(Value, frozen=True):

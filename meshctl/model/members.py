@@ -31,6 +31,13 @@ class Member(MemberRecord, frozen=True):
     secret_digest: str = ""  # of the secret that it shows to peers
     data_dir: str = ""
     containment: str = ""
+    unenforced: tuple[str, ...] = ()  # what it cannot do at that level
+    owned: bool = False
+    user: str = ""  # the agent's own
+    allowed_users: tuple[str, ...] = ()  # none: any
+
+    def allows(self, user: str | None) -> bool:
+        return not self.allowed_users or (user or self.user) in self.allowed_users
 
 
 class Alive(MemberRecord, frozen=True):
@@ -95,3 +102,4 @@ class Report(MemberRecord, frozen=True):
     processes: dict[str, Process] = {}
     copies: tuple[Copy, ...] = ()
     problems: dict[str, str] = {}  # by instance: why its last step failed
+    sensed: str | None = None  # why its own latch holds it busy

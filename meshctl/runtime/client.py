@@ -19,7 +19,7 @@ from meshctl.runtime.link import KeeperError, Link, LinkLost, connect, spawn_kee
 from meshctl.runtime.logs import log_path
 from meshctl.runtime.terms import ANY_GUEST, Terms
 
-__all__ = ["Keeper", "KeeperError", "open_keeper", "stop_keeper"]
+__all__ = ["Keeper", "KeeperError", "has_keeper", "open_keeper", "stop_keeper"]
 
 ANSWER_TIMEOUT_S = 20.0
 _EXEC_TIMEOUT_S = 2.0
@@ -192,6 +192,11 @@ async def open_keeper(data_dir: Path, on_change: Callable[[], None], terms: Term
             nursery.cancel_scope.cancel()
 
 
+def has_keeper(data_dir: Path) -> bool:
+    """Whether one runs, or has died and left work."""
+    return (data_dir / "keeper" / SOCKET_NAME).exists()
+
+
 async def stop_keeper(data_dir: Path) -> bool:
     """Ends the member's programs and its keeper. Returns whether there was a keeper, or a dead one's work."""
     found = False
@@ -200,7 +205,7 @@ async def stop_keeper(data_dir: Path) -> bool:
     for _ in range(_STOP_ROUNDS):
         if link := await connect(data_dir):
             await _shut_down(link)
-        elif (data_dir / "keeper" / SOCKET_NAME).exists():
+        elif has_keeper(data_dir):
             with _answer_within(ANSWER_TIMEOUT_S):
                 await spawn_keeper(data_dir, STOP_OPTION)
         else:

@@ -1,10 +1,12 @@
 """The terms on which a member takes guests. They come from its command line, so the store cannot change them."""
 
+import functools
 import os
 import pwd
 from typing import NamedTuple
 
 
+@functools.cache
 def own_user() -> str:
     try:
         return pwd.getpwuid(os.geteuid()).pw_name

@@ -36,6 +36,7 @@ class Rejection(IntEnum):
     REPLICA = 14
     APART = 15
     FAILED = 16
+    USER = 17
 
     @property
     def text(self) -> str:
@@ -59,6 +60,7 @@ _TEXTS = {
     Rejection.REPLICA: "has another replica",
     Rejection.APART: "has a program in apart_from",
     Rejection.FAILED: "it failed there in the last 5 minutes",
+    Rejection.USER: "its user is not in --allow-user",
 }
 
 
@@ -77,6 +79,7 @@ def rejections(world: World, parcel: Parcel, now: float | None) -> Rejections:
         found[fleet.labelled(term)] = Rejection.FORBID
     for term in parcel.rules.require:
         found[~fleet.labelled(term)] = Rejection.REQUIRE
+    found[fleet.refusing(parcel.rules.users)] = Rejection.USER
     np.copyto(found, fleet.condition, casting="unsafe", where=~fleet.open)
     if parcel.pin:
         elsewhere = np.ones(len(found), dtype=bool)
@@ -123,6 +126,7 @@ def matches_labels(fleet: Fleet, rules: Rules) -> Flags:
         matching &= fleet.labelled(term)
     for term in rules.forbid:
         matching &= ~fleet.labelled(term)
+    matching[fleet.refusing(rules.users)] = False
     return matching
 
 

@@ -47,6 +47,7 @@ class Fleet:
         self.condition = self._rows[:, 11]
         self.busy = self._rows[:, 12]
         self._labelled: dict[str, Flags] = {}
+        self._refusing: dict[tuple[str, ...], Indices] = {}
         self._watts: dict[tuple[tuple[str, float], ...], Floats] = {}
         self._mean_capacity: Floats | None = None
         self._stored: dict[str, tuple[float, ...]] = {}
@@ -86,6 +87,13 @@ class Fleet:
             found = [name if label == "name" else self._doc.members[name].labels.get(label) for name in self.names]
             self._labelled[term] = np.array([each == value for each in found], dtype=bool)
         return self._labelled[term]
+
+    def refusing(self, users: tuple[str, ...]) -> Indices:
+        """The members that do not allow one of these users."""
+        if users not in self._refusing:
+            members = self._doc.members
+            self._refusing[users] = np.flatnonzero([not all(map(members[name].allows, users)) for name in self.names])
+        return self._refusing[users]
 
     def milliwatts(self, table: tuple[tuple[str, float], ...]) -> Floats:
         """What a program draws on each member. With no figure for the class, it fits only unlimited watts."""

@@ -20,6 +20,7 @@ class _Push(NamedTuple):
     why: str
     target: str | None = None  # None: the best member
     request: Request | None = None
+    unasked: bool = False  # the leader's own idea, so it waits out a pause
 
 
 def serve_requests(tick: Tick) -> None:
@@ -39,7 +40,7 @@ def serve_requests(tick: Tick) -> None:
 
 
 def push_unit(tick: Tick, anchor: str) -> None:
-    """For a pin, a drain, a unit that is apart, and an instance that cannot start where its state is."""
+    """For a pin, a drain, an eviction, a unit that is apart, and an instance that cannot start where its state is."""
     for push in _pushes(tick, anchor):
         tick.world.unsettled.add(anchor)
         _try(tick, push)
@@ -78,6 +79,8 @@ def _pushes(tick: Tick, anchor: str) -> Iterator[_Push]:
                 yield _Push(parcel, member, f"it is colocated with {anchor}", lead.holder)
         elif why := _why_leave(tick, anchor, member, parts):
             yield _Push(_parcel(tick, anchor, parts), member, why)
+        elif why := _why_unwelcome(tick, member, parts):
+            yield _Push(_parcel(tick, anchor, parts), member, why, unasked=True)
 
 
 def _why_leave(tick: Tick, anchor: str, member: str, parts: list[Instance]) -> str | None:
@@ -88,6 +91,17 @@ def _why_leave(tick: Tick, anchor: str, member: str, parts: list[Instance]) -> s
         return f"{member} is being drained"
     unbooked = any(part.reservation is None and part.wanted(doc.programs[part.program]) for part in parts)
     return f"it cannot start on {member}" if unbooked and not doc.control.paused else None
+
+
+def _why_unwelcome(tick: Tick, member: str, parts: list[Instance]) -> str | None:
+    doc = tick.doc
+    for part in parts:
+        program = doc.programs[part.program]
+        if program.spec.on_owner == "evict" and part.wanted(program) and (busy := doc.busy_reason(member)):
+            return f"it is evicted, as {member} is busy ({busy})"
+        if member in doc.members and not doc.members[member].allows(program.spec.user) and part.wanted(program):
+            return f"{member} does not allow the user of {program.name}"
+    return None
 
 
 def _try(tick: Tick, push: _Push) -> None:
@@ -120,6 +134,8 @@ def _obstacle(tick: Tick, push: _Push) -> tuple[str, str] | None:
             return "missing", f"the state of {name} is missing on {push.source}"
         if not push.request and (doc.track_of(name).backoff_until or 0) > tick.now:
             return "backoff", "its last move failed, so it backs off"
+    if push.unasked and doc.control.paused:
+        return "pause", "the mesh is paused"
     return None if doc.is_up(push.source) else ("down", f"{push.source} is down")
 
 

@@ -10,12 +10,13 @@ from meshctl.sched.books import NOTHING, Amounts, booking, to_reserve, use_of
 
 
 class Rules(NamedTuple):
-    """What a parcel asks of a member's labels."""
+    """What a parcel asks of a member's labels and terms."""
 
     require: tuple[str, ...] = ()
     forbid: tuple[str, ...] = ()
     prefer: tuple[str, ...] = ()
     watts_by_class: tuple[tuple[tuple[str, float], ...], ...] = ()
+    users: tuple[str, ...] = ("",)  # whom it runs as; "" is the agent's own user
 
 
 NO_RULES = Rules()
@@ -66,11 +67,12 @@ def parcel_of(doc: Document, anchor: str, programs: Sequence[str], index: int, *
 
 
 def _rules(specs: list[Spec], tables: list[tuple[tuple[str, float], ...]]) -> Rules:
-    if not tables and not any(spec.require or spec.forbid or spec.prefer for spec in specs):
+    if not tables and not any(spec.require or spec.forbid or spec.prefer or spec.user for spec in specs):
         return NO_RULES
     return Rules(
         tuple(sorted({term for spec in specs for term in spec.require})),
         tuple(sorted({term for spec in specs for term in spec.forbid})),
         tuple(sorted({term for spec in specs for term in spec.prefer})),
         tuple(sorted(tables)),
+        tuple(sorted({spec.user or "" for spec in specs})),
     )

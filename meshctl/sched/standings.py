@@ -42,6 +42,9 @@ class Standings:
         if up and not silent and (load := doc.loads.get(name)):
             before = Sensed(old.sensed, old.by_pressure) if old.sensed else FREE
             sensed = self._latches[name].step(before, load, member.cpu, tick.policy, tick.now)
+            # The member holds its guests back by its own latch, which outlasts takeovers and outages.
+            if sensed.reason is None and (report := doc.reports.get(name)) and report.sensed:
+                sensed = before if before.reason else Sensed(report.sensed)
         else:
             self._latches.pop(name, None)
             sensed = FREE

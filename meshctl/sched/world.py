@@ -118,6 +118,8 @@ class World:
                 self._touch_member(record.name)
             case Standing():
                 self._to_refresh.add(record.name)
+                if record.sensed:  # some may be evicted
+                    self.unsettled.update(map(program_of, self.doc.held_by(record.name)))
             case Control():
                 self._fleet = None
 

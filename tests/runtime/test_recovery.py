@@ -92,12 +92,12 @@ async def test_stop_keeper_leaves_nothing(bare, monkeypatch, level, dead):
         helper = await bare.helper()
     tree = record(bare)["tree"]
     await kill_and_wait(*({"keeper": bare.keeper.pid, "warden": tree["warden"]}[name] for name in dead))
-    if dead:
-        for path in tree["cgroups"].values():
-            Path(path).with_name("unrecorded").mkdir()
+    unrecorded = [path.replace(tree["token"], "unrecorded") for path in tree["cgroups"].values() if dead]
+    for path in unrecorded:
+        Path(path).mkdir(exist_ok=True)
     assert await stop_keeper(bare.data_dir)
     assert not any(map(alive, (started.pid, helper, bare.keeper.pid)))
-    assert not any(Path(path).exists() for path in tree["cgroups"].values())
+    assert not any(Path(path).exists() for path in [*tree["cgroups"].values(), *unrecorded])
     assert await connect(bare.data_dir) is None
     assert not await stop_keeper(bare.data_dir)
 

@@ -20,6 +20,9 @@ class Holdings(NamedTuple):
     findings: Mapping[str, Outcome]  # by move: what this member has found, written or not
     cleared: Container[tuple[str, str]]  # (move, phase) for which the hooks have passed
     spare_port: Callable[[], int]
+    sensed: str | None = None  # why its own latch holds it busy
+    claimed: bool = False  # by its owner
+    allows_user: Callable[[str | None], bool] = lambda _: True
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,29 @@ class SetFence(OnInstance):
 
 
 @dataclass(frozen=True)
+class ForOwner:
+    """Has a subject of its own, so that it waits neither for a write to the store nor for a hook."""
+
+    id: str
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        return (f"{self.id} for the owner",)
+
+
+class Freeze(ForOwner):
+    pass
+
+
+class Thaw(ForOwner):
+    pass
+
+
+class Evict(ForOwner):
+    pass
+
+
+@dataclass(frozen=True)
 class Write:
     """Holds its subjects until the worker's view includes it."""
 
@@ -120,4 +146,4 @@ class Consult(OnMove):
     """The source's `can_move` and, in `handoff`, `before_stop`."""
 
 
-Action = OnInstance | Write | OnMove
+Action = OnInstance | ForOwner | Write | OnMove

@@ -29,6 +29,7 @@ from meshctl.sched.worker.actions import (
     Unseal,
 )
 from meshctl.sched.worker.launch import launch_of
+from meshctl.sched.worker.yielding import OWNER, is_held_back
 
 
 def current_copy(has: Holdings, instance: Instance) -> Copy | None:
@@ -96,8 +97,14 @@ def needs_consulting(doc: Document, has: Holdings, move: Move) -> bool:
     """Whether a running program of the unit has a hook that has yet to pass in this phase."""
     if (move.id, move.phase) in has.cleared:
         return False
-    running = [name for name, id in zip(move.programs, move.instances, strict=True) if is_running(has, id)]
+    unit = zip(move.programs, move.instances, strict=True)
+    running = [name for name, id in unit if is_running(has, id) or awaits_thaw(has, move, id)]
     return any(hooks_of(doc.programs[name], move) for name in running if name in doc.programs)
+
+
+def awaits_thaw(has: Holdings, move: Move, id: str) -> bool:
+    process = has.processes.get(id)
+    return move.phase == "handoff" and process is not None and process.frozen == (OWNER,)
 
 
 def is_running(has: Holdings, id: str) -> bool:
@@ -138,10 +145,13 @@ def _run(doc: Document, has: Holdings, program: Program, instance: Instance) -> 
     if process and process.fence_s != min(fences, default=None):
         return SetFence(id, min(fences, default=None))
     runs = should_run(program, instance)
-    if process and (not runs or process.generation < instance.generation) and (stop := _stop(process)):
+    may_stay = runs and has.allows_user(program.spec.user)
+    if process and (not may_stay or process.generation < instance.generation) and (stop := _stop(process)):
         return stop
     if (taken := taken_on(doc, has, instance, live=process is not None)) != instance:
         return acknowledge(doc, taken)
+    if is_held_back(has, program.spec.on_owner):
+        return None
     if runs and process is None and not _waits_for_fed(doc, has, program, instance):
         return Start(id, launch_of(program, instance, has.data_dir))
     return None

@@ -37,6 +37,7 @@ def launch_of(program: Program, instance: Instance, data_dir: str) -> Launch:
         fence_s=instance.fence_s,
         cpu_limit=spec.cpu_limit,
         mem_limit=spec.mem_limit,
+        on_owner=spec.on_owner,
     )
 
 

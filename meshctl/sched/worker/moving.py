@@ -6,7 +6,8 @@ from meshctl.model.edit import Edit
 from meshctl.model.moves import Move, Outcome
 from meshctl.sched.worker.acknowledge import claim, should_run
 from meshctl.sched.worker.actions import Action, Consult, Holdings, Pull, Write
-from meshctl.sched.worker.holder import current_copy, live_process, needs_consulting
+from meshctl.sched.worker.holder import awaits_thaw, current_copy, live_process, needs_consulting
+from meshctl.sched.worker.yielding import is_held_back
 
 _GAVE_UP = ("failed", "postponed")
 
@@ -24,7 +25,8 @@ def move_steps(doc: Document, has: Holdings, move: Move) -> list[Action]:
     elif has.member == move.target:
         step = _target_step(doc, has, move, finding)
     else:
-        step = Consult(move) if needs_consulting(doc, has, move) else None
+        thawed = not any(awaits_thaw(has, move, id) for id in move.instances)
+        step = Consult(move) if thawed and needs_consulting(doc, has, move) else None
     steps = [step] if step else []
     if finding and finding != written:
         steps.append(Write((move.id,), Edit(doc).overwrite(finding).expect(move.key)))
@@ -54,7 +56,7 @@ def _readiness(doc: Document, has: Holdings, move: Move, before: Outcome | None)
             return Outcome(move.id, has.member, "unready", move.programs, detail)
         if process and process.epoch == instance.epoch and process.was_ready:
             started_at.append(process.started_at or 0.0)
-        else:
+        elif not (current_copy(has, instance) and is_held_back(has, doc.programs[instance.program].spec.on_owner)):
             at_rest = current_copy(has, instance) and not live_process(has, id)
             waits = waits or not at_rest or should_run(doc.programs[instance.program], instance)
     if waits:

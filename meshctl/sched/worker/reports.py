@@ -15,7 +15,7 @@ def report_of(has: Holdings, problems: Mapping[str, str]) -> Report:
     copies = [
         copy for _, slots in sorted(has.copies.items()) for slot, copy in sorted(slots.items()) if slot != INCOMING
     ]
-    return Report(has.member, dict(has.processes), tuple(copies), dict(problems))
+    return Report(has.member, dict(has.processes), tuple(copies), dict(problems), has.sensed)
 
 
 def report_edit(doc: Document, old: Report | None, new: Report) -> Edit:
