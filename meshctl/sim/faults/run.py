@@ -20,7 +20,7 @@ from meshctl.sim.faults.files import pick_file
 from meshctl.sim.faults.ledger import Violation
 from meshctl.sim.faults.mesh import Mesh
 from meshctl.sim.faults.plan import Plan
-from meshctl.sim.faults.themes import THEMES
+from meshctl.sim.faults.themes import THEMES, Theme
 from meshctl.sim.faults.timeline import Timeline
 
 CRASH = "no crash"
@@ -40,11 +40,12 @@ class Result(NamedTuple):
             yield f"{at:8.3f} {who} {' | '.join(filter(None, map(_in_words, what)))}"
 
 
-def run_seed(seed: int) -> Result:
+def run_seed(seed: int, theme: Theme | None = None) -> Result:
+    """Without a `theme`, the seed picks one."""
     rng = Random(f"plan {seed}")
     mesh = Mesh(seed, "abc"[: rng.choice((2, 3, 3))], max_keys=rng.choice((MAX_KEYS, MAX_KEYS, 1)))
     try:
-        _run(mesh, rng)
+        _run(mesh, rng, theme or rng.choice(THEMES))
     except Violation as violation:
         return Result(seed, violation, mesh.time)
     except Exception:  # a crash of the decisions needs its seed as much as a broken promise does
@@ -52,8 +53,7 @@ def run_seed(seed: int) -> Result:
     return Result(seed, None, mesh.time)
 
 
-def _run(mesh: Mesh, rng: Random) -> None:
-    theme = rng.choice(THEMES)
+def _run(mesh: Mesh, rng: Random, theme: Theme) -> None:
     mesh.operate(*apply(mesh.doc, pick_file(rng, theme.spec, theme.policy, theme.pairs), "mesh.toml", mesh.token()))
     mesh.time.run_for(0.2)
     mesh.ledger.keep_copies_for = mesh.doc.policy.keep_copies_for

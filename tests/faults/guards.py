@@ -1,0 +1,207 @@
+"""The guards of the protocol, each with the change that takes it out and the promise that must then break.
+
+Most lie in the real decisions. Those of the agent's loops and of the keeper are taken out of their stand-ins.
+`python -m tests.faults.guards [NAME...]` finds seeds that catch them, and records these in seeds.json.
+"""
+
+import inspect
+import json
+import sys
+import textwrap
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from meshctl.model.edit import Edit
+from meshctl.sched import batches, loss, placement, recovery, retention, standings, survivors, tracker, units, verdicts
+from meshctl.sched.worker import acknowledge, holder, moving, reports, steps
+from meshctl.sim.faults import agent, keeper, leader, tasks, worker
+from meshctl.sim.faults.ledger import DATA_PATH, MOVES_END, NO_LOST_STATE, ONE_WRITER, REASONS, TAKEOVER
+from meshctl.sim.faults.run import run_seed
+from tests.faults.ambushes import AMBUSHES
+
+SEEDS = Path(__file__).with_name("seeds.json")
+MOST_TRIES = 5000
+
+
+class Guard(NamedTuple):
+    promise: str
+    changes: list  # of (function, its text with the guard, the text without)
+
+
+def guard(promise, *changes):
+    return Guard(promise, [changes[start : start + 3] for start in range(0, len(changes), 3)])
+
+
+def forgetting(table):
+    """A new leader leaves this table out of its first listing."""
+    kept = f"[c for c in changes if self._offset is not None or not c.key.startswith('{table}')]"
+    return guard(TAKEOVER, leader.Term._take, "self._doc.changes_to(changes)", f"self._doc.changes_to({kept})")
+
+
+# fmt: off
+GUARDS = {
+    # A move.
+    "the source waits until every process is gone": guard(
+        ONE_WRITER, holder.live_process, "not process.over", "not process.over and process.state != 'stopping'"),
+    "the last pass is served only from a sealed copy": guard(
+        ONE_WRITER, tasks.serves, "copy.sealed_for == move.id", "True"),
+    "the target claims only a verified copy": guard(
+        ONE_WRITER, moving._target_step, " and copy.verified", ""),
+    "the claim is conditional on the move": guard(
+        ONE_WRITER, acknowledge.claim, "write.edit.put(", "write.edit.overwrite("),
+    "an abort is conditional on the move": guard(
+        MOVES_END, Edit.end_move, "self.delete(move.key)", "self.drop(move.key)"),
+    "any other change of holder deletes the move": guard(
+        MOVES_END, recovery._restart, "doc.move_of.get(instance.ident)", "None"),
+    "a move that stalls is ended": guard(
+        MOVES_END, verdicts._rightful_wait, "    specs = ", "    return 1e9\n    specs = "),
+    "a sealed source waits until the move is gone": guard(
+        ONE_WRITER, holder.holder_step, "if move and ", "if move and doc.is_up(move.target) and "),
+    "the source reads the move and the holder at one revision": guard(
+        ONE_WRITER, worker.Worker._take, "self.doc.apply(change)",
+        "self._life.after(0.5 * change.key.startswith('d/instance'), lambda c=change: (self.doc.apply(c), self.wake()))"
+    ),
+    "the target keeps its staged copy until the claim is settled": guard(
+        NO_LOST_STATE, worker.Worker._write, "if not revision:",
+        "if not revision:\n        [self._machine.disk.remove(id, 'incoming') for id in write.subjects"
+        " if (copy := self._machine.disk.find(id, 'incoming')) and copy.verified]"),
+    "the move back is tried once": guard(
+        MOVES_END, verdicts._not_ready, "not move.returning and ", ""),
+    "an outcome counts only for the move it names": guard(
+        MOVES_END, moving.move_steps, "    written = ",
+        "    if move.phase == 'starting' and (old := has.findings.get('ready')):\n"
+        "        stale = Outcome(move.id, has.member, 'ready', old.programs)\n"
+        "        return [Write((move.id,), Edit(doc).overwrite(stale).expect(move.key))]\n"
+        "    written = ",
+        moving.move_steps, "    steps = ",
+        "    if finding and finding.stage == 'ready':\n        has.findings['ready'] = finding\n    steps = "),
+    "a verdict needs every program of the unit": guard(
+        MOVES_END, moving._readiness, "in move.instances:", "in move.instances[-1:]:"),
+    "the source keeps its copy for keep_copies_for": guard(
+        NO_LOST_STATE, steps._is_spent, "came_back or copy.epoch <= instance.spare_through", "True"),
+    "a pre-copy is never a survivor": guard(
+        NO_LOST_STATE, reports.report_of, " if slot != INCOMING", "",
+        recovery._copies, " and copy.slot != INCOMING", "",
+        survivors.newest_survivor, "copy.sealed_for and copy.intact and copy.slot != INCOMING", "copy.intact"),
+    "a pre-copy never overwrites a sealed copy": guard(
+        NO_LOST_STATE, tasks._stage, "    old = ",
+        "    if kept := target.disk.folders.get((copy.id, CURRENT)):\n        kept.content = TORN\n    old = "),
+    "a tombstone stays until the holder confirms the exit": guard(
+        ONE_WRITER, retention._aged_tombstone, "if instance.active:", "if False:"),
+    "a tombstone ages from the latest removal": guard(
+        NO_LOST_STATE, retention._aged_tombstone, " or instance.retired_by != revision", ""),
+    "epochs never restart": guard(
+        ONE_WRITER, retention._purge, "max(doc.tally.epoch_floor, instance.epoch)", "0"),
+    "a removed anchor has no followers": guard(
+        ONE_WRITER, units.unit_of, "doc.programs[anchor].removed", "False"),
+    "a follower that has a holder is not placed anew": guard(
+        ONE_WRITER, placement.Placer.place_unit, "for name in self.world.unit(anchor)", "for name in [anchor]"),
+    # Losing a member.
+    "on_loss = wait is never replaced": guard(
+        NO_LOST_STATE, loss._why_wait, 'spec.on_loss == "wait" and not never_ran', "False"),
+    "a confirmation needs the agent's own liveness key": guard(
+        ONE_WRITER, reports.confirmed_epochs, "alive is None or alive.session != session", "False"),
+    "a confirmation needs the member to be the holder": guard(
+        ONE_WRITER, agent.Agent._confirm, "confirmed_epochs(read, self._name, session)",
+        "{id: each.epoch for id, each in keeper.processes.items() if read.alive}"),
+    "the fence counts from when the read began": guard(
+        ONE_WRITER, agent.Agent._confirm, "session), began)", "session), self._time.now)"),
+    "the keeper freezes at the deadline": guard(
+        ONE_WRITER, keeper.Entry._check_fence, "self.advance()", "pass"),
+    "the keeper starts nothing without a deadline": guard(
+        ONE_WRITER, keeper.Entry._fence_left_s, "0.0 if confirmed_at is None", "fence_s if confirmed_at is None"),
+    "fenced programs die with their keeper": guard(
+        ONE_WRITER, keeper.Keeper.crash, "entry.die_with_keeper()", "entry.set_fence(None)"),
+    "the holder has acknowledged the fence": guard(
+        ONE_WRITER, loss._why_wait, "instance.fence_s != policy.fence", "False"),
+    "the keeper has the fence before it is acknowledged": guard(
+        ONE_WRITER, holder._run, "if process and process.fence_s !=",
+        "if process and instance.fence_s == wanted_fence(doc, program) and process.fence_s !="),
+    "the holder acknowledges before it starts": guard(
+        NO_LOST_STATE, holder._run, "if (taken :=", "if (process or not runs) and (taken :="),
+    "the leader waits for replace_after": guard(
+        ONE_WRITER, loss._why_wait, "absent_s < policy.replace_after", "False"),
+    "a join restarts the leader's wait": guard(
+        DATA_PATH, standings.Standings._update, "doc.revision_of(member.key)", "0",
+        standings.Standings._update, "self._absent.pop(name, None)", "pass"),
+    "a replacement is conditional on no new join": guard(
+        ONE_WRITER, loss._replace, ", *member_keys(holder))", ")"),
+    "recover waits for a holder that is up to confirm the exit": guard(
+        ONE_WRITER, recovery.recover, "if instance and instance.active and doc.is_up(instance.holder):", "if False:"),
+    "missing state does not start empty": guard(
+        NO_LOST_STATE, holder._obtain_state, "if instance.has_state:", "if False:"),
+    # The leader's writes, and a takeover.
+    "the leader's writes are conditional on its key": guard(
+        TAKEOVER, leader.Term._commit, "term=self.revision", "term=0"),
+    "a later write of the leader shuts out an earlier one": guard(
+        TAKEOVER, batches.Chain.link, ".expects[self._clock.key] = PENDING", ""),
+    "a successor carries on mesh time": guard(
+        TAKEOVER, leader.Term._step, "self._doc.clock.now - self._time.now", "-self._time.now"),
+    "a successor knows the dwell": forgetting("l/track"),
+    "a successor knows the budget": guard(
+        TAKEOVER, tracker._mesh_wide_cause, "len(tick.doc.tally.started_in_last_minute(tick.now))", "0"),
+    "a successor knows the pause": guard(
+        TAKEOVER, tracker._mesh_wide_cause, "tick.doc.control.paused", "False"),
+    "a successor knows who is busy": forgetting("l/standing"),
+    # The data path, and reasons.
+    "only a program that asks for it is fenced": guard(
+        DATA_PATH, acknowledge.wanted_fence, "program.spec.fenced", "program.spec.exclusive"),
+    "a lost lease stops no program": guard(
+        DATA_PATH, holder._run, "runs = should_run(program, instance)",
+        "runs = should_run(program, instance) and doc.is_up(has.member)"),
+    "a replacement is noted": guard(
+        REASONS, loss._replace, 'edit.note("lost", ', "(lambda *_: None)("),
+}
+# fmt: on
+
+
+@contextmanager
+def without(name):
+    with pytest.MonkeyPatch.context() as patch:
+        for function, code in _changed_code(name).items():
+            patch.setattr(function, "__code__", code)
+        yield
+
+
+@cache
+def _changed_code(name):
+    texts, codes = {}, {}
+    for function, old, new in GUARDS[name].changes:
+        text = texts.get(function) or textwrap.dedent(inspect.getsource(function))
+        assert text.count(old) == 1, f"{function.__qualname__} should say {old!r} once: bring this guard up to date"
+        texts[function], scope = text.replace(old, new), dict(function.__globals__)
+        exec(f"from __future__ import annotations\n{texts[function]}", scope)
+        codes[function] = scope[function.__name__].__code__
+    return codes
+
+
+def find_seed(name, recorded):
+    """One that passes with the guard, and breaks its promise without. A change to the decisions can give the
+    recorded seed another story, and then the search goes on."""
+    theme = AMBUSHES.get(name)
+    for seed in (recorded, *range(MOST_TRIES)):
+        with without(name):
+            violation = run_seed(seed, theme).violation
+        if violation and violation.promise == GUARDS[name].promise and not run_seed(seed, theme).violation:
+            return seed
+    raise AssertionError(f"none of {MOST_TRIES} seeds shows that {name}")
+
+
+def recorded_seeds():
+    return json.loads(SEEDS.read_text())
+
+
+def record(names):
+    for name in names:
+        seeds = recorded_seeds()
+        seeds[name] = find_seed(name, seeds.get(name, 0))
+        print(f"{name}: {seeds[name]}", flush=True)
+        SEEDS.write_text(json.dumps({each: seeds[each] for each in GUARDS if each in seeds}, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    record(sys.argv[1:] or GUARDS)

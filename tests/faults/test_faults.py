@@ -1,0 +1,53 @@
+import os
+import subprocess
+import sys
+import warnings
+from collections import Counter
+
+import pytest
+from click.testing import CliRunner
+
+from meshctl.sim.faults.__main__ import main
+from meshctl.sim.faults.run import run_seed
+from tests.faults.guards import GUARDS, find_seed, recorded_seeds, without
+
+SEEDS = 400
+MUST_REACH = (
+    *("claims", "moves done", "moves back", "automatic moves", "aborts in copying", "aborts in handoff"),
+    *("failures after the claim", "replacements", "recoveries", "erasures", "freezes", "states missing", "late writes"),
+)
+
+
+def test_the_promises_hold_and_the_hard_cases_are_reached():
+    counts = Counter()
+    for seed in range(SEEDS):
+        result = run_seed(seed)
+        assert result.violation is None, f"see `scripts/faults --replay {seed}`"
+        counts += result.counts
+    assert [name for name in MUST_REACH if counts[name] < 5] == []
+
+
+@pytest.mark.parametrize("name", GUARDS)
+def test_taking_out_a_guard_breaks_its_promise(name):
+    recorded = recorded_seeds()[name]
+    if find_seed(name, recorded) != recorded:
+        warnings.warn("this took a search: record new seeds with `python -m tests.faults.guards`", stacklevel=1)
+
+
+def test_a_seed_tells_the_same_story_whatever_the_hash_seed():
+    code = "from meshctl.sim.faults.run import run_seed\nfor seed in range(25): print(*run_seed(seed).story())"
+    stories = {
+        subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": hash_seed})
+        for hash_seed in ("1", "2")
+    }
+    assert len(stories) == 1
+    assert b"move_done" in stories.pop()
+
+
+def test_a_failure_names_a_seed_that_replays():
+    with without("the target claims only a verified copy"):
+        sweep = CliRunner().invoke(main, ["--seeds", "10"])
+        failure, _, rest = sweep.output.removeprefix("FAILED ").partition(" (scripts/faults --replay ")
+        replay = CliRunner().invoke(main, ["--replay", rest.partition(")")[0]])
+    assert (sweep.exit_code, replay.exit_code) == (1, 1)
+    assert replay.output.endswith(f": {failure}\n")
