@@ -8,7 +8,6 @@ import signal
 import subprocess
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -120,8 +119,12 @@ async def _terminals() -> bool | None:
 async def _run(command: Sequence[str], within_s: float, stdout: int) -> tuple[int | None, bytes]:
     """The exit status, or None if it took too long. Nothing of its process group is left."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("MESHCTL_")}
-    spawn = partial(subprocess.Popen, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
-    process = await trio.to_thread.run_sync(partial(spawn, command, stdout=stdout, env=env))
+
+    def spawn() -> subprocess.Popen[bytes]:
+        nothing = subprocess.DEVNULL
+        return subprocess.Popen(command, stdin=nothing, stdout=stdout, stderr=nothing, env=env, start_new_session=True)
+
+    process = await trio.to_thread.run_sync(spawn)
     with trio.move_on_after(within_s) as patience:
         try:
             with open(os.pidfd_open(process.pid), "rb") as exited:  # noqa: ASYNC230

@@ -34,8 +34,6 @@ def impose(launch: Message, paths: Paths) -> None:
             _set(paths, UNIFIED, file, value)
         for file in ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes"):
             _set(paths, "memory", file, size)
-    if launch.get("yields"):
-        set_idle(paths, idle=True)
 
 
 def set_idle(paths: Paths, *, idle: bool) -> None:

@@ -22,6 +22,12 @@ class Patrol:
         self._next = Alarm(loop, self._check)
 
     def begin(self) -> None:
+        """At the exec, and no sooner: on a busy machine the steps before it would take seconds at idle weight."""
+        if self._demoted:
+            with contextlib.suppress(OSError):
+                limits.set_idle(self._paths, idle=True)
+        if self._minds_sessions():
+            self._demote_new_sessions()
         if self._mem_limit is not None or self._minds_sessions():
             self._next.after(_RETRY_S)  # a daemon detaches in its first moments
 

@@ -2,35 +2,23 @@
 
 import contextlib
 import os
-import time
 
 from meshctl.runtime.keeper import cgroups, linux, procs
 
 _NICEST = 19
 _FIRST_TO_GO = 1000
-# The kernel takes one change of an autogroup in 100 ms from all who are not root.
-_AUTOGROUP_RETRY_S = 0.03
-_AUTOGROUP_TRIES = 30
-
-
-def offer_to_oom_killer() -> None:
-    cgroups.write("/proc/self/oom_score_adj", str(_FIRST_TO_GO))
-
-
-def demote_own_session() -> None:
-    """With autogroups, sessions share the CPU equally, and a process's priority counts only within its own."""
-    for _ in range(_AUTOGROUP_TRIES):
-        if demote_session(os.getpid()):
-            return
-        time.sleep(_AUTOGROUP_RETRY_S)
 
 
 def demote_session(pid: int) -> bool:
-    """Returns False if it is worth another try."""
+    """With autogroups, sessions share the CPU equally, and a process's priority counts only within its own.
+
+    Returns False if it is worth another try: the kernel takes one such change in 100 ms from all who are not root.
+    """
     return _nice_session(pid, _NICEST)
 
 
 def demote_self() -> None:
+    cgroups.write("/proc/self/oom_score_adj", str(_FIRST_TO_GO))
     with contextlib.suppress(OSError):  # a sandbox may filter the call
         linux.set_io_idle(0, idle=True)
     os.setpriority(os.PRIO_PROCESS, 0, _NICEST)

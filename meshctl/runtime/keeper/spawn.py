@@ -33,8 +33,6 @@ def spawn(launch: Message, token: str, enclosure: Enclosure, output: int, errors
             enclosure.enter()
             _detach(output, launch["cpus"])
             if launch.get("yields"):
-                priority.offer_to_oom_killer()
-                priority.demote_own_session()
                 priority.demote_self()
         if state_dir := launch["env"].get("MESH_STATE_DIR"):
             with _step(f"find its state in {state_dir!r}"):  # it might make the directory anew, and start empty

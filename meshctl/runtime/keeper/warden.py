@@ -116,7 +116,6 @@ class Warden:
         except (Refused, OSError) as error:
             self._end = {"code": CANNOT_EXECUTE, "error": str(error)}
             self._ended = True
-        self._patrol.begin()
         os.close(output)
         os.close(errors)
 
@@ -141,6 +140,7 @@ class Warden:
         if error:
             self._end["error"] = error.decode(errors="replace")
         elif error is not None and not self._end["error"]:
+            self._patrol.begin()
             self._report(pid=self._first, started_at=boottime())
             self._obey()
 
