@@ -39,8 +39,8 @@ PROGRAMS = {
 }
 ANCHORS = [name for name, spec in PROGRAMS.items() if "colocate_with" not in spec]
 PHASES = ("copying", "handoff", "starting")
-# Each is as likely: shorter than the lease, past the lease, and long enough for a replacement.
-LENGTHS_S = ((0.1, 1.5), (1.5, 4.0), (4.0, 7.0))
+# Each is as likely: shorter than the lease, past the lease, and long enough for a replacement or a stalled handoff.
+LENGTHS_S = ((0.1, 1.5), (1.5, 4.0), (4.0, 8.0))
 FAULTS_AT_ONCE = 2
 STEP_S = 0.02
 SETTLE_S = 120.0
@@ -125,7 +125,7 @@ class Chaos:
                 self._bell.ring()
 
     async def _declare(self) -> None:
-        common = {"ready": {"command": ["test", "-s", "count"]}, "ready_timeout": "10s", "stop_timeout": "5s"}
+        common = {"ready": {"command": ["test", "-s", "count"]}, "ready_timeout": "10s", "stop_timeout": "2s"}
         programs = {
             name: common | {"command": self.ledgers[name].command(STEP_S)} | PROGRAMS[name] for name in PROGRAMS
         }
@@ -157,7 +157,7 @@ class Chaos:
         doc, id = self._doc, f"{name}:0"
         while True:
             await self._bell.until(lambda: id not in doc.move_of)
-            await trio.sleep(self._chance.uniform(0, 1))
+            await trio.sleep(self._chance.uniform(0, 0.4))
             await self._ask_to_move(name)
             await self._within(2, lambda: id in doc.move_of)  # or else ask for another member
 
