@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import sys
 
 from tests.support.mesh import MESHCTL, wait_for
 
@@ -75,3 +76,23 @@ def test_a_leader_that_wakes_from_a_pause_is_a_follower(mesh, ledger, counter):
     assert [note.member for note in mesh.notes("leader")] == ["a", "b"]
     assert [note.seq for note in mesh.notes()] == list(range(1, len(mesh.notes()) + 1))
     ledger.assert_counts_by_one()
+
+
+def test_a_long_pass_does_not_cost_the_leader_its_lease(mesh):
+    slow_agent = """if True:
+        import sys, time
+        from meshctl.cli.main import run
+        from meshctl.sched.scheduler import Scheduler
+
+        def slow(self, changes, now, step=Scheduler.step):
+            Scheduler.step, until = step, time.monotonic() + 6
+            while time.monotonic() < until:
+                pass
+            return step(self, changes, now)
+
+        Scheduler.step = slow
+        sys.exit(run(sys.argv[4:]))"""
+    mesh.spawn("a", prefix=[sys.executable, "-c", slow_agent])
+    session = mesh.until(lambda doc: doc.leader).leader.session
+    wait_for(lambda: mesh.notes("leader"))
+    assert mesh.doc().leader.session == session
