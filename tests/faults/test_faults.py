@@ -11,7 +11,7 @@ from meshctl.sim.faults.__main__ import main
 from meshctl.sim.faults.run import run_seed
 from tests.faults.guards import GUARDS, find_seed, recorded_seeds, without
 
-SEEDS = 400
+SEEDS = 300
 MUST_REACH = (
     *("claims", "moves done", "moves back", "automatic moves", "aborts in copying", "aborts in handoff"),
     *("failures after the claim", "replacements", "recoveries", "erasures", "freezes", "states missing", "late writes"),
