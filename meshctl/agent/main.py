@@ -156,7 +156,7 @@ class _Agent:
 
             nursery.start_soon(end_with_lease)
             nursery.start_soon(confirm_fenced, local, session)
-            nursery.start_soon(report_holdings, local, report)
+            nursery.start_soon(report_holdings, local, report, session.revision)
             nursery.start_soon(self._load.report)
             await local.bell.until(lambda: local.view.revision >= session.revision)
             self._joined.set()

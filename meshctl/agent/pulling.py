@@ -56,9 +56,13 @@ class Puller:
             if move.phase == "copying" and (problem := self._why_cannot_run(move, program, instance)):
                 raise MeshError(f"{program.name} cannot run on {local.name}: {problem}")
             await self._stage(move, program, instance)
-        stateful = [instance.ident for program, instance in unit if program.spec.migrate != "stateless"]
+        # A verified copy is never written again: a claim that is still in flight may rest on it.
+        wanting = [id for id in move.instances if not ((staged := local.copy(id, INCOMING)) and staged.verified)]
+        stateful = [
+            each.ident for program, each in unit if each.ident in wanting and program.spec.migrate != "stateless"
+        ]
         stopped_at = await self._copy_making_room(move, stateful, inbound)
-        for id in move.instances if move.phase == "handoff" else ():
+        for id in wanting if move.phase == "handoff" else ():
             await local.on_shelf(id, partial(local.shelf.mark_verified, id))
         detail = f"sockets, pipes and devices were skipped: {', '.join(inbound.skipped[:5])}" if inbound.skipped else ""
         sent = inbound.sent_bytes

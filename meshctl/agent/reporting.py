@@ -23,8 +23,8 @@ MAX_SAMPLE_S = 5.0
 MIN_REPORT_GAP_S = 0.02
 
 
-async def report_holdings(local: Local, sent: Report) -> None:
-    """`sent` is the report with which the session began."""
+async def report_holdings(local: Local, sent: Report, revision: int) -> None:
+    """The session began with `sent`, at `revision`. Each write is conditional on the last, so none can land late."""
     trouble, settled = Trouble("report what runs here"), True
     while True:
         change = local.bell.next_ring
@@ -34,8 +34,12 @@ async def report_holdings(local: Local, sent: Report) -> None:
             continue
         async with trouble.endured():
             settled = False  # a write that fails may still commit
-            await local.mesh.commit(report_edit(local.doc, sent, report))
-            sent, settled = report, True
+            edit = report_edit(local.doc, sent, report)
+            edit.expects[report.key] = revision
+            if committed := await local.mesh.commit(edit):
+                sent, revision, settled = report, committed, True
+            else:
+                revision = (await local.mesh.read_keys([report.key])).revision_of(report.key)
         await trio.sleep(MIN_REPORT_GAP_S)
 
 
