@@ -7,13 +7,15 @@ from meshctl.client.differences import policy_changes, program_change
 from meshctl.client.editing import attempts, commit, kept_changing, new_token, refuse_unreadable
 from meshctl.client.values import Applied, FieldChange, ProgramChange
 from meshctl.model.codec import encode
-from meshctl.model.document import Document
+from meshctl.model.document import Change, Document
 from meshctl.model.edit import Edit
 from meshctl.model.leading import Control
+from meshctl.model.members import Member
 from meshctl.model.meshfile import MeshFile, parse_mesh_file, warnings
 from meshctl.model.programs import Program
 from meshctl.sched import applying
 from meshctl.sched.batches import batches
+from meshctl.sched.never import never_fitting
 from meshctl.store.interface import MAX_TXN_BYTES
 from meshctl.store.mesh import MeshStore
 
@@ -26,7 +28,7 @@ async def apply(mesh: MeshStore, data: bytes, source: str, *, dry_run: bool, sto
     # What is wrong with the programs alone is said even when the store is down.
     applying.apply(Document(), MeshFile(programs=file.programs), source, lineage)
     written: list[Edit] = []
-    async for doc in attempts(mesh, (Control, Program)):
+    async for doc in attempts(mesh, (Control, Program, Member)):
         edits = applying.apply(doc, file, source, lineage, stopped=stopped)
         refuse_unreadable(edits)
         for batch in chain.from_iterable(map(batches, _runs_that_fit(edits))):
@@ -34,7 +36,7 @@ async def apply(mesh: MeshStore, data: bytes, source: str, *, dry_run: bool, sto
                 break
             written.append(batch)
         else:
-            return _summary(file, written, source)
+            return _summary(file, written, source, never_fitting(_after(doc, edits), file.programs))
     raise kept_changing()
 
 
@@ -53,7 +55,12 @@ def _runs_that_fit(edits: Iterable[Edit]) -> Iterator[list[Edit]]:
     yield run
 
 
-def _summary(file: MeshFile, written: Iterable[Edit], source: str) -> Applied:
+def _after(doc: Document, edits: Iterable[Edit]) -> Document:
+    writes = (Change(key, record, 1) for edit in edits for key, record in edit.writes.items())
+    return Document(chain(doc.entries.values(), writes))
+
+
+def _summary(file: MeshFile, written: Iterable[Edit], source: str, too_large: Iterable[str]) -> Applied:
     policy: tuple[FieldChange, ...] = ()
     programs: dict[str, ProgramChange] = {}
     for batch in written:
@@ -66,5 +73,5 @@ def _summary(file: MeshFile, written: Iterable[Edit], source: str) -> Applied:
         policy=policy,
         programs=tuple(programs[name] for name in file.programs if name in programs),
         unchanged=tuple(name for name in file.programs if name not in programs),
-        warnings=tuple(f"{source}: {each}" for each in warnings(file)),
+        warnings=tuple(f"{source}: {each}" for each in (*warnings(file), *too_large)),
     )

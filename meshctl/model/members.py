@@ -2,6 +2,7 @@
 
 from meshctl.model.copies import Copy
 from meshctl.model.frozen import Frozen
+from meshctl.model.hardware import Gpu, NumaNode
 from meshctl.model.process import Process
 from meshctl.model.record import Record
 
@@ -35,6 +36,10 @@ class Member(MemberRecord, frozen=True):
     owned: bool = False
     user: str = ""  # the agent's own
     allowed_users: tuple[str, ...] = ()  # none: any
+    cores: dict[int, int] = {}  # pieces, by core
+    max_shared_cores: int | None = None
+    numa: tuple[NumaNode, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
 
     def allows(self, user: str | None) -> bool:
         return not self.allowed_users or (user or self.user) in self.allowed_users

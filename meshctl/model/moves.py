@@ -8,6 +8,7 @@ both conditional on the move's revision, so exactly one of them wins.
 
 from typing import Literal
 
+from meshctl.model.hardware import Allocation
 from meshctl.model.programs import instance_id
 from meshctl.model.record import Record
 
@@ -29,6 +30,11 @@ class Move(Record, frozen=True):
     forced: bool = False
     why: str = ""
     returning: bool = False  # undoes a move whose unit did not become ready
+    on_source: dict[str, Allocation] = {}  # cores and GPUs, by instance
+    on_target: dict[str, Allocation] = {}
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.phase))
 
     @property
     def ident(self) -> str:

@@ -62,10 +62,10 @@ def _check_resources(spec: Spec) -> None:
 def _check_group(spec: Spec) -> None:
     if not spec.lockstep:
         if spec.group_size:
-            raise BadField("only a group has a size; set lockstep = true, or use replicas", "group_size")
+            raise BadField("only a group has a size, and groups are not supported yet; use replicas", "group_size")
         return
     if not spec.group_size:
-        raise BadField("a lockstep program needs this key: its number of ranks", "group_size")
+        raise BadField("a lockstep program needs this key, and groups are not supported yet", "group_size")
     if spec.replicas != spec.group_size:
         raise BadField(f"{shown(spec.replicas)} differs from group_size, {spec.group_size}; leave it out", "replicas")
     if not spec.exclusive:

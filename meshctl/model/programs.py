@@ -5,6 +5,7 @@ from typing import Literal, Self
 from msgspec.structs import replace
 
 from meshctl.model.frozen import Frozen
+from meshctl.model.hardware import Allocation
 from meshctl.model.members import Use
 from meshctl.model.record import Record
 from meshctl.model.spec import Spec
@@ -41,10 +42,18 @@ class Reservation(Frozen, frozen=True):
     mem: int = 0
     watts: float | dict[str, float] = 0.0
     ports: tuple[int, ...] = ()
+    bind_cpus: bool = False
+    gpus: int = 0
+    gpu_mem: int = 0
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
-        return cls(spec.cpu, spec.mem, spec.watts, tuple(sorted(p for p in spec.ports.values() if p != "auto")))
+        ports = tuple(sorted(p for p in spec.ports.values() if p != "auto"))
+        return cls(spec.cpu, spec.mem, spec.watts, ports, spec.bind_cpus, spec.gpus, spec.gpu_mem)
+
+    @property
+    def needs_allocation(self) -> bool:
+        return self.bind_cpus or self.gpus > 0 or self.gpu_mem > 0
 
 
 class Origin(Frozen, frozen=True):
@@ -97,9 +106,22 @@ class Instance(Record, frozen=True):
     ports: dict[str, int] = {}  # those declared "auto"
     result: Result | None = None
 
+    # Its cores and GPUs on the holder. The leader sets it with the reservation; a claim takes it from the move.
+    allocation: Allocation | None = None
+
     @property
     def ident(self) -> str:
         return f"{self.program}:{self.index}"
+
+    @property
+    def booked(self) -> bool:
+        """Whether it has all that it needs to run on its holder."""
+        return self.reservation is not None and (self.allocation is not None or not self.reservation.needs_allocation)
+
+    @property
+    def allocated(self) -> Allocation | None:
+        """One that has lost its reservation keeps its allocation until it has exited."""
+        return self.allocation if self.reservation or self.active else None
 
     def handed_to(self, holder: str | None, epoch: int, *, origin: Origin | None = None) -> Self:
         """With nothing acknowledged by the new holder yet."""
@@ -114,6 +136,7 @@ class Instance(Record, frozen=True):
             active=False,
             fence_s=None,
             ports={},
+            allocation=None,
         )
 
     def finished(self, program: Program) -> bool:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from meshctl.model.programs import Instance, Program, Reservation
+from meshctl.sched.allotting import Lack, exists_on
 from meshctl.sched.filter import Rejection, conflicts, misfit_in_place
 from meshctl.sched.parcel import Parcel, parcel_of
 from meshctl.sched.tick import Explanation, Tick, member_keys
@@ -33,7 +34,11 @@ def admit(tick: Tick, anchor: str) -> None:
         declared = Reservation.of(program.spec)
         for index, instance in doc.replicas_of(name).items():
             at_rest = instance.holder in doc.members and instance.ident not in doc.move_of
-            if instance.reservation != declared and at_rest and instance.wanted(program):
+            if (
+                at_rest
+                and (instance.reservation != declared or _lacks_hardware(tick, instance))
+                and instance.wanted(program)
+            ):
                 asking[index, instance.holder or ""].append(instance)
     for (index, holder), instances in sorted(asking.items()):
         if doc.is_up(holder) and not is_parked(tick, instances[0]):
@@ -41,20 +46,35 @@ def admit(tick: Tick, anchor: str) -> None:
             _admit(tick, parcel, holder, instances)
 
 
+def _lacks_hardware(tick: Tick, instance: Instance) -> bool:
+    if instance.allocation is None:
+        return not instance.booked
+    return not exists_on(tick.doc.members[instance.holder or ""], instance.allocation)
+
+
 def _admit(tick: Tick, parcel: Parcel, holder: str, instances: list[Instance]) -> None:
-    starts = any(instance.reservation is None for instance in instances)
+    starts = not all(instance.booked for instance in instances)
     obstacle = misfit_in_place(tick.world, parcel, holder)
     if starts and not obstacle:
         busy = parcel.minds_owner and tick.doc.busy_reason(holder)
         obstacle = Rejection.BUSY if busy else conflicts(tick.world, parcel, None).get(holder, Rejection.NONE)
+    obstacle = obstacle or _book(tick, holder, instances)
     if not obstacle:
-        booked = [replace(each, reservation=Reservation.of(tick.doc.programs[each.program].spec)) for each in instances]
-        tick.commit(tick.edit(*booked).expect(*member_keys(holder)))
         return
     what = "cannot start" if starts else "keeps its old size"
     for name in parcel.programs:
         text = f"{name} {what} on {holder}: {obstacle.text}"
         tick.blocked(name, Explanation("waiting", f"admit {obstacle.name}", text.__str__, holder))
+
+
+def _book(tick: Tick, holder: str, instances: list[Instance]) -> Rejection:
+    wanted = {each.ident: Reservation.of(tick.doc.programs[each.program].spec) for each in instances}
+    given = tick.world.allot(holder, wanted)
+    if isinstance(given, Lack):
+        return Rejection(given)
+    booked = [replace(each, reservation=wanted[each.ident], allocation=given.get(each.ident)) for each in instances]
+    tick.commit(tick.edit(*booked).expect(*member_keys(holder)))
+    return Rejection.NONE
 
 
 def roll_out(tick: Tick, name: str) -> None:

@@ -17,6 +17,7 @@ from meshctl.sched.units import anchor_of, unit_of
 _NEED_RESTART = (
     *("command", "env", "user", "cwd", "ports", "kind", "max_restarts"),
     *("ready", "ready_timeout", "stop_signal", "stop_timeout", "cpu_limit", "mem_limit"),
+    *("gpus", "gpu_mem"),
 )
 
 
@@ -25,6 +26,8 @@ def apply(doc: Document, file: MeshFile, source: str, lineage: str, *, stopped: 
 
     `lineage` is a fresh random token for the programs that are new. Raises BadInput before anything is written.
     """
+    if gang := next((name for name, spec in file.programs.items() if spec.lockstep), None):
+        raise BadInput(f"{source}: programs.{gang}.lockstep: not supported yet; use replicas")
     programs = {name: _updated(doc, name, spec, lineage, stopped) for name, spec in file.programs.items()}
     merged = Document(Change(each.key, each, 1) for each in (doc.programs | programs).values())
     try:

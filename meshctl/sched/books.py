@@ -1,12 +1,15 @@
 """What is reserved on each member. Amounts are integers, so that releasing undoes booking exactly."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from operator import add, sub
 from typing import NamedTuple
 
 from meshctl.model.document import Document
-from meshctl.model.members import Use
+from meshctl.model.hardware import Allocation
+from meshctl.model.members import Member, Use
+from meshctl.model.policy import Policy
 from meshctl.model.programs import Instance, Reservation
 
 MIN_DEMAND_MILLICORES = 50
@@ -36,6 +39,7 @@ NOTHING = Amounts()
 class Booking(NamedTuple):
     amounts: Amounts
     ports: tuple[int, ...] = ()
+    allocation: Allocation | None = None
 
 
 class Books:
@@ -43,6 +47,7 @@ class Books:
         self.entries: dict[str, dict[str, Booking]] = {}  # by instance, then member
         self.totals: dict[str, Amounts] = {}  # by member
         self.ports: defaultdict[int, set[tuple[str, str]]] = defaultdict(set)  # (member, instance)
+        self.allocations: defaultdict[str, dict[str, Allocation]] = defaultdict(dict)  # by member, then instance
 
     def book(self, id: str, member: str, booking: Booking) -> None:
         entries = self.entries.setdefault(id, {})
@@ -52,6 +57,8 @@ class Books:
         self.totals[member] = self.totals.get(member, NOTHING).plus(booking.amounts)
         for port in booking.ports:
             self.ports[port].add((member, id))
+        if booking.allocation:
+            self.allocations[member][id] = booking.allocation
 
     def release(self, id: str, member: str) -> None:
         if member not in self.entries.get(id, ()):
@@ -62,6 +69,8 @@ class Books:
         self.totals[member] = self.totals[member].minus(booking.amounts)
         for port in booking.ports:
             self.ports[port].discard((member, id))
+        if booking.allocation:
+            del self.allocations[member][id]
 
     def update(self, doc: Document, id: str) -> set[str]:
         """Brings one instance's entries in line with the document; returns the members whose totals changed."""
@@ -74,6 +83,15 @@ class Books:
         for member, booking in new.items():
             self.book(id, member, booking)
         return members
+
+
+def bookable(member: Member, policy: Policy) -> tuple[float, float, float]:
+    """Millicores, bytes and milliwatts."""
+    return (
+        round(member.cpu * 1000 * (1 - policy.reserve) * policy.cpu_overcommit),
+        round(member.mem * (1 - policy.reserve) * policy.mem_overcommit),
+        math.inf if member.watts is None else round(member.watts * 1000),
+    )
 
 
 def books_of(doc: Document) -> Books:
@@ -91,11 +109,11 @@ def bookings_of(doc: Document, id: str) -> dict[str, Booking]:
     use = use_of(doc, instance)
     move = doc.move_of.get(id)
     if move is None:
-        return {instance.holder: booking(doc, instance.holder, reserved(doc, instance), use)}
+        return {instance.holder: booking(doc, instance.holder, reserved(doc, instance), use, 0, instance.allocated)}
     arriving = use.disk if use and move.phase != "starting" else 0
     return {
-        move.source: booking(doc, move.source, reserved(doc, instance), use),
-        move.target: booking(doc, move.target, to_reserve(doc, instance), use, arriving),
+        move.source: booking(doc, move.source, reserved(doc, instance), use, 0, move.on_source.get(id)),
+        move.target: booking(doc, move.target, to_reserve(doc, instance), use, arriving, move.on_target.get(id)),
     }
 
 
@@ -119,9 +137,16 @@ def use_of(doc: Document, instance: Instance) -> Use | None:
     return (load and load.use.get(instance.ident)) or instance.last_use
 
 
-def booking(doc: Document, member: str, reservation: Reservation | None, use: Use | None, disk: int = 0) -> Booking:
+def booking(
+    doc: Document,
+    member: str,
+    reservation: Reservation | None,
+    use: Use | None,
+    disk: int = 0,
+    allocation: Allocation | None = None,
+) -> Booking:
     if reservation is None:
-        return Booking(Amounts(disk=disk))
+        return Booking(Amounts(disk=disk), (), allocation)
     watts = reservation.watts
     if isinstance(watts, dict):
         record = doc.members.get(member)
@@ -138,7 +163,7 @@ def booking(doc: Document, member: str, reservation: Reservation | None, use: Us
         0 if measured else reservation.mem,
         disk,
     )
-    return Booking(amounts, reservation.ports)
+    return Booking(amounts, reservation.ports, allocation)
 
 
 def watts_on(table: Mapping[str, float], labels: Mapping[str, str]) -> float | None:

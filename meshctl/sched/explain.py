@@ -102,7 +102,8 @@ def plan(doc: Document) -> list[Move]:
 
 
 def _as_if_done(doc: Document, move: Move) -> list[Change]:
-    arrived = [replace(doc.instances[id], holder=move.target) for id in move.instances if id in doc.instances]
+    known = [id for id in move.instances if id in doc.instances]
+    arrived = [replace(doc.instances[id], holder=move.target, allocation=move.on_target.get(id)) for id in known]
     return [Change(move.key, None, 0), *map(_written, arrived)]
 
 

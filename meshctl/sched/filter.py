@@ -6,6 +6,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from meshctl.sched.allotting import Lack
 from meshctl.sched.books import NOTHING
 from meshctl.sched.fleet import WATTS, Condition, Flags, Fleet, Floats, need_of
 from meshctl.sched.parcel import Parcel, Rules
@@ -37,6 +38,8 @@ class Rejection(IntEnum):
     APART = 15
     FAILED = 16
     USER = 17
+    CORES = Lack.CORES
+    GPU = Lack.GPU
 
     @property
     def text(self) -> str:
@@ -61,6 +64,8 @@ _TEXTS = {
     Rejection.APART: "has a program in apart_from",
     Rejection.FAILED: "it failed there in the last 5 minutes",
     Rejection.USER: "its user is not in --allow-user",
+    Rejection.CORES: "not enough free cores to bind",
+    Rejection.GPU: "not enough free GPUs or GPU memory",
 }
 
 
@@ -72,6 +77,9 @@ def rejections(world: World, parcel: Parcel, now: float | None) -> Rejections:
     for member, rejection in conflicts(world, parcel, now).items():
         if member in fleet.slot:
             found[fleet.slot[member]] = rejection
+    if parcel.rules.asks:
+        lacks = fleet.shortages.of(parcel.rules.asks)
+        np.copyto(found, lacks, where=lacks != 0)
     short = np.maximum(fleet.room.T, 0) < _needs(world, parcel).T
     for column in np.flatnonzero(short.any(axis=1)).tolist()[::-1]:
         found[short[column]] = Rejection.CPU + column
@@ -127,6 +135,8 @@ def matches_labels(fleet: Fleet, rules: Rules) -> Flags:
     for term in rules.forbid:
         matching &= ~fleet.labelled(term)
     matching[fleet.refusing(rules.users)] = False
+    if rules.asks:
+        matching &= fleet.shortages.of(rules.asks) == 0
     return matching
 
 

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from meshctl.model.document import Document
 from meshctl.model.members import Load
-from meshctl.sched.books import NOTHING, Amounts, Books, watts_on
+from meshctl.sched.books import NOTHING, Amounts, Books, bookable, watts_on
+from meshctl.sched.shortages import Shortages
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -51,10 +52,12 @@ class Fleet:
         self._watts: dict[tuple[tuple[str, float], ...], Floats] = {}
         self._mean_capacity: Floats | None = None
         self._stored: dict[str, tuple[float, ...]] = {}
+        self.shortages = Shortages(doc, books, self.names, self.slot)
         self.version = 0  # rises with each change
         self.refresh(set(self.names))
 
     def refresh(self, members: set[str]) -> None:
+        self.version += self.shortages.refresh(members)
         for name in members:
             if name in self.slot and (row := self._row(name)) != (old := self._stored.get(name)):
                 self._rows[self.slot[name]] = self._stored[name] = row
@@ -106,9 +109,7 @@ class Fleet:
         doc, policy = self._doc, self._doc.policy
         member, load, booked = doc.members[name], doc.loads.get(name, _NO_LOAD), self._books.totals.get(name, NOTHING)
         limits = (
-            round(member.cpu * 1000 * (1 - policy.reserve) * policy.cpu_overcommit),
-            round(member.mem * (1 - policy.reserve) * policy.mem_overcommit),
-            math.inf if member.watts is None else round(member.watts * 1000),
+            *bookable(member, policy),
             member.mem - load.smooth_mem,
             math.inf if load.free_disk is None else load.free_disk,
         )

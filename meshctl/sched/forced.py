@@ -89,7 +89,7 @@ def _why_leave(tick: Tick, anchor: str, member: str, parts: list[Instance]) -> s
         return f"it is pinned to {', '.join(pin)}"
     if doc.marks_of(member).draining:
         return f"{member} is being drained"
-    unbooked = any(part.reservation is None and part.wanted(doc.programs[part.program]) for part in parts)
+    unbooked = any(not part.booked and part.wanted(doc.programs[part.program]) for part in parts)
     return f"it cannot start on {member}" if unbooked and not doc.control.paused else None
 
 

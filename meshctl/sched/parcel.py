@@ -6,17 +6,19 @@ from typing import NamedTuple
 from meshctl.model.document import Document
 from meshctl.model.programs import Reservation, instance_id
 from meshctl.model.spec import Spec
+from meshctl.sched.allotting import Ask, asks_of
 from meshctl.sched.books import NOTHING, Amounts, booking, to_reserve, use_of
 
 
 class Rules(NamedTuple):
-    """What a parcel asks of a member's labels and terms."""
+    """What a parcel asks of a member's labels, terms and hardware."""
 
     require: tuple[str, ...] = ()
     forbid: tuple[str, ...] = ()
     prefer: tuple[str, ...] = ()
     watts_by_class: tuple[tuple[tuple[str, float], ...], ...] = ()
     users: tuple[str, ...] = ("",)  # whom it runs as; "" is the agent's own user
+    asks: tuple[Ask, ...] = ()  # for bound cores and GPUs
 
 
 NO_RULES = Rules()
@@ -45,7 +47,7 @@ class Parcel(NamedTuple):
 def parcel_of(doc: Document, anchor: str, programs: Sequence[str], index: int, *, resized: bool = False) -> Parcel:
     """With `resized`, at the reservations that its programs declare rather than those it has."""
     specs = [doc.programs[name].spec for name in programs]
-    amounts, tables = NOTHING, []
+    amounts, tables, particular = NOTHING, [], []
     ports: tuple[int, ...] = ()
     for name in programs:
         program, instance = doc.programs[name], doc.instances.get(instance_id(name, index))
@@ -54,6 +56,8 @@ def parcel_of(doc: Document, anchor: str, programs: Sequence[str], index: int, *
             reservation = to_reserve(doc, placed)
         else:
             reservation = Reservation.of(program.spec)
+        if reservation and reservation.needs_allocation:
+            particular.append(reservation)
         if reservation and isinstance(reservation.watts, dict):
             tables.append(tuple(sorted(reservation.watts.items())))
             reservation = Reservation(reservation.cpu, reservation.mem, 0.0, reservation.ports)
@@ -63,7 +67,8 @@ def parcel_of(doc: Document, anchor: str, programs: Sequence[str], index: int, *
         ports += part.ports
     minds_owner = any(spec.on_owner != "stay" for spec in specs)
     pin = doc.programs[anchor].spec.pin
-    return Parcel(anchor, tuple(programs), index, amounts, ports, _rules(specs, tables), pin, minds_owner)
+    rules = _rules(specs, tables)._replace(asks=asks_of(particular)) if particular else _rules(specs, tables)
+    return Parcel(anchor, tuple(programs), index, amounts, ports, rules, pin, minds_owner)
 
 
 def _rules(specs: list[Spec], tables: list[tuple[tuple[str, float], ...]]) -> Rules:

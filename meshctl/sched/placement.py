@@ -111,6 +111,9 @@ class Placer:
             reservation = Reservation.of(program.spec) if old.wanted(program) else None
             new = old.handed_to(member, old.epoch + 1)
             instances.append(replace(new, reservation=reservation, generation=program.generation, last_use=None))
+        wanted = {each.ident: each.reservation for each in instances if each.reservation}
+        if allocations := self.world.allot_after_filter(member, wanted):
+            instances = [replace(each, allocation=allocations.get(each.ident)) for each in instances]
         edit = self.tick.edit(*instances).expect(*member_keys(member))
         text = f"{describe(self.tick, parcel.programs, parcel.index)} is placed on {member}: {why}"
         self.tick.happened(edit, "placed", text, parcel.programs, member)
@@ -119,6 +122,7 @@ class Placer:
 
 # Where a program for every member belongs, but cannot go for now.
 _PASSING = [Rejection.BUSY, Rejection.SILENT, *range(Rejection.CPU, Rejection.PORT + 1), Rejection.APART]
+_PASSING += [Rejection.CORES, Rejection.GPU]
 
 
 def _holder(tick: Tick, program: str, index: int) -> str | None:

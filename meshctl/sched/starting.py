@@ -6,7 +6,7 @@ from meshctl.model.edit import Edit
 from meshctl.model.leading import Control
 from meshctl.model.moves import Move
 from meshctl.model.programs import Program
-from meshctl.sched.books import use_of
+from meshctl.sched.books import to_reserve, use_of
 from meshctl.sched.parcel import Parcel
 from meshctl.sched.tick import Tick, member_keys
 
@@ -20,10 +20,19 @@ def begin_move(
 ) -> Edit:
     tally = tick.doc.tally
     move = Move(id or f"m{tally.moves + 1}", parcel.programs, parcel.index, source, target, forced=forced, why=why)
+    move = _with_hardware(tick, move)
     starts = (*tally.started_in_last_minute(tick.now), tick.now)[-max(tick.policy.moves_per_min, 1) :]
     edit = tick.edit().overwrite(replace(tally, starts=starts, moves=tally.moves + 1)).expect(Control.key_of())
     add_move(tick, edit, move)
     return edit
+
+
+def _with_hardware(tick: Tick, move: Move) -> Move:
+    """The record keeps both ends' cores and GPUs, as the instance can name only its holder's."""
+    instances = {id: tick.doc.instances[id] for id in move.instances}
+    wanted = {id: reservation for id, each in instances.items() if (reservation := to_reserve(tick.doc, each))}
+    held = {id: each.allocated for id, each in instances.items() if each.allocated}
+    return replace(move, on_source=held, on_target=tick.world.allot_after_filter(move.target, wanted))
 
 
 def add_move(tick: Tick, edit: Edit, move: Move) -> None:

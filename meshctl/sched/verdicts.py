@@ -105,7 +105,7 @@ def _not_ready(tick: Tick, move: Move, cause: str) -> None:
     if can_return:
         why = f"it did not become ready on {move.target}"
         back = Move(f"{move.id}-back", move.programs, move.index, move.target, move.source, "copying", True, why, True)
-        add_move(tick, edit, back)
+        add_move(tick, edit, replace(back, on_source=move.on_target, on_target=move.on_source))
     tick.commit(edit)
 
 

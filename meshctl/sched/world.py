@@ -1,15 +1,17 @@
 """The leader's view: the document, and all that is derived from it, updated by the change."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from meshctl.model.copies import Copy
 from meshctl.model.document import Change, Document
+from meshctl.model.hardware import Allocation
 from meshctl.model.leading import Control
 from meshctl.model.members import Alive, Load, Marks, Member, Report, Standing
 from meshctl.model.moves import Move
-from meshctl.model.programs import Instance, Program, Track, program_of
+from meshctl.model.programs import Instance, Program, Reservation, Track, program_of
 from meshctl.model.record import Record
+from meshctl.sched.allotting import Lack, allot
 from meshctl.sched.books import Books
 from meshctl.sched.fleet import Fleet
 from meshctl.sched.parcel import Parcel
@@ -69,6 +71,18 @@ class World:
             return True
         track = doc.tracks.get(name)
         return bool((track and track.failed_on) or doc.programs[name].spec.apart_from or self.avoided_by.get(name))
+
+    def allot(self, member: str, wanted: Mapping[str, Reservation]) -> dict[str, Allocation] | Lack:
+        """Cores and GPUs, by instance, for those that ask for any."""
+        if not any(reservation.needs_allocation for reservation in wanted.values()):
+            return {}
+        return allot(self.doc.members[member], self.books.allocations[member], wanted)
+
+    def allot_after_filter(self, member: str, wanted: Mapping[str, Reservation]) -> dict[str, Allocation]:
+        allocations = self.allot(member, wanted)
+        if isinstance(allocations, Lack):
+            raise AssertionError(f"{member} passed the filter for {', '.join(wanted)}, but lacks {allocations.name}")
+        return allocations
 
     def set_silent(self, member: str, silent: bool) -> None:
         if silent != (member in self.silent):

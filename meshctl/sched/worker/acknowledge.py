@@ -11,7 +11,7 @@ from meshctl.sched.worker.actions import Holdings, Write
 
 
 def should_run(program: Program, instance: Instance) -> bool:
-    return instance.reservation is not None and instance.wanted(program)
+    return instance.booked and instance.wanted(program)
 
 
 def wanted_fence(doc: Document, program: Program) -> float | None:
@@ -41,6 +41,7 @@ def acknowledge(doc: Document, *instances: Instance) -> Write:
 def claim(doc: Document, has: Holdings, move: Move) -> Write:
     instances = [doc.instances[id] for id in move.instances]
     mine = [replace(each.handed_to(has.member, each.epoch + 1), arrived_by=move.id) for each in instances]
+    mine = [replace(each, allocation=move.on_target.get(each.ident)) for each in mine]
     write = acknowledge(doc, *(taken_on(doc, has, each, live=False) for each in mine))
     write.edit.put(replace(move, phase="starting"))
     return write

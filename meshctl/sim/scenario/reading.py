@@ -16,6 +16,7 @@ from meshctl.model.reader import read_table
 from meshctl.model.spec import Spec
 from meshctl.sched.applying import apply
 from meshctl.sim.scenario.commands import check_known, parse_command
+from meshctl.sim.scenario.hardware import HARDWARE_CHECKS, member_of
 from meshctl.sim.scenario.limits import check_counts, check_work
 from meshctl.sim.scenario.script import Event, Habits, MemberEvent, Scenario
 
@@ -24,8 +25,8 @@ T = TypeVar("T")
 DEFAULT_DURATION_S = 300.0
 DEFAULT_MOVE_TIME_S = 2.0
 
-_LATER_MEMBER_KEYS = ("gpus", "cpu_pieces", "max_shared_cores", "numa", "rtt")
-_LATER_PROGRAM_KEYS = ("bind_cpus", "gpus", "gpu_mem", "lockstep", "group_size")
+_LATER_MEMBER_KEYS = ("rtt",)
+_LATER_PROGRAM_KEYS = ("lockstep", "group_size")
 
 
 def _series(check: Check[T]) -> Check[tuple[T, ...]]:
@@ -74,6 +75,7 @@ _MEMBER: dict[str, Check[object]] = {
     "mem": _memory,
     "watts": fields.number(),
     "labels": _labels,
+    **HARDWARE_CHECKS,
 }
 _HABITS: dict[str, Check[object]] = {
     "on": fields.list_of(fields.name_of("member"), unique=True),
@@ -128,7 +130,7 @@ def _member(name: str, keys: object) -> Member:
     with at("members", name):
         if later := next((key for key in _LATER_MEMBER_KEYS if key in fields.table(keys)), None):
             raise BadField("not supported yet", later)
-        return Member(name, name, **record(keys, _MEMBER, required=("cpu", "mem")))
+        return member_of(name, record(keys, _MEMBER, required=("cpu", "mem")))
 
 
 def _program(name: str, keys: object, members: Mapping[str, Member]) -> tuple[Spec, Habits]:

@@ -4,6 +4,7 @@ import statistics
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from meshctl.model.hardware import Allocation
 from meshctl.model.notes import Note
 from meshctl.sim.scenario.machine import Level
 from meshctl.sim.scenario.script import Scenario
@@ -24,6 +25,7 @@ class MoveMade:
 class Place(NamedTuple):
     member: str
     state: str  # running, stopped or lost
+    allocation: Allocation
 
 
 class Result(NamedTuple):
@@ -47,11 +49,13 @@ class Result(NamedTuple):
 
 
 def to_json(result: Result) -> dict[str, object]:
+    first = {name: places[0].allocation for name, places in result.places.items() if places}
     return {
         "file": result.scenario.source,
         "placements": result.placements,
         "states": {name: [place.state for place in places] for name, places in result.places.items()},
-        "cpus": {},
+        "cpus": {name: {str(c): n for c, n in each.cores.items()} for name, each in first.items() if each.cores},
+        "gpus": {name: list(each.gpus) for name, each in first.items() if each.gpus},
         "moves": [_move_json(move) for move in result.moves],
         "notes": [
             {"at_s": _plain(n.time), "kind": n.kind, "program": n.program, "member": n.member, "text": n.text}

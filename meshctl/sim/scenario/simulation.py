@@ -7,10 +7,13 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from meshctl.model.document import Document
 from meshctl.model.errors import MeshError
+from meshctl.model.hardware import Allocation
 from meshctl.model.members import Alive
 from meshctl.model.notes import Note
 from meshctl.model.programs import Instance, Reservation
+from meshctl.sched.allotting import Lack, allot
 from meshctl.sched.applying import apply
 from meshctl.sim.scenario.leader import SimulatedLeader, Stopwatch
 from meshctl.sim.scenario.ledger import Ledger
@@ -124,10 +127,25 @@ class Simulation:
     def _places(self, name: str) -> list[Place]:
         doc = self.ledger.doc
         return [
-            Place(each.holder, "lost" if not doc.is_up(each.holder) else "running" if each.active else "stopped")
+            Place(each.holder, _state(doc, each), each.allocated or Allocation())
             for index, each in sorted(doc.replicas_of(name).items())
             if each.holder and doc.programs[name].declares(index)
         ]
+
+
+def _state(doc: Document, instance: Instance) -> str:
+    return "lost" if not doc.is_up(instance.holder) else "running" if instance.active else "stopped"
+
+
+def _booked(doc: Document, instance: Instance, member: str, reservation: Reservation) -> Instance:
+    """One that begins where its cores or GPUs do not fit runs without them."""
+    if not reservation.needs_allocation:
+        return replace(instance, reservation=reservation)
+    taken = {id: each.allocation for id, each in doc.held_by(member).items() if each.allocation}
+    given = allot(doc.members[member], taken, {instance.ident: reservation})
+    if isinstance(given, Lack):
+        return replace(instance, reservation=replace(reservation, bind_cpus=False, gpus=0, gpu_mem=0))
+    return replace(instance, reservation=reservation, allocation=given[instance.ident])
 
 
 def _found_mesh(scenario: Scenario, ledger: Ledger) -> None:
@@ -139,7 +157,8 @@ def _found_mesh(scenario: Scenario, ledger: Ledger) -> None:
         program = ledger.doc.programs[name]
         fence_s = ledger.doc.policy.fence if program.spec.fenced else None
         for index, member_name in enumerate(habits.on):
-            placed = Instance(name, index, _LINEAGE, member_name, 1, reservation=Reservation.of(program.spec))
+            placed = Instance(name, index, _LINEAGE, member_name, 1)
+            placed = _booked(ledger.doc, placed, member_name, Reservation.of(program.spec))
             ledger.put(replace(placed, generation=program.generation, has_state=True, active=True, fence_s=fence_s))
 
 

@@ -129,6 +129,7 @@ class Workers:
         }
         self._report(move.source, self._copies[move.source] | sealed)
         arrived = [replace(each.handed_to(move.target, each.epoch + 1), arrived_by=move.id) for each in instances]
+        arrived = [replace(each, allocation=move.on_target.get(each.ident)) for each in arrived]
         self._ledger.put(replace(move, phase="starting"), *arrived)
 
     def _report(self, member: str, copies: dict[str, Copy]) -> None:
