@@ -16,9 +16,9 @@ import trio
 TERMINAL_IDLE_S = 120.0
 ANSWER_WITHIN_S = 5.0
 # What one sensor's commands may cost, in cores. A costly one is asked less often.
-_BUDGET = 0.002
-_SHORTEST_PAUSE_S = 1.0
-_LONGEST_PAUSE_S = 60.0
+_BUDGET = 0.001
+_SHORTEST_PAUSE_S = {"terminals": 5.0, "seat": 5.0, "probe": 2.0}
+_LONGEST_PAUSE_S = 30.0
 _SHELL_CANNOT_RUN = 126
 _LOGIND = Path("/run/systemd")
 
@@ -50,7 +50,7 @@ class Presence:
         while True:
             before_s = _children_cpu_s()
             self._answers[name] = answer = await self._sensors[name]()
-            pause_s = max((_children_cpu_s() - before_s) / _BUDGET, _SHORTEST_PAUSE_S)
+            pause_s = max((_children_cpu_s() - before_s) / _BUDGET, _SHORTEST_PAUSE_S[name])
             await trio.sleep(min(pause_s * (5 if answer is None else 1), _LONGEST_PAUSE_S))
 
 

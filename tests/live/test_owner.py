@@ -7,8 +7,10 @@ import subprocess
 from contextlib import ExitStack
 
 import psutil
+import pytest
 
 from meshctl.agent import owner_socket
+from meshctl.cli.main import run
 from meshctl.client.status import status_of
 from meshctl.sched import operators
 from tests.support.etcd import EtcdCluster, require_etcd
@@ -61,7 +63,10 @@ def test_a_person_freezes_and_evicts_and_the_guests_leave_cleanly(mesh, ledger, 
     wait_for(lambda: shown(mesh, "evicted") == ("pending", "evicted, as a is busy: a person is at the machine"))
     wait_for(lambda: not psutil.pid_exists(pid))
 
+    mesh.edit(operators.set_paused, True, "pause")
     mesh.start("b")
+    mesh.until(lambda doc: "the mesh is paused" in doc.why("evicted"))
+    mesh.edit(operators.set_paused, False, "resume")
     mesh.running("evicted", on="b")
     mesh.edit(operators.move, "frozen", "b", "request")
     mesh.running("frozen", on="b")
@@ -119,6 +124,19 @@ def test_either_way_of_auto_lifts_either_claim_and_a_claim_ends_by_itself(mesh):
     tell(mesh, "busy 0.2")
     mesh.until(lambda doc: not doc.marks["a"].claim)
     mesh.running("guest")
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "cause"),
+    [
+        ("--owner-probe", " ", "the command is empty"),
+        ("--owner-probe", "test 'x", "no closing quotation"),
+        ("--allow-user", "no-such-user", "there is no user"),
+    ],
+)
+def test_a_bad_option_is_named(option, value, cause, capsys, tmp_path):
+    assert run(["agent", "--data-dir", str(tmp_path), "--store", f"sqlite://{tmp_path}/db", option, value]) == 2
+    assert f"{option}: " in (said := capsys.readouterr().err) and cause in said
 
 
 def exchange(agent, data):

@@ -13,7 +13,7 @@ from meshctl.model.policy import Policy
 from tests.support.mesh import Mesh, wait_for
 
 HOLD_S = Policy().owner_hold
-IDLE_S = 15
+IDLE_S = 30
 # Guests that fork, detach and come and go, so that none of it may be mistaken for the owner's work.
 CHURN = ["sh", "-c", "(setsid sh -c 'while :; do :; done' &); while :; do (env true); done"]
 BUILD = "seq 1000000 | xargs -P 4 -n 1 sh -c 'i=0; while [ $i -lt 3000 ]; do i=$((i+1)); done'"
