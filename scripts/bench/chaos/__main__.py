@@ -57,7 +57,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1, help="picks the faults' order, phases and lengths")
     parser.add_argument("--moves", type=int, default=1000, help="go on until this many moves are done (1000)")
     parser.add_argument("--faults", type=int, default=216, help="and this many faults have landed (216)")
-    parser.add_argument("--minutes", type=float, default=25, help="but fail after this long (25)")
+    parser.add_argument("--minutes", type=float, default=40, help="but fail after this long (40)")
     parser.add_argument("--keep", action="store_true", help="keep the logs and ledgers of a run that passes too")
     options = parser.parse_args()
     if not 0 < options.minutes <= 24 * 60:

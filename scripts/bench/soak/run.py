@@ -121,8 +121,11 @@ class Soak:
         await self._until(lambda: doc.leader and all(map(doc.is_up, self._agents.agents)), "both agents")
         name, terms, began = doc.leader.name, notes["leader"], trio.current_time()
         self._agents.signal(name, signal.SIGKILL)
-        await self._until(lambda: notes["leader"] > terms, "a new leader")
-        self.results.takeovers_s.append(trio.current_time() - began)
+        await self._until(lambda: doc.leader and doc.leader.name != name, "an election")
+        elected_s = trio.current_time() - began
+        await self._until(lambda: notes["leader"] > terms, "the new leader's first decisions")
+        self.results.takeovers_s.append(took_s := trio.current_time() - began)
+        print(f"takeover: elected after {elected_s:.1f} s, deciding after {took_s:.1f} s", flush=True)
         self._agents.spawn(name)
         done = notes["move_done"]
         await self._until(lambda: notes["move_done"] > done + self._plan.members // 10, "moves under the new leader")
