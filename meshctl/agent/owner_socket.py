@@ -29,6 +29,7 @@ CALL_GAP_S = 0.1
 _ACCEPT_GAP_S = 0.01
 
 _PREFIX = "meshctl-owner"
+_LISTENING = "00010000"  # the flags in /proc/net/unix
 _REQUEST = re.compile(rb"auto\n|busy(?: ([0-9]{1,12}(?:\.[0-9]{1,3})?))?\n")
 
 
@@ -101,7 +102,8 @@ def local_agents(mesh: str | None, store_url: str | None) -> list[str]:
         listing = Path("/proc/net/unix").read_text(errors="replace")
     except OSError:
         return []
-    return sorted(set(re.findall(rf" @({_PREFIX}/{mesh_part}/{store_part}/[0-9a-f]+)$", listing, re.MULTILINE)))
+    row = rf" {_LISTENING} .* @({_PREFIX}/{mesh_part}/{store_part}/[0-9a-f]+)$"
+    return sorted(set(re.findall(row, listing, re.MULTILINE)))
 
 
 def busy_request(for_s: float | None) -> str:

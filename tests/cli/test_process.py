@@ -80,7 +80,7 @@ def agents(cli, tmp_path):
             options = ["--name", name, "--data-dir", tmp_path / name, "--label", f"room={name}"]
             agent = stack.enter_context(started("agent", *options))
             stack.callback(cli.ok, "agent", "stop", "--data-dir", tmp_path / name)
-            assert "joined" in agent.stderr.readline()
+            assert any("joined" in line for line in agent.stderr)
         yield
 
 
