@@ -4,6 +4,7 @@ from meshctl.agent.local import Local
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.process import Launch
 from meshctl.model.quantities import format_duration
+from meshctl.sched.worker.hardware import equipped
 from meshctl.sched.worker.holder import hooks_of, is_running
 from meshctl.sched.worker.launch import expand_all, launch_of
 
@@ -15,7 +16,7 @@ async def consult(local: Local, move: Move) -> None:
     for hook in ("can_move", "before_stop"):
         for program, instance in programs:
             command = hooks_of(program, move).get(hook)
-            launch = launch_of(program, instance, str(local.settings.data_dir))
+            launch = equipped(launch_of(program, instance, str(local.settings.data_dir)), local.doc, instance)
             if command and (failure := await _run(local, launch, command)):
                 detail = f"{hook} of {program.name} {failure}"
                 local.find(Outcome(move.id, local.name, "postponed" if hook == "can_move" else "failed", detail=detail))

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from meshctl.agent.bell import Bell
+from meshctl.agent.hardware import Hardware
 from meshctl.agent.owner import Owner
 from meshctl.agent.settings import AgentSettings
 from meshctl.agent.shelf import Shelf
@@ -37,6 +38,7 @@ class Local:
         self.view = View(mesh, bell)
         self.doc = self.view.doc
         self.owner = Owner(self.name, settings.data_dir, self.view, bell)
+        self.hardware = Hardware()
         self.shelf = Shelf(settings.data_dir)
         self.copies = {id: copies for id in self.shelf.ids() if (copies := self.shelf.copies(id))}
         self.findings: dict[str, Outcome] = {}

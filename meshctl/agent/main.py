@@ -68,7 +68,7 @@ async def _run(settings: AgentSettings, store_settings: StoreSettings, mesh_name
             ) as keeper:
                 local = Local(settings, MeshStore(store, mesh_name), keeper, identity, bell)
                 member = msgspec.structs.replace(
-                    member,
+                    await local.hardware.described(member),
                     address=advertised_address(settings, store_settings, host, listener.port),
                     fingerprint=identity.fingerprint,
                     secret_digest=digest(identity.secret),
@@ -112,6 +112,7 @@ class _Agent:
                 nursery.start_soon(self._stay_a_member)
                 async with trio.open_nursery() as working:
                     working.start_soon(self._load.watch)
+                    working.start_soon(local.hardware.watch, local.keeper)
                     working.start_soon(self._work, listener)
                     for_good = await anext(signals) == STOP_MEMBER
                     working.cancel_scope.cancel()

@@ -93,6 +93,7 @@ class LoadWatch:
         if sample is None:
             return False
         sample = replace(sample, free_disk=sample.free_disk + self._sizes.reclaimable, person=self._presence.person)
+        sample = replace(sample, gpu_share=local.hardware.gpu_share)
         local.owner.sense(sample, self._cores, now)
         self._due = self._reporter.measure(sample, use, local.doc.policy, now)
         if self._due:

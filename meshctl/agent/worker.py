@@ -105,7 +105,7 @@ class Worker:
                 await consult(local, move)
             case do.ForOwner():
                 await act_for_owner(local, action)
-            case do.Start() | do.Stop() | do.Kill() | do.Forget() | do.SetFence():
+            case do.Start() | do.Stop() | do.Kill() | do.Forget() | do.SetFence() | do.SetCores():
                 await self._tell_keeper(action)
             case do.OnInstance(id):
                 await local.on_shelf(id, partial(self._change_shelf, action))
@@ -125,6 +125,8 @@ class Worker:
                 await keeper.forget(id)
             case do.SetFence(id, fence_s):
                 await keeper.set_fence(id, fence_s)
+            case do.SetCores(id, cores):
+                await keeper.set_cores(id, cores)
 
     def _change_shelf(self, action: do.OnInstance) -> None:
         shelf = self._local.shelf

@@ -8,6 +8,7 @@ from meshctl.cli.options import client, json_option, store_options
 from meshctl.cli.output import say, say_json
 from meshctl.cli.tables import Cell, show_table
 from meshctl.client.values import InstanceStatus, MemberStatus, MoveStatus, ProgramStatus, Resources, Status
+from meshctl.model.hardware import WHOLE_CORE
 from meshctl.model.quantities import format_size
 
 _COLOURS = {
@@ -30,6 +31,7 @@ def status(as_json: bool) -> None:
     headline = f"leader {mesh.leader}" if mesh.leader else "no leader: nothing is placed or moved until an agent runs"
     say(headline + ("; paused" if mesh.paused else ""), None if mesh.leader and not mesh.paused else "yellow")
     _show_members(mesh)
+    _show_gpus(mesh)
     _show_programs(mesh)
     _show_moves(mesh)
     _show_warnings(mesh)
@@ -83,6 +85,17 @@ def _unused(unused: Resources, capacity: Resources, watts: bool) -> list[str]:
     return [f"{round(unused.cpu, 2):g}/{capacity.cpu:g}", f"{left}/{total}", *[power] * watts]
 
 
+def _show_gpus(mesh: Status) -> None:
+    rows = [
+        [name, gpu.uuid, gpu.model, f"{format_size(gpu.unused_mem)}/{format_size(gpu.mem)}", ", ".join(gpu.instances)]
+        for name, member in mesh.members.items()
+        for gpu in member.gpus
+    ]
+    if rows:
+        say()
+        show_table(["MEMBER", "GPU", "MODEL", "MEM UNUSED", "BOOKED BY"], rows)
+
+
 def _show_programs(mesh: Status) -> None:
     say()
     if not mesh.programs:
@@ -108,7 +121,9 @@ def _remark(instance: InstanceStatus) -> str | None:
     if instance.state in ("stopped", "done"):
         return None
     ports = ", ".join(f"{name} {port}" for name, port in instance.ports.items())
-    return instance.reason or (f"ports: {ports}" if ports and instance.state == "running" else None)
+    cores = ", ".join(core if n == WHOLE_CORE else f"{core} ({n}%)" for core, n in instance.cpus.items())
+    facts = "; ".join(f"{name}: {text}" for name, text in (("ports", ports), ("cores", cores)) if text)
+    return instance.reason or (facts if facts and instance.state == "running" else None)
 
 
 def _show_moves(mesh: Status) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from meshctl.client.values import (
     Budget,
     CandidateStatus,
+    GpuStatus,
     InstanceStatus,
     MemberStatus,
     MoveRequest,
@@ -20,16 +21,18 @@ from meshctl.client.values import (
 )
 from meshctl.model.copies import INCOMING, state_path
 from meshctl.model.document import Document
+from meshctl.model.hardware import Allocation
 from meshctl.model.members import Member
 from meshctl.model.moves import Move
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program
-from meshctl.sched.books import NOTHING, Amounts, books_of
+from meshctl.sched.books import NOTHING, Books, books_of
+from meshctl.sched.gpus import free_gpu_mem
 
 
 def status_of(doc: Document, store: str, mesh: str) -> Status:
-    booked = books_of(doc).totals
-    members = {name: _member(doc, each, booked.get(name, NOTHING)) for name, each in sorted(doc.members.items())}
+    books = books_of(doc)
+    members = {name: _member(doc, each, books) for name, each in sorted(doc.members.items())}
     up = [member for member in members.values() if member.up]
     programs = {name: program_status(doc, each) for name, each in sorted(doc.programs.items())}
     return Status(
@@ -92,8 +95,8 @@ def _budget(doc: Document, now: float) -> Budget:
     return Budget(limit, len(starts), next_in, len(doc.moves), doc.policy.max_in_flight)
 
 
-def _member(doc: Document, member: Member, booked: Amounts) -> MemberStatus:
-    marks = doc.marks_of(member.name)
+def _member(doc: Document, member: Member, books: Books) -> MemberStatus:
+    marks, booked = doc.marks_of(member.name), books.totals.get(member.name, NOTHING)
     watts = None if member.watts is None else round(member.watts - booked.milliwatts / 1000, 3)
     return MemberStatus(
         up=doc.is_up(member.name),
@@ -110,7 +113,15 @@ def _member(doc: Document, member: Member, booked: Amounts) -> MemberStatus:
         unenforced=member.unenforced,
         owned=member.owned,
         allowed_users=member.allowed_users,
+        gpus=tuple(_gpus(member, books.allocations[member.name])),
     )
+
+
+def _gpus(member: Member, booked: dict[str, Allocation]) -> Iterator[GpuStatus]:
+    free = free_gpu_mem(member, booked.values())
+    for gpu in member.gpus:
+        users = tuple(sorted(id for id, allocation in booked.items() if gpu.uuid in allocation.gpus))
+        yield GpuStatus(gpu.uuid, gpu.model, gpu.mem, free[gpu.uuid], users)
 
 
 def _sensors(doc: Document, member: str) -> Sensors:
@@ -132,6 +143,7 @@ def _instance(doc: Document, program: Program, instance: Instance) -> InstanceSt
     process, member = doc.process_of(instance), doc.members.get(instance.holder)
     state = _state(doc, program, instance, process)
     ending = instance.result if instance.finished(program) else process
+    allocation = instance.allocated or Allocation()
     return InstanceStatus(
         index=instance.index,
         state=state,
@@ -144,6 +156,8 @@ def _instance(doc: Document, program: Program, instance: Instance) -> InstanceSt
         exit_code=ending.exit_code if ending else None,
         reason=_reason(doc, program, instance, instance.holder, process),
         outdated=bool(process and not process.over and process.generation != program.generation),
+        cpus={str(core): pieces for core, pieces in allocation.cores.items()},
+        gpus=allocation.gpus,
     )
 
 

@@ -30,6 +30,14 @@ class Sensors(Value, frozen=True):
     free_disk: int | None = None
 
 
+class GpuStatus(Value, frozen=True):
+    uuid: str
+    model: str
+    mem: int
+    unused_mem: int  # 0 when it is booked whole
+    instances: tuple[str, ...]
+
+
 class MemberStatus(Value, frozen=True):
     up: bool
     cordoned: bool
@@ -45,6 +53,7 @@ class MemberStatus(Value, frozen=True):
     unenforced: tuple[str, ...] = ()  # what it cannot do at that level
     owned: bool = False
     allowed_users: tuple[str, ...] = ()  # none: any
+    gpus: tuple[GpuStatus, ...] = ()
 
 
 class Totals(Value, frozen=True):
@@ -66,6 +75,8 @@ class InstanceStatus(Value, frozen=True):
     exit_code: int | None = None
     reason: str | None = None
     outdated: bool = False  # it has yet to be restarted for a change
+    cpus: dict[str, int] = {}  # bound pieces, by core
+    gpus: tuple[str, ...] = ()  # UUIDs
 
 
 class ProgramStatus(Value, frozen=True):

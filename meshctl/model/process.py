@@ -29,6 +29,9 @@ class Launch(Frozen, frozen=True):
     cpu_limit: float | None = None
     mem_limit: int | None = None
     on_owner: OnOwner = "move"
+    cores: tuple[int, ...] = ()  # none: all of the member's
+    bound: bool = False  # the cores are booked for it
+    gpus: tuple[str, ...] = ()
 
 
 class Process(Frozen, frozen=True):
@@ -50,6 +53,8 @@ class Process(Frozen, frozen=True):
     started_at: float | None = None  # CLOCK_BOOTTIME of this launch's first exec
     stopped_at: float | None = None  # CLOCK_BOOTTIME when the last of the tree was gone
     on_owner: OnOwner = "move"  # as launched, for an agent that has yet to read the store
+    cores: tuple[int, ...] = ()  # none: all of the member's
+    gpus: tuple[str, ...] = ()
 
     @property
     def over(self) -> bool:

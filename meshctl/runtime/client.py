@@ -65,6 +65,14 @@ class Keeper:
     async def set_fence(self, id: str, fence_s: float | None) -> None:
         await self._call("set_fence", id=id, fence_s=fence_s)
 
+    async def set_cores(self, id: str, cores: tuple[int, ...]) -> None:
+        """For every thread of the tree, and for its restarts. No cores: all of the member's."""
+        await self._call("set_cores", id=id, cores=cores, cpus=_cpus(cores))
+
+    async def pids(self) -> set[int]:
+        """Of all the programs' trees."""
+        return set(await self._call("pids"))
+
     async def confirm(self, epochs: Mapping[str, int], read_began: float) -> None:
         """Lets each id, at that epoch, run until `read_began` plus its `fence_s`."""
         await self._call("confirm", epochs=dict(epochs), read_began=read_began)
@@ -124,7 +132,7 @@ class Keeper:
         return msgspec.structs.asdict(launch) | {
             "ready": launch.ready and msgspec.structs.asdict(launch.ready),
             "base_env": base_environment(),
-            "cpus": sorted(os.sched_getaffinity(0)),
+            "cpus": _cpus(launch.cores),
             "yields": self.terms.yields,
             "log": str(log_path(self._data_dir, launch.id)),
         }
@@ -235,6 +243,10 @@ async def _connect_or_spawn(data_dir: Path) -> Link:
             if (link := await connect(data_dir)) is None:
                 await trio.sleep(_RETRY_S)  # another keeper is on its way in, or out
         return link
+
+
+def _cpus(cores: tuple[int, ...]) -> list[int]:
+    return sorted(cores or os.sched_getaffinity(0))
 
 
 def _awaits_exec(process: Process | None) -> bool:

@@ -44,7 +44,9 @@ def _too_small(doc: Document, member: Member, wanted: Sequence[Reservation]) -> 
     lack = lack_on(member, (), asks) if (asks := asks_of(wanted)) else None
     if lack == Lack.CORES:
         return "has too few cores to bind"
-    return lack and ("has too few GPUs of that size" if member.gpus else "has no GPU")
+    if lack == Lack.GPU:
+        return "has too few GPUs of that size" if member.gpus else "has no GPU"
+    return None
 
 
 def _milliwatts(member: Member, reservation: Reservation) -> float:

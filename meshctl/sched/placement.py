@@ -111,9 +111,10 @@ class Placer:
             reservation = Reservation.of(program.spec) if old.wanted(program) else None
             new = old.handed_to(member, old.epoch + 1)
             instances.append(replace(new, reservation=reservation, generation=program.generation, last_use=None))
-        wanted = {each.ident: each.reservation for each in instances if each.reservation}
+        # Stopped ones too, as in the filter, so that the plan is the one that passed it.
+        wanted = {each.ident: Reservation.of(doc.programs[each.program].spec) for each in instances}
         if allocations := self.world.allot_after_filter(member, wanted):
-            instances = [replace(each, allocation=allocations.get(each.ident)) for each in instances]
+            instances = [replace(e, allocation=allocations.get(e.ident)) if e.reservation else e for e in instances]
         edit = self.tick.edit(*instances).expect(*member_keys(member))
         text = f"{describe(self.tick, parcel.programs, parcel.index)} is placed on {member}: {why}"
         self.tick.happened(edit, "placed", text, parcel.programs, member)

@@ -19,7 +19,7 @@ AGENT_LEAF = "meshctl-agent"
 Paths = dict[str, str]  # for each v1 controller, and for UNIFIED
 
 _NEEDS = {"cgroup2": {UNIFIED: "cgroup.freeze"}, "cgroup1": {"freezer": "freezer.state", "cpuacct": "cpuacct.usage"}}
-_V1_CONTROLLERS = {"memory": "memory.stat", "cpu": "cpu.shares"}
+_V1_CONTROLLERS = {"memory": "memory.stat", "cpu": "cpu.shares", "cpuset": "cpuset.cpus"}
 
 
 def choose(best_level: str) -> tuple[str, Paths]:
@@ -45,7 +45,7 @@ def pass_on_controllers(parent: str) -> None:
     if os.path.exists(f"{parent}/cgroup.type") and procs.read(f"{parent}/cgroup.procs"):
         return
     offered = procs.read(f"{parent}/cgroup.controllers").decode().split()
-    if wanted := [f"+{name}" for name in ("cpu", "memory") if name in offered]:
+    if wanted := [f"+{name}" for name in ("cpu", "cpuset", "memory") if name in offered]:
         with contextlib.suppress(OSError):
             write(f"{parent}/cgroup.subtree_control", " ".join(wanted))
 

@@ -8,10 +8,11 @@
 While there is any reason to be frozen, nothing is started and readiness is not timed.
 """
 
+import contextlib
 import signal
 
 from meshctl.runtime.clock import boottime
-from meshctl.runtime.keeper import cgroups, limits, probes, records
+from meshctl.runtime.keeper import affinity, cgroups, limits, probes, records
 from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.loop import Alarm
 from meshctl.runtime.keeper.readiness import Readiness
@@ -28,6 +29,7 @@ _STABLE_S = 10.0  # a run this long resets the back-off
 def new_record(launch: Message, key: str) -> Message:
     status = {name: launch[name] for name in ("id", "lineage", "epoch", "generation", "fence_s")}
     status["on_owner"] = launch.get("on_owner", "move")
+    status |= {name: launch.get(name, []) for name in ("cores", "gpus")}
     status |= {"state": "starting", "restarts": 0, "was_ready": False, "started_at": None}
     return {"launch": launch, "key": key, "status": status, "holds": [], "failures": 0, "tree": None}
 
@@ -50,6 +52,7 @@ class Entry:
         self._backoff = Alarm(host.loop, self.advance)
         self._expiry = Alarm(host.loop, self.advance)
         self._unsaved = False
+        self._remap_at_exec = False
         if self._tree and self.status["fence_s"] is not None:
             self._tree.kill()
         if self._tree and self.status["state"] == "stopping":
@@ -84,6 +87,19 @@ class Entry:
     def set_fence(self, fence_s: float | None) -> None:
         self._set(fence_s=fence_s)
         self.advance()
+
+    def set_cores(self, cores: list[int], cpus: list[int]) -> None:
+        """`cpus` spells out `cores`, which may be empty for all."""
+        self.launch = self.launch | {"cpus": cpus}
+        if self._tree and self.status.get("pid"):
+            affinity.remap(self._tree.identity["cgroups"], self._tree.enclosure, cpus)
+        elif self._tree:  # its warden was forked with the old ones
+            self._remap_at_exec = True
+        self._set(cores=cores)
+        self.advance()
+
+    def pids(self) -> list[int]:
+        return self._tree.enclosure.recent_pids() if self._tree else []
 
     def confirm(self, read_began: float) -> None:
         self._confirmed_at = max(self._confirmed_at, read_began)
@@ -148,6 +164,7 @@ class Entry:
             self._save()
             cgroups.create(self._tree.identity["cgroups"])
             limits.impose(self.launch, self._tree.identity["cgroups"])
+            affinity.confine(self._tree.identity["cgroups"], self.launch["cpus"])
         except OSError as error:
             if self._tree:
                 self._tree.discard()
@@ -159,6 +176,10 @@ class Entry:
         else:
             started_at = self.status["started_at"] or report.get("started_at")
             self._set(pid=report["pid"], started_at=started_at, stopped_at=None)
+            if self._remap_at_exec and self._tree:
+                self._remap_at_exec = False
+                with contextlib.suppress(OSError):  # a core has gone offline
+                    affinity.remap(self._tree.identity["cgroups"], self._tree.enclosure, self.launch["cpus"])
             if report.get("crashed") and self._tree:
                 self._ask_to_exit(self._tree)  # or helpers would keep a dead program from being restarted
         self.advance()

@@ -13,9 +13,10 @@ _QUOTAS_US = range(1000, 1 << 44)  # what the kernel accepts
 
 
 def paths_for(launch: Message, stems: Paths, token: str) -> Paths:
-    """A v1 `cpu` cgroup costs time at each start, so only a tree that needs one gets one."""
+    """A v1 `cpu` or `cpuset` cgroup costs time at each start, so only a tree that needs one gets one."""
     needs_cpu = launch.get("cpu_limit") is not None or launch.get("yields")
-    return {kind: stem + token for kind, stem in stems.items() if kind != "cpu" or needs_cpu}
+    needed = {"cpu": needs_cpu, "cpuset": launch.get("bound")}
+    return {kind: stem + token for kind, stem in stems.items() if needed.get(kind, True)}
 
 
 def impose(launch: Message, paths: Paths) -> None:

@@ -35,6 +35,8 @@ class Server:
             "kill": self._on_entry(lambda entry, _: entry.stop(kill=True)),
             "forget": self._on_entry(lambda entry, _: self._forget(entry)),
             "set_fence": self._on_entry(lambda entry, request: entry.set_fence(request["fence_s"])),
+            "set_cores": self._on_entry(lambda entry, request: entry.set_cores(request["cores"], request["cpus"])),
+            "pids": lambda _: [pid for entry in self._entries.values() for pid in entry.pids()],
             "freeze": self._on_entry(lambda entry, request: entry.hold(_reason(request), True)),
             "thaw": self._on_entry(lambda entry, request: entry.hold(_reason(request), False)),
             "is_still": lambda request: self._entries[request["id"]].is_still(),

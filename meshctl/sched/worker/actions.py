@@ -97,6 +97,11 @@ class SetFence(OnInstance):
 
 
 @dataclass(frozen=True)
+class SetCores(OnInstance):
+    cores: tuple[int, ...]  # none: all of the member's
+
+
+@dataclass(frozen=True)
 class ForOwner:
     """Has a subject of its own, so that it waits neither for a write to the store nor for a hook."""
 

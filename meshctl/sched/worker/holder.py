@@ -28,6 +28,7 @@ from meshctl.sched.worker.actions import (
     Stop,
     Unseal,
 )
+from meshctl.sched.worker.hardware import awaits_gpus, equipped, needs_other_gpus
 from meshctl.sched.worker.launch import launch_of
 from meshctl.sched.worker.yielding import OWNER, is_held_back
 
@@ -146,14 +147,15 @@ def _run(doc: Document, has: Holdings, program: Program, instance: Instance) -> 
         return SetFence(id, min(fences, default=None))
     runs = should_run(program, instance)
     may_stay = runs and has.allows_user(program.spec.user)
-    if process and (not may_stay or process.generation < instance.generation) and (stop := _stop(process)):
+    outdated = process and (process.generation < instance.generation or needs_other_gpus(process, program, instance))
+    if process and (not may_stay or outdated) and (stop := _stop(process)):
         return stop
     if (taken := taken_on(doc, has, instance, live=process is not None)) != instance:
         return acknowledge(doc, taken)
-    if is_held_back(has, program.spec.on_owner):
+    if is_held_back(has, program.spec.on_owner) or awaits_gpus(doc, has, instance):
         return None
     if runs and process is None and not _waits_for_fed(doc, has, program, instance):
-        return Start(id, launch_of(program, instance, has.data_dir))
+        return Start(id, equipped(launch_of(program, instance, has.data_dir), doc, instance))
     return None
 
 

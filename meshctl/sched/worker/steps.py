@@ -9,6 +9,7 @@ from meshctl.model.moves import Move
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance
 from meshctl.sched.worker.actions import Action, Discard, Forget, Holdings, Kill, Stop, Supersede
+from meshctl.sched.worker.hardware import core_steps
 from meshctl.sched.worker.holder import current_copy, holder_step
 from meshctl.sched.worker.moving import move_steps
 from meshctl.sched.worker.yielding import owner_steps
@@ -21,7 +22,7 @@ def next_actions(doc: Document, has: Holdings) -> list[Action]:
     for move in doc.moves.values():
         if has.member in (move.source, move.target):
             actions += move_steps(doc, has, move)
-    return [*actions, *owner_steps(doc, has)]
+    return [*actions, *owner_steps(doc, has), *core_steps(doc, has)]
 
 
 def _step(doc: Document, has: Holdings, instance: Instance) -> Action | None:
