@@ -36,7 +36,9 @@ def _heal(mesh: Mesh) -> None:
             mesh.agents[name].send_load()
         with suppress(MeshError):
             _lift_hindrances(mesh, machine)
-    lost = {id for id, each in doc.instances.items() if each.missing and _needs_an_operator(doc.programs[each.program])}
+    # A holder that is down may have found the state again and be running it, and then the operator's word is false.
+    missing = [each for each in doc.instances.values() if each.missing and doc.is_up(each.holder)]
+    lost = {each.ident for each in missing if _needs_an_operator(doc.programs[each.program])}
     unknown = {copy.id for report in doc.reports.values() for copy in report.copies} - doc.instances.keys()
     for id in sorted(lost | unknown):
         with suppress(MeshError):
