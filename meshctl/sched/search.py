@@ -7,8 +7,9 @@ import numpy as np
 from meshctl.sched.bounded import Parcels, best_members
 from meshctl.sched.choice import choose
 from meshctl.sched.filter import conflicts
-from meshctl.sched.fleet import Fleet, Floats, Indices
+from meshctl.sched.fleet import Flags, Fleet, Floats, Indices
 from meshctl.sched.movables import DEMAND, INDEX, MAY_CONFLICT, MINDS_OWNER, NEED, RULES, UNIT, Movables
+from meshctl.sched.parcel import Rules
 from meshctl.sched.score import prefer_bonus, size_and_mix, terms
 from meshctl.sched.world import World
 
@@ -42,6 +43,16 @@ _NO_INDICES, _NO_FLOATS = np.empty(0, dtype=np.intp), np.empty(0)
 NO_GAINS = Gains(_NO_INDICES, _NO_INDICES, _NO_INDICES, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS)
 
 
+class _Alike(NamedTuple):
+    """Rows that ask the same of a member, with their scores where they are."""
+
+    rules: Rules
+    rows: Indices
+    parcels: Parcels
+    here: Floats
+    size: Floats
+
+
 class Searcher:
     def __init__(self, movables: Movables) -> None:
         self._movables = movables
@@ -64,11 +75,14 @@ class Searcher:
         rules, source = self._movables.figures[RULES, rows], self._movables.source_slots(world.fleet, rows)
         order = np.argsort(rules, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(rules[order])) + 1)
-        found = [self._score_alike(world, rows[group], source[group]) for group in groups]
+        placed = [self._score_in_place(world, rows[group], source[group]) for group in groups]
+        # Across the groups: while a unit is being resized, its replicas ask for different things.
+        is_worst = self._worst_placed(rows[order], np.concatenate([each.here for each in placed]))
+        chosen = np.split(is_worst, np.cumsum([len(group) for group in groups[:-1]], dtype=np.intp))
+        found = [_gains(world, each, np.flatnonzero(worst)) for each, worst in zip(placed, chosen, strict=True)]
         return Gains._make(map(np.concatenate, zip(*found, strict=True)))
 
-    def _score_alike(self, world: World, rows: Indices, source: Indices) -> Gains:
-        """These rows ask the same of a member's labels."""
+    def _score_in_place(self, world: World, rows: Indices, source: Indices) -> _Alike:
         fleet, rules = world.fleet, self._movables.at[rows[0]].parcel.rules
         figures = self._movables.figures.take(rows, axis=1)
         demand, bonus = figures[DEMAND], prefer_bonus(fleet, rules)
@@ -77,9 +91,17 @@ class Searcher:
         here = terms(
             demand, mix, used - demand, capacity, bonus[source], fleet.busy[source] * figures[MINDS_OWNER]
         ).score
-        parcels = Parcels(demand, mix, figures[NEED], source, _needed(world, here))
-        there, target = best_members(fleet, rules, parcels, _worst_placed(figures, here))
-        return Gains(rows, source, target, here, there, size).take(np.flatnonzero(there > parcels.needed))
+        return _Alike(rules, rows, Parcels(demand, mix, figures[NEED], source, _needed(world, here)), here, size)
+
+    def _worst_placed(self, rows: Indices, here: Floats) -> Flags:
+        """True for one row a unit."""
+        index = self._movables.figures[INDEX].take(rows)
+        if not index.any():
+            return np.ones(len(rows), dtype=bool)
+        unit, is_worst = self._movables.figures[UNIT].take(rows), np.zeros(len(rows), dtype=bool)
+        order = np.lexsort((index, here, unit))
+        is_worst[order[np.flatnonzero(np.diff(unit[order], prepend=-1))]] = True
+        return is_worst
 
     def _without_conflicts(self, world: World, found: Gains, now: float) -> Gains:
         """Other instances rule out few members, so they are looked at only for the member that won."""
@@ -99,10 +121,7 @@ def _needed(world: World, here: Floats) -> Floats:
     return here * (1 + world.doc.policy.min_gain) + _CLEARLY
 
 
-def _worst_placed(figures: Floats, here: Floats) -> Indices:
-    """One position a unit."""
-    unit = figures[UNIT]
-    if not figures[INDEX].any():
-        return np.arange(len(unit))
-    order = np.lexsort((figures[INDEX], here, unit))
-    return order[np.flatnonzero(np.diff(unit[order], prepend=-1))]
+def _gains(world: World, alike: _Alike, chosen: Indices) -> Gains:
+    rules, rows, parcels, here, size = alike
+    there, target = best_members(world.fleet, rules, parcels, chosen)
+    return Gains(rows, parcels.source, target, here, there, size).take(np.flatnonzero(there > parcels.needed))

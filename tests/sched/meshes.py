@@ -35,6 +35,18 @@ def random_mesh(seed, *, members=5, programs=14, duration=120, events=25, anywhe
     }
 
 
+def with_hardware(mesh, seed):
+    """The same mesh, with NUMA nodes and GPUs, and programs that ask for cores and GPUs."""
+    rng = random.Random(seed)
+    for member in mesh["members"].values():
+        halves = [{"cpus": list(range(first, member["cpu"], 2)), "mem": "4GiB"} for first in (0, 1)]
+        member |= {"numa": halves, "gpus": rng.choice([0, 2, ["8GiB", "24GiB"]]), "max_shared_cores": rng.randint(1, 3)}
+    for program in mesh["programs"].values():
+        program |= rng.choice([{}, {"bind_cpus": True, "cpu": rng.choice([0.3, 0.7, 1, 1.4, 2.3])}])
+        program |= rng.choice([{}, {}, {}, {"gpus": 1}, {"gpu_mem": rng.choice(["5GiB", "12GiB"])}])
+    return mesh
+
+
 def instants(mesh):
     """The simulation, after each of its instants."""
     simulation = Simulation(scenario_of(mesh, "random"))

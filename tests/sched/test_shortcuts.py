@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from meshctl.sched import bounded
+from meshctl.sched.allotting import Ask
 from meshctl.sched.books import NOTHING, books_of
 from meshctl.sched.filter import rejections
 from meshctl.sched.movables import SOURCE, Movables
 from meshctl.sched.search import Searcher
 from meshctl.sched.world import World
-from tests.sched.meshes import instants, random_mesh
+from tests.sched.meshes import instants, random_mesh, with_hardware
 
 SEEDS = range(int(os.environ.get("MESHCTL_SEEDS", "6")))
 
@@ -23,7 +24,8 @@ def books_as_values(books):
 
 def fleet_as_values(fleet):
     columns = (fleet.capacity, fleet.used, fleet.reserved, fleet.room, fleet.condition, fleet.busy, fleet.mean_capacity)
-    return fleet.names, [column.tolist() for column in columns]
+    lacks = [fleet.shortages.of((ask,)) for ask in (Ask(230, 0, 0), Ask(70, 0, 0), Ask(0, 1, 0))]
+    return fleet.names, [column.tolist() for column in (*columns, *lacks)]
 
 
 def movables_as_values(world, movables):
@@ -38,7 +40,8 @@ def movables_as_values(world, movables):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_view_kept_by_changes_equals_a_rebuild(seed):
     world, movables = World(), Movables()
-    for simulation in instants(random_mesh(seed, events=40, anywhere=seed % 2)):
+    mesh = random_mesh(seed, events=40, anywhere=seed % 2)
+    for simulation in instants(mesh if seed % 3 else with_hardware(mesh, seed)):
         # The leader's own view has also been through each tick's edits and their undoing.
         leaders = simulation.leader.scheduler.world
         assert books_as_values(leaders.books) == books_as_values(books_of(leaders.doc))
@@ -88,7 +91,7 @@ def gains_of_every_pair(world, movables, now):
 def test_the_bounded_search_equals_scoring_every_pair(seed, monkeypatch):
     mesh = random_mesh(seed, members=50, programs=150, duration=20, events=20, anywhere=True)
     mesh["policy"] |= {"tick": 10, "moves_per_min": 3}
-    *_, simulation = instants(mesh)
+    *_, simulation = instants(mesh if seed % 3 else with_hardware(mesh, seed))
     world, movables = World(simulation.ledger.doc.entries.values()), Movables()
     movables.refresh(world)
     monkeypatch.setattr(bounded, "_FEW_PAIRS", 0)

@@ -4,9 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from bench.scheduler import balance, scale, topsis, trace
+from bench.scheduler import balance, cores, scale, topsis, trace
 
-PARTS = ("topsis", "hbal", "trace", "scale")
+PARTS = ("topsis", "cores", "hbal", "trace", "scale")
 
 
 def existing_file(text: str) -> Path:
@@ -18,11 +18,13 @@ def existing_file(text: str) -> Path:
 def main() -> int:
     parser = argparse.ArgumentParser("bench-sched", description=__doc__)
     parser.add_argument("--topsis-cases", type=existing_file, metavar="FILE", help=topsis.FORMAT)
+    parser.add_argument("--cpu-cases", type=existing_file, metavar="FILE", help=cores.FORMAT)
     parser.add_argument("--trace", type=existing_file, metavar="FILE", help=trace.FORMAT)
     parser.add_argument("--only", choices=PARTS, action="append", help="run only this part; may be repeated")
     options = parser.parse_args()
     parts = {
         "topsis": topsis.run(options.topsis_cases),
+        "cores": cores.run(options.cpu_cases),
         "hbal": balance.run(),
         "trace": trace.run(options.trace),
         "scale": scale.run(),
