@@ -84,10 +84,9 @@ class Soak:
         await self._until(lambda: all(member.sessions for member in members), "the members to join")
         spec = {"command": ["light"], "cpu": PROGRAM_USE.cpu, "mem": f"{PROGRAM_USE.mem}B", "require": ["kind=light"]}
         file = {"policy": POLICY, "programs": {f"p{number:04}": spec for number in range(self._plan.programs)}}
-        began = trio.current_time()
         await apply(self._mesh, json.dumps(file).encode(), "soak", dry_run=False, stopped=False)
         await self._until(self._all_run, "every program to run")
-        print(f"{self._plan.programs} programs run {trio.current_time() - began:.1f} s after apply began", flush=True)
+        print(f"{self._plan.programs} programs run on {self._plan.members} members", flush=True)
 
     def _all_run(self) -> bool:
         processes = [each for member in self._crowd.members.values() for each in member.machine.processes.values()]
