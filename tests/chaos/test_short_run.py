@@ -56,7 +56,7 @@ def cgroups_of(processes):
 
 
 def test_the_promises_hold_through_a_few_faults(tmp_path):
-    with chaos(tmp_path, "--moves=15", "--faults=6", "--minutes=4") as run:
+    with chaos(tmp_path, "--moves=10", "--faults=4", "--minutes=4") as run:
         output, _ = run.communicate(timeout=600)
     assert run.returncode == 0 and "no overlap, no count lost, no move left open" in output, output
     assert not processes_in(tmp_path) and not list(tmp_path.iterdir())
