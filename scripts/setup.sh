@@ -1,6 +1,8 @@
 # Sourced by the scripts beside it, with $root set: makes the virtual environment and puts it on PATH.
 
 venv=$root/.venv
+# Tests and benchmarks start hundreds of processes, and an installed package has its bytecode.
+unset PYTHONDONTWRITEBYTECODE
 
 die() {
     echo "error: $*" >&2

@@ -19,7 +19,7 @@ from meshctl.model.frozen import Frozen
 from meshctl.model.members import Load, Marks
 from meshctl.model.policy import Policy
 from meshctl.model.sample import Sample
-from meshctl.runtime.clock import boottime
+from meshctl.runtime.clock import boot_id, boottime
 from meshctl.sched.latch import FREE, Latch, Sensed
 from meshctl.sched.worker.claims import Claim, following, to_store
 from meshctl.store.mesh import MeshStore
@@ -134,7 +134,7 @@ class Owner:
     async def _save(self) -> bool:
         async with self._saving:
             if (memory := self._memory) != self._on_disk:
-                data = msgspec.json.encode(_Saved(memory, _boot_id(), time.time() - boottime()))
+                data = msgspec.json.encode(_Saved(memory, boot_id(), time.time() - boottime()))
                 try:
                     await trio.to_thread.run_sync(write_durably, self._path, data)
                 except OSError as error:
@@ -152,11 +152,7 @@ def _load(path: Path) -> _Memory:
     except (OSError, msgspec.DecodeError, UnicodeError) as error:
         log.warning("%s cannot be read, and is ignored: %s", path, error)
         return _Memory()
-    if saved.boot == _boot_id():
+    if saved.boot == boot_id():
         return saved.memory
     claim, shift = saved.memory.claim, saved.booted_at - (time.time() - boottime())
     return _Memory(replace(claim, until=claim.until and claim.until + shift), FREE, saved.memory.policy)
-
-
-def _boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

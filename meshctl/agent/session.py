@@ -13,6 +13,7 @@ from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
 from meshctl.model.leading import Control, Leader
 from meshctl.model.members import Alive, Load, Member, Report
+from meshctl.runtime.clock import boot_id
 from meshctl.store.mesh import MeshStore
 
 REFRESHES_A_LEASE = 3
@@ -27,7 +28,7 @@ class Session(NamedTuple):
 
 async def join(mesh: MeshStore, member: Member, report: Report) -> Session:
     """One transaction registers the member, its liveness, and what it has."""
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    boot = boot_id()
     network = f"{boot}/{Path('/proc/self/ns/net').stat().st_ino}"
     keys = [kind.key_of(member.name) for kind in (Member, Alive, Report)] + [Control.key_of(), Leader.key_of()]
     began = trio.current_time()

@@ -1,12 +1,12 @@
 """How a member is set up."""
 
-import os
 import socket
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from meshctl.model.errors import BadInput
 from meshctl.model.names import check_name
+from meshctl.store.settings import user_state_dir
 
 
 def default_name() -> str:
@@ -14,8 +14,7 @@ def default_name() -> str:
 
 
 def default_data_dir(mesh: str, name: str) -> Path:
-    state = os.environ.get("XDG_STATE_HOME", "")
-    return Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"), "meshctl", mesh, name)
+    return user_state_dir() / mesh / name
 
 
 def split_address(text: str, option: str, *, needs_port: bool = True) -> tuple[str, int | None]:

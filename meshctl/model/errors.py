@@ -1,5 +1,8 @@
 """Errors that reach the user as one message and an exit status."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class MeshError(Exception):
     """An operation was refused, or failed."""
@@ -30,3 +33,14 @@ class NewerFormat(MeshError):
 def first_of(error: BaseException) -> BaseException:
     """The first error in a group, however deeply nurseries have wrapped it."""
     return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+@contextmanager
+def unwrapped() -> Iterator[None]:
+    """Lets a lone error leave a nursery as it was raised."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) > 1:
+            raise
+        raise group.exceptions[0] from group.exceptions[0].__cause__

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import trio
 
+from meshctl.model.errors import unwrapped
 from meshctl.model.process import Launch, Process, Usage
 from meshctl.runtime.environment import base_environment
 from meshctl.runtime.keeper.wire import SNAPSHOT, SOCKET_NAME, STOP_OPTION, Message
@@ -191,7 +192,7 @@ async def open_keeper(data_dir: Path, on_change: Callable[[], None], terms: Term
     """Connects to the member's keeper, starting one whenever none runs. It outlives the block, as do its programs."""
     keeper = Keeper(data_dir.absolute(), on_change, terms)
     link = await _connect_or_spawn(data_dir.absolute())
-    with _unwrapped():
+    with unwrapped():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(keeper._stay_connected, link)
             with _answer_within(ANSWER_TIMEOUT_S):
@@ -223,7 +224,7 @@ async def stop_keeper(data_dir: Path) -> bool:
 
 
 async def _shut_down(link: Link) -> None:
-    with _unwrapped():
+    with unwrapped():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(link.run, lambda _: None)
             with contextlib.suppress(ProcessLookupError, LinkLost), open(os.pidfd_open(link.pid), "rb") as exited:  # noqa: ASYNC230
@@ -260,14 +261,3 @@ def _answer_within(seconds: float) -> Iterator[None]:
             yield
     except trio.TooSlowError:
         raise KeeperError(f"the keeper did not answer within {seconds:g} s") from None
-
-
-@contextlib.contextmanager
-def _unwrapped() -> Iterator[None]:
-    """Lets a lone error leave a nursery as it was raised."""
-    try:
-        yield
-    except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
-            raise
-        raise group.exceptions[0] from group.exceptions[0].__cause__

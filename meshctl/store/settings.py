@@ -12,11 +12,15 @@ _FORMS = "etcd://HOST:PORT[,HOST:PORT], etcds://HOST:PORT[,HOST:PORT] or sqlite:
 _ENDPOINT = r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<host>[A-Za-z0-9_][A-Za-z0-9_.-]*)):(?P<port>[0-9]{1,5})"
 
 
-def default_url() -> str:
+def user_state_dir() -> Path:
     state = os.environ.get("XDG_STATE_HOME", "")
     if not os.path.isabs(state):  # the XDG rule: a relative path counts as unset
         state = os.path.expanduser("~/.local/state")
-    return "sqlite://" + os.path.join(state, "meshctl", "store.db")
+    return Path(state, "meshctl")
+
+
+def default_url() -> str:
+    return f"sqlite://{user_state_dir() / 'store.db'}"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar, overload
 import msgspec
 import trio
 
-from meshctl.model.errors import BadInput, MeshError
+from meshctl.model.errors import BadInput, MeshError, first_of, unwrapped
 from meshctl.transfer import wire as frames
 from meshctl.transfer.identity import Identity, digest
 from meshctl.transfer.wire import MAX_MESSAGE_BYTES, Kind, PeerError, Wire
@@ -91,18 +91,11 @@ class Channel:
 @contextlib.asynccontextmanager
 async def alongside(task: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
     """Run `task` for the length of the block. A lone error comes out as itself, not in a group."""
-    try:
+    with unwrapped():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(task)
             yield
             nursery.cancel_scope.cancel()
-    except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
-            raise
-        failure = group.exceptions[0]
-    else:
-        return
-    raise failure
 
 
 @contextlib.asynccontextmanager
@@ -144,13 +137,9 @@ async def _connect(address: str) -> socket.socket:
     except trio.TooSlowError:
         raise PeerError(f"cannot reach {address}: no answer within {HANDSHAKE_S:g} s") from None
     except (OSError, ValueError) as error:
-        cause = _first(error.__cause__ or error)
+        cause = first_of(error.__cause__ or error)
         raise PeerError(f"cannot reach {address}: {getattr(cause, 'strerror', None) or cause}") from error
     return socket.socket(fileno=stream.socket.detach())
-
-
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 @dataclass(frozen=True)
@@ -216,7 +205,7 @@ async def _answer(channel: Channel, handle: Callable[[Channel], Awaitable[None]]
     try:
         await handle(channel)
     except Exception as error:
-        if isinstance(cause := _first(error), MeshError):
+        if isinstance(cause := first_of(error), MeshError):
             await channel.refuse(str(cause))
         else:
             log.exception("failed while serving %s", channel.wire.peer)

@@ -5,13 +5,13 @@ import json
 import os
 from collections.abc import Iterable
 
-from meshctl.runtime.keeper import procs
+from meshctl.runtime.clock import boot_id
 from meshctl.runtime.keeper.wire import Message, Refused
 
 FORMAT = 1
 
 _SUFFIX = ".json"
-_BOOT_ID = procs.read("/proc/sys/kernel/random/boot_id").decode().strip()
+_BOOT_ID = boot_id()
 
 
 def save(id: str, record: Message, *, durable: bool) -> None:
