@@ -12,7 +12,19 @@ from meshctl.model.policy import Policy
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Origin, Program, Reservation
 from meshctl.model.spec import Spec
-from meshctl.sched.worker.actions import Adopt, Holdings, Install, Kill, Pull, Seal, SetFence, Start, Stop, Unseal
+from meshctl.sched.worker.actions import (
+    Adopt,
+    Discard,
+    Holdings,
+    Install,
+    Kill,
+    Pull,
+    Seal,
+    SetFence,
+    Start,
+    Stop,
+    Unseal,
+)
 from meshctl.sched.worker.reports import confirmed_epochs
 from meshctl.sched.worker.steps import next_actions
 
@@ -129,3 +141,8 @@ def test_an_adoption_that_was_cut_short_is_finished():
 )
 def test_a_confirmation_needs_the_agents_own_key_and_the_member_as_holder(records, epochs):
     assert confirmed_epochs(document(*records), "a", "mine") == epochs
+
+
+def test_a_first_directory_that_vanished_unused_is_not_kept_as_a_twin_of_the_next():
+    unacknowledged = replace(HELD, has_state=False, active=False)
+    assert steps("a", DB, unacknowledged, replace(STATE, intact=False)) == [Discard("db:0", CURRENT)]

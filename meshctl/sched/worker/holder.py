@@ -20,6 +20,7 @@ from meshctl.sched.worker.actions import (
     Action,
     Adopt,
     Create,
+    Discard,
     Holdings,
     Install,
     Seal,
@@ -67,6 +68,10 @@ def _obtain_state(has: Holdings, program: Program, instance: Instance) -> Action
     if instance.has_state:
         return None
     if (origin := instance.origin) is None:
+        # Nothing has run on an earlier try. Set aside, it could later pass for this epoch's state.
+        tried = copies.get(CURRENT)
+        if tried and not tried.intact and (tried.lineage, tried.epoch) == (instance.lineage, instance.epoch):
+            return Discard(id, CURRENT)
         return Create(id, instance.lineage, instance.epoch, program.spec.user)
     # The second is an adoption that was cut short after the copy got its new label.
     labels = ((origin.lineage, origin.epoch), (instance.lineage, instance.epoch))
