@@ -53,7 +53,8 @@ ledger = os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
 state = {"sqlite": Database, "mmap": Mapping}[sys.argv[2]]()
 count, who = state.count(), f"{os.environ['MESH_MEMBER']} {os.environ['MESH_EPOCH']} {os.getpid()}"
 open(f"ready-{os.environ['MESH_EPOCH']}", "w").close()
-while not signal.sigtimedwait({signal.SIGTERM}, 0.001):
+while signal.SIGTERM not in signal.sigpending():
+    time.sleep(0.001)
     count += 1
     state.write(count)
     os.write(ledger, f"{time.monotonic():.6f} {who} {count}\n".encode())

@@ -146,3 +146,9 @@ def test_a_confirmation_needs_the_agents_own_key_and_the_member_as_holder(record
 def test_a_first_directory_that_vanished_unused_is_not_kept_as_a_twin_of_the_next():
     unacknowledged = replace(HELD, has_state=False, active=False)
     assert steps("a", DB, unacknowledged, replace(STATE, intact=False)) == [Discard("db:0", CURRENT)]
+
+
+@pytest.mark.parametrize("mesh", [(), (DB, replace(HELD, lineage="later")), (DB, replace(HELD, epoch=0))])
+def test_of_what_the_document_does_not_know_only_a_torn_copy_is_deleted(mesh):
+    assert steps("b", *mesh, STAGED) == []
+    assert steps("b", *mesh, replace(STAGED, verified=False)) == [Discard("db:0", INCOMING)]

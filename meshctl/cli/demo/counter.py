@@ -22,7 +22,9 @@ def main(ledger: Path, hold: Path) -> None:
         draft.replace(state)
         with ledger.open("a") as file:
             file.write(f"{count} {os.environ['MESH_MEMBER']} {os.environ['MESH_EPOCH']}\n")
-        stopping |= signal.sigtimedwait([signal.SIGTERM], STEP_S) is not None
+        # After a freeze, CPython's sigtimedwait can return an uninitialised result in place of None.
+        caught = signal.sigtimedwait([signal.SIGTERM], STEP_S)
+        stopping |= caught is not None and caught.si_signo == signal.SIGTERM
 
 
 if __name__ == "__main__":

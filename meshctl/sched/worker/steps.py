@@ -1,6 +1,6 @@
 """The worker's one call: the document and what the member has in, actions out.
 
-Whatever the document does not know, or cannot be read in it, is left exactly as it is.
+Processes and state that the document does not know, or that cannot be read in it, are left exactly as they are.
 """
 
 from meshctl.model.copies import CURRENT, INCOMING, Copy
@@ -18,14 +18,16 @@ from meshctl.sched.worker.yielding import owner_steps
 def next_actions(doc: Document, has: Holdings) -> list[Action]:
     """Where two actions share a subject, the earlier one goes first."""
     ids = doc.held_by(has.member).keys() | has.copies.keys() | has.processes.keys()
-    actions = [step for id in sorted(ids) if id in doc.instances and (step := _step(doc, has, doc.instances[id]))]
+    actions = [step for id in sorted(ids) if (step := _step(doc, has, id))]
     for move in doc.moves.values():
         if has.member in (move.source, move.target):
             actions += move_steps(doc, has, move)
     return [*actions, *owner_steps(doc, has), *core_steps(doc, has)]
 
 
-def _step(doc: Document, has: Holdings, instance: Instance) -> Action | None:
+def _step(doc: Document, has: Holdings, id: str) -> Action | None:
+    if (instance := doc.instances.get(id)) is None:
+        return _drop_staged(doc, has, id, None)
     mine, program = instance.holder == has.member, doc.programs.get(instance.program)
     process = has.processes.get(instance.ident)
     if process and not (mine and (process.lineage, process.epoch) == (instance.lineage, instance.epoch)):
@@ -48,18 +50,23 @@ def _clear_away(process: Process, instance: Instance, *, exclusive: bool) -> Act
 
 def _tidy(doc: Document, has: Holdings, instance: Instance) -> Action | None:
     copies = has.copies.get(instance.ident, {})
-    move = doc.move_of.get(instance.ident)
     for slot, copy in sorted(copies.items()):
-        if copy.lineage != instance.lineage:
+        if copy.lineage != instance.lineage or slot == INCOMING:
             continue
-        if slot == INCOMING:
-            if not (move and move.id == copy.move) and Move.key_of(copy.move or "") not in doc.unreadable:
-                return Discard(instance.ident, slot)
-        elif slot == CURRENT and copy.epoch < instance.epoch and not copy.superseded:
+        if slot == CURRENT and copy.epoch < instance.epoch and not copy.superseded:
             return Supersede(instance.ident)
-        elif _is_spent(copy, instance, has):
+        if _is_spent(copy, instance, has):
             return Discard(instance.ident, slot)
-    return None
+    return _drop_staged(doc, has, instance.ident, instance)
+
+
+def _drop_staged(doc: Document, has: Holdings, id: str, instance: Instance | None) -> Action | None:
+    """Once its move is gone. A pre-copy is torn, so it goes even if the document does not know it."""
+    copy = has.copies.get(id, {}).get(INCOMING)
+    if copy is None or Move.key_of(copy.move or "") in doc.entries:
+        return None
+    known = instance is not None and copy.lineage == instance.lineage and copy.epoch <= instance.epoch + 1
+    return Discard(id, INCOMING) if known or not copy.verified else None
 
 
 def _is_spent(copy: Copy, instance: Instance, has: Holdings) -> bool:

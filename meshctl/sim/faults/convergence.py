@@ -95,7 +95,9 @@ def _unrest_on(mesh: Mesh, machine: Machine) -> Iterator[str]:
         if not (wanted or process.over):
             yield f"{id} is still {process.state} on {name}"
     for id, slots in machine.disk.copies.items():
-        if INCOMING in slots and slots[INCOMING].intact:
+        staged, instance = slots.get(INCOMING), doc.instances.get(id)
+        known = staged and instance and staged.lineage == instance.lineage
+        if staged and staged.intact and (known or not staged.verified):  # whole state that is unknown is kept
             yield f"{name} still has a staged copy of {id}"
 
 
