@@ -1,5 +1,6 @@
 """Giving a first holder to instances that have none."""
 
+from collections import defaultdict
 from itertools import count
 
 import numpy as np
@@ -11,6 +12,8 @@ from meshctl.sched.filter import Rejection, rejections, summary
 from meshctl.sched.parcel import Parcel, parcel_of
 from meshctl.sched.starting import describe
 from meshctl.sched.tick import Explanation, Tick, member_keys
+
+_Indices = dict[str, dict[str, int]]  # by program, then member
 
 
 class Placer:
@@ -24,17 +27,12 @@ class Placer:
         program = self.doc.programs[anchor]
         if program.removed:
             return
-        if program.spec.replicas != "all":
-            for index in range(program.spec.replicas):
-                if not self._place(anchor, index):
-                    break
+        if program.spec.replicas == "all":
+            self._place_everywhere(anchor)
             return
-        # A follower may hold state at an index where the anchor has no holder.
-        replicas = [each for name in self.world.unit(anchor) for each in self.doc.replicas_of(name).values()]
-        held = {(each.index, each.holder) for each in replicas if each.holder}
-        for index in sorted({index for index, _ in held}):
-            self._place(anchor, index)
-        self._place_everywhere(anchor, {index for index, _ in held}, {member for _, member in held})
+        for index in range(program.spec.replicas):
+            if not self._place(anchor, index):
+                break
 
     def _place(self, anchor: str, index: int) -> bool:
         """False when the replicas after this one have no chance either."""
@@ -68,20 +66,36 @@ class Placer:
         else:
             self._put(parcel, home, f"it is colocated with {placed.program}")
 
-    def _place_everywhere(self, anchor: str, held: set[int], holders: set[str]) -> None:
+    def _place_everywhere(self, anchor: str) -> None:
+        """By member and not by index: programs that were colocated later may have numbered the members differently."""
         fleet, unit = self.world.fleet, self.world.unit(anchor)
-        free = (index for index in count() if index not in held)
-        parcel = parcel_of(self.doc, anchor, unit, next(free))
-        found = rejections(self.world, parcel, None)
-        found[[fleet.slot[member] for member in holders if member in fleet.slot]] = Rejection.REPLICA
-        open_members = [fleet.names[slot] for slot in np.flatnonzero(found == 0)]
+        indices = {name: {e.holder: e.index for e in self.doc.replicas_of(name).values() if e.holder} for name in unit}
+        lacking: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+        for slot, member in enumerate(fleet.names):
+            lacking[tuple(name for name in unit if member not in indices[name])].append(slot)
+        lacking.pop((), None)
+        for homeless, slots in sorted(lacking.items()):
+            self._fill(anchor, homeless, slots, indices)
+        if not fleet.names:
+            self._unplaced(parcel_of(self.doc, anchor, unit, 0), "the mesh has no members")
+
+    def _fill(self, anchor: str, homeless: tuple[str, ...], slots: list[int], indices: _Indices) -> None:
+        fleet, unit = self.world.fleet, self.world.unit(anchor)
+        free = (index for index in count() if not any(_holder(self.tick, name, index) for name in unit))
+        parcel = parcel_of(self.doc, anchor, homeless, fresh := next(free))
+        found = np.zeros(len(fleet.names), dtype=np.int8)
+        found[slots] = rejections(self.world, parcel, None)[slots]
+        open_members = [fleet.names[slot] for slot in slots if not found[slot]]
         for member in open_members:
-            if not self._has_unknown_state(parcel):
-                self._put(parcel, member, "it runs on every member")
-            parcel = parcel._replace(index=next(free))
-        wanting = np.isin(found, _PASSING).astype(np.int8) if held or open_members else np.ones_like(found)
-        if (found * wanting).any():
-            self._unplaced(parcel, summary(fleet, found * wanting))
+            mates = (indices[name][member] for name in unit if name not in homeless)
+            index = next((i for i in mates if not any(_holder(self.tick, name, i) for name in homeless)), fresh)
+            if not self._has_unknown_state(parcel._replace(index=index)):
+                self._put(parcel._replace(index=index), member, "it runs on every member")
+            fresh = next(free) if index == fresh else fresh
+        if homeless == unit and (open_members or any(indices.values())):
+            found *= np.isin(found, _PASSING)
+        if found.any():
+            self._unplaced(parcel._replace(index=fresh), summary(fleet, found))
 
     def _has_unknown_state(self, parcel: Parcel) -> bool:
         """State that the document does not know may be the only copy, so its program does not just start empty."""

@@ -99,7 +99,7 @@ GUARDS = {
     "a removed anchor has no followers": guard(
         ONE_WRITER, units.unit_of, "doc.programs[anchor].removed", "False"),
     "a follower that has a holder is not placed anew": guard(
-        ONE_WRITER, placement.Placer.place_unit, "for name in self.world.unit(anchor)", "for name in [anchor]"),
+        ONE_WRITER, placement.Placer._place_everywhere, "if member not in indices[name]", "if member not in indices[anchor]"),
     # Losing a member.
     "on_loss = wait is never replaced": guard(
         NO_LOST_STATE, loss._why_wait, 'spec.on_loss == "wait" and not never_ran', "False"),

@@ -188,3 +188,16 @@ def test_plan_shows_what_would_move_with_no_timers_and_writes_nothing():
     before = dict(mesh.doc.entries)
     assert [(move.programs, move.target) for move in plan(mesh.doc)] == [(("x",), "b"), (("y",), "c")]
     assert mesh.doc.entries == before
+
+
+def test_programs_for_every_member_are_paired_by_member_when_their_indices_differ():
+    mesh = Mesh({"db": {"replicas": "all"}, "web": {"replicas": "all", "colocate_with": "db"}})
+    db, web = mesh.doc.replicas_of("db"), mesh.doc.replicas_of("web")
+    crossed = Edit(mesh.doc).put(replace(web[0], holder="b")).delete(web[1].key, db[1].key)
+    mesh.ledger.commit(crossed)
+    mesh.kinds(1)
+    holders = {id: instance.holder for id, instance in mesh.doc.instances.items()}
+    assert (holders["db:0"], holders["web:0"]) == ("a", "b")
+    assert sorted((id.partition(":")[0], holder) for id, holder in holders.items()) == [
+        ("db", "a"), ("db", "b"), ("web", "a"), ("web", "b"),
+    ]  # fmt: skip

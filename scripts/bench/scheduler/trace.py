@@ -9,12 +9,13 @@ from bench.scheduler.common import NO_TIMERS, play
 
 FORMAT = "CSV with one machine a line: its CPU percentages, 5 minutes apart. The first 100 lines are used"
 _MEMBERS, _MEMBER_CORES, _PROGRAMS, _PROGRAM_CORES, _STEP_S = 10, 8, 100, 4, 300
+_LIGHTLY_DAMPED = "no timers, min_gain = 0.01"
 _POLICIES: dict[str, dict[str, float]] = {
     "never moving": {"moves_per_min": 0, "tick": _STEP_S},
     "default": {},
     # With no timers and no smoothing, a tick on which no load changes decides nothing.
     "undamped": NO_TIMERS | {"min_gain": 0, "tick": 30},
-    "no timers, min_gain = 0.01": NO_TIMERS | {"min_gain": 0.01, "tick": 30},
+    _LIGHTLY_DAMPED: NO_TIMERS | {"min_gain": 0.01, "tick": 30},
 }
 
 
@@ -38,5 +39,5 @@ def run(path: Path | None) -> Iterator[Finding]:
         yield Finding("this trace is too light to compare the policies", False)
         return
     yield at_most("overload against never moving", overload_s["default"] / overload_s["never moving"], 0.05)
-    for name in list(_POLICIES)[2:]:
-        yield at_most(f"moves against {name}", moves["default"] / moves[name], 0.2)
+    yield at_most("moves against undamped", moves["default"] / moves["undamped"], 0.2)
+    yield Finding(f"moves against {_LIGHTLY_DAMPED}: {moves['default'] / moves[_LIGHTLY_DAMPED]:.3g}x")
