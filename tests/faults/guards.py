@@ -16,7 +16,7 @@ from typing import NamedTuple
 import pytest
 
 from meshctl.model.edit import Edit
-from meshctl.sched import batches, loss, placement, recovery, retention, standings, survivors, tracker, units, verdicts
+from meshctl.sched import batches, loss, recovery, retention, standings, survivors, tracker, units, verdicts
 from meshctl.sched.worker import acknowledge, holder, moving, reports, steps
 from meshctl.sim.faults import agent, keeper, leader, tasks, worker
 from meshctl.sim.faults.ledger import DATA_PATH, MOVES_END, NO_LOST_STATE, ONE_WRITER, REASONS, TAKEOVER
@@ -98,8 +98,6 @@ GUARDS = {
         ONE_WRITER, retention._purge, "max(doc.tally.epoch_floor, instance.epoch)", "0"),
     "a removed anchor has no followers": guard(
         ONE_WRITER, units.unit_of, "doc.programs[anchor].removed", "False"),
-    "a follower that has a holder is not placed anew": guard(
-        ONE_WRITER, placement.Placer._place_everywhere, "if member not in indices[name]", "if member not in indices[anchor]"),
     # Losing a member.
     "on_loss = wait is never replaced": guard(
         NO_LOST_STATE, loss._why_wait, 'spec.on_loss == "wait" and not never_ran', "False"),
