@@ -47,6 +47,7 @@ def _fenced(local: Local) -> dict[str, tuple[int, int]]:
 async def watch_state(local: Local) -> None:
     trouble = Trouble("read the data directory")
     while True:
+        await local.bell.until(lambda: local.doc.held_by(local.name))
         await trio.sleep(CHECK_EVERY_S)
         for id, instance in list(local.doc.held_by(local.name).items()):
             copy = local.copy(id, CURRENT)

@@ -86,7 +86,9 @@ class LoadWatch:
 
     async def _measure(self) -> bool:
         local = self._local
-        usage, now = await local.keeper.usage(), boottime()
+        # A keeper with nothing to keep uses nothing more, unless it is woken to be asked.
+        unused = not local.keeper.processes and self._last[1].keys() == {""}
+        usage, now = self._last[1] if unused else await local.keeper.usage(), boottime()
         sample = self._sensor.sample(sum(u.cpu_s for u in usage.values()), sum(u.mem for u in usage.values()))
         use = {id: self._use(id, usage.get(id), now) for id in local.doc.held_by(local.name)}
         self._last = now, usage

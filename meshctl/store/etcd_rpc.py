@@ -55,3 +55,8 @@ def _load_etcdrpc() -> ModuleType:
 with quiet_start():
     grpc: Any = importlib.import_module("grpc")
     rpc: Any = _load_etcdrpc()
+
+# gRPC wakes each thread that waits on a stream ten times a second to look for signals, which only the main thread
+# gets: a quarter of an idle leader's CPU time. A release without this private constant just ignores it.
+if hasattr(grpc, "_common"):
+    grpc._common.MAXIMUM_WAIT_TIMEOUT = 60.0
