@@ -1,5 +1,6 @@
 """The `meshctl` command: finds the subcommand, and turns every failure into one message and an exit status."""
 
+import gc
 import importlib
 import os
 import signal
@@ -78,8 +79,12 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> NoReturn:
+    # Collections during the imports and at the exit would take a fifth of a short command's time.
+    gc.set_threshold(50_000)
     prepare_streams()
-    sys.exit(run())
+    status = run()
+    gc.freeze()
+    sys.exit(status)
 
 
 def _report(error: BaseException) -> int:
