@@ -17,6 +17,7 @@ from meshctl.store.connect import open_store
 from meshctl.store.etcd_rpc import grpc, rpc
 from meshctl.store.settings import StoreSettings
 from tests.support.etcd import EtcdCluster, require_etcd, reserve_port
+from tests.support.mesh import Mesh
 from tests.support.store import Mirror, put
 
 
@@ -67,6 +68,15 @@ async def refusal(settings):
             await put(store, "/mesh/a")
     assert not isinstance(caught.value, StoreUnreachable), caught.value
     return caught.value
+
+
+def test_agents_and_commands_work_over_tls(tls_url, pki, tmp_path):
+    with Mesh(tls_url, tmp_path, ca=pki / "ca.pem", cert=pki / "client.pem", key=pki / "client.key") as mesh:
+        mesh.ignore_real_load()
+        mesh.start("a", "b")
+        mesh.apply(on="a", nap={"command": ["sleep", "600"]})
+        mesh.run("move", "nap", "b", "--wait")
+        assert mesh.status()["programs"]["nap"]["instances"][0]["member"] == "b"
 
 
 async def test_tls_with_a_client_certificate(tls_url, pki):

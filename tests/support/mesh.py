@@ -31,10 +31,12 @@ def wait_for(probe, timeout_s=40, every_s=0.03):
 
 
 class Mesh:
-    def __init__(self, url, directory, name=None):
+    def __init__(self, url, directory, name=None, **tls):
+        """`tls` is `ca`, `cert` and `key`."""
         self.url, self.directory, self.name = url, Path(directory), name or f"test-{secrets.token_hex(4)}"
         self.env = os.environ | {"MESHCTL_STORE": url, "MESHCTL_MESH": self.name}
-        self.agents = {}
+        self.env |= {f"MESHCTL_{option.upper()}": str(path) for option, path in tls.items()}
+        self.agents, self._tls = {}, tls
 
     def __enter__(self):
         return self
@@ -121,7 +123,7 @@ class Mesh:
         """Runs `use(MeshStore)` on a connection of its own."""
 
         async def connected():
-            async with open_store(StoreSettings(self.url, insecure=True)) as store:
+            async with open_store(StoreSettings(self.url, insecure=True, **self._tls)) as store:
                 return await use(MeshStore(store, self.name))
 
         return trio.run(connected)
