@@ -38,9 +38,10 @@ async def _start_counter(stage: Stage) -> None:
     _heading("2. A counter starts. Each step goes to its state, and to a ledger outside.")
     await stage.client.cordon(LEADER)  # it is killed later, and should not be an end of that move
     await stage.client.cordon(REFUGE)  # until there is a reason to go there
+    has_counted = "import sys; sys.exit(sys.argv[2] not in open(sys.argv[1]).read())"
     program = {
         "command": [sys.executable, "-I", counter.__file__, str(stage.ledger), str(stage.hold)],
-        "ready": {"command": ["grep", "-q", " ${MESH_EPOCH}$", str(stage.ledger)]},
+        "ready": {"command": [sys.executable, "-IS", "-c", has_counted, str(stage.ledger), " ${MESH_EPOCH}\n"]},
     }
     await stage.client.apply(json.dumps({"programs": {PROGRAM: program}}))
     await stage.until("the counter to run", lambda status: _runs_on(status, HOME))

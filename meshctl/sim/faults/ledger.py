@@ -113,7 +113,10 @@ class Ledger:
         if copy.slot == INCOMING or not folder.there:
             return
         self.discarded.add((member, copy.id, copy.epoch))
-        kept_s = self._time.now - self.epochs[copy.id, copy.epoch].ended_at
+        epoch = self.epochs[copy.id, copy.epoch]
+        if epoch.parent is None and epoch.last_write is None and folder.content == EMPTY:
+            return  # made empty, and never run on
+        kept_s = self._time.now - epoch.ended_at
         came_back = copy.sealed_for and self._has_held_since(member, copy)
         if not (came_back or kept_s >= self.keep_copies_for or copy.epoch <= self.erased.get(copy.id, 0)):
             raise Violation(NO_LOST_STATE, f"{member} deletes epoch {copy.epoch} of {copy.id} before its time")
