@@ -230,7 +230,9 @@ class LeaderAudit:
     def _check_done(self, move: Move) -> None:
         self._time.counts["moves done"] += 1
         for id in move.instances:
-            epoch = self._ledger.epochs[id, self._doc.instances[id].epoch]
+            instance = self._doc.instances[id]
+            replaced_at_once = instance.arrived_by != move.id  # by the same transaction
+            epoch = self._ledger.epochs[id, instance.epoch - (replaced_at_once and instance.holder is not None)]
             arrived = epoch.holder == move.target and (epoch.was_ready or epoch.rested)
             require(arrived, MOVES_END, f"move {move.id} is called done, but {id} was never ready on {move.target}")
 
