@@ -69,11 +69,12 @@ class Owner:
 
     async def take(self, for_s: float | None) -> bool:
         """Takes effect at once. Returns whether it will outlast this agent."""
-        self._remember(claim=Claim(secrets.token_hex(8), None if for_s is None else boottime() + for_s, unsent=True))
+        id = secrets.token_hex(8)
+        self._remember(claim=Claim(id, None if for_s is None else boottime() + for_s, unsent=True, word=id))
         return await self._save()
 
     async def hand_back(self) -> bool:
-        self._remember(claim=Claim(unsent=True))
+        self._remember(claim=Claim(unsent=True, word=secrets.token_hex(8)))
         return await self._save()
 
     async def keep(self, mesh: MeshStore) -> None:

@@ -67,6 +67,7 @@ class Marks(MemberRecord, frozen=True):
     cordoned: bool = False
     draining: bool = False
     claim: OwnerClaim | None = None
+    heard: str = ""  # the last word said on the machine itself that has reached the store
 
 
 class Standing(MemberRecord, frozen=True):

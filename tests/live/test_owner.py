@@ -94,8 +94,8 @@ def test_the_owner_needs_no_store_and_outlasts_the_agent(tmp_path, ledger, count
         claim = mesh.until(lambda doc: doc.marks_of("a").claim).marks["a"].claim
         assert 0 < claim.for_s <= 3600 and is_frozen(frozen)
         mesh.edit(operators.owner_auto, "a")
+        wait_for(lambda: not is_frozen(frozen) and ledger.last().pid != evicted)
         assert mesh.pid("frozen") == frozen
-        wait_for(lambda: ledger.last().pid != evicted)
 
         etcd.kill()
         tell(mesh, "busy")

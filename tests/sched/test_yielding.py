@@ -1,6 +1,7 @@
 """What a member does for its owner by itself."""
 
 import pytest
+from msgspec.structs import replace
 
 from meshctl.model.copies import CURRENT, Copy
 from meshctl.model.document import Change, Document
@@ -94,3 +95,11 @@ def marks(id=None, for_s=None):
 def test_the_claim_and_the_store(claim, stored, holds, written):
     claim = following(claim, stored, now=100)
     assert (claim.holds(100), to_store(claim, stored or marks(), 100)) == (holds, written)
+
+
+@pytest.mark.parametrize(("said", "answer"), [("mine", None), ("mine", "theirs"), (None, "theirs")])
+def test_a_word_that_reached_the_store_unseen_does_not_undo_the_answer_to_it(said, answer):
+    claim = Claim(said, unsent=True, word="w")
+    answered = replace(to_store(claim, marks("earlier"), 100), claim=answer and OwnerClaim(answer))
+    claim = following(claim, answered, now=100)
+    assert (claim.id, to_store(claim, answered, 100)) == (answer, answered)
