@@ -20,6 +20,7 @@ from meshctl.model.names import shown, suggestion
 _COMMANDS = {
     "demo": ["demo"],
     "agent": ["agent"],
+    "run": ["run"],
     "programs": ["apply", "stop", "start", "rm", "wait"],
     "status": ["status"],
     "notes": ["notes"],

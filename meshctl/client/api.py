@@ -35,6 +35,7 @@ from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings, default_url
 
 if TYPE_CHECKING:
+    from meshctl.client.running import Submitted
     from meshctl.sched.explain import Scores
 
 Consent = Callable[[Sequence[str]], bool]
@@ -78,6 +79,14 @@ class AsyncClient:
 
         content = data.encode() if isinstance(data, str) else data
         return await apply(self._mesh, content, source, dry_run=dry_run, stopped=stopped)
+
+    async def run(
+        self, name: str, command: Sequence[str], keys: Mapping[str, object] | None = None, *, stopped: bool = False
+    ) -> "Submitted":
+        """`keys` are a program's, as in a mesh file, but `kind` defaults to "job". A name in use raises MeshError."""
+        from meshctl.client.running import run
+
+        return await run(self._mesh, name, command, keys or {}, stopped=stopped)
 
     async def stop(self, program: str) -> bool:
         return await change(self._mesh, [Program], lambda doc: operators.stop(doc, program))

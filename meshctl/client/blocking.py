@@ -34,6 +34,7 @@ class Client:
     notes = _blocking(AsyncClient.notes)
     follow_notes = _blocking(AsyncClient.follow_notes)
     apply = _blocking(AsyncClient.apply)
+    run = _blocking(AsyncClient.run)
     stop = _blocking(AsyncClient.stop)
     start = _blocking(AsyncClient.start)
     remove = _blocking(AsyncClient.remove)

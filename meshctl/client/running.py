@@ -1,0 +1,83 @@
+"""Runs one program with no file. Unlike `apply`, it never changes a program that is still at work."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from msgspec.structs import replace
+
+from meshctl.client.editing import attempts, commit, kept_changing, new_token, refuse_unreadable
+from meshctl.client.status import program_status
+from meshctl.model.document import Change, Document
+from meshctl.model.edit import Edit
+from meshctl.model.errors import MeshError
+from meshctl.model.fields import BadField
+from meshctl.model.frozen import Frozen
+from meshctl.model.meshfile import MeshFile, parse_program, warnings
+from meshctl.model.programs import Program
+from meshctl.sched import applying
+from meshctl.sched.never import never_fitting
+from meshctl.store.mesh import MeshStore
+
+Action = Literal["created", "rerun", "revived"]
+
+
+class Submitted(Frozen, frozen=True):
+    name: str
+    action: Action  # a finished job is rerun and a removed program revived, both on the state that was kept
+    warnings: tuple[str, ...]
+
+
+async def run(
+    mesh: MeshStore, name: str, command: Sequence[str], keys: Mapping[str, object], *, stopped: bool
+) -> Submitted:
+    if "command" in keys:
+        raise BadField("is given apart from the other keys", "programs", name, "command")
+    file = MeshFile(programs={name: parse_program(name, {"kind": "job", **keys, "command": command})})
+    lineage = new_token()
+    async for doc in attempts(mesh, ()):
+        action = _action(doc, name)
+        edit = _edit(doc, file, name, lineage, stopped)
+        refuse_unreadable([edit])
+        if await commit(mesh, edit):
+            return Submitted(name, action, (*warnings(file), *never_fitting(_after(edit), file.programs)))
+    raise kept_changing()
+
+
+def _action(doc: Document, name: str) -> Action:
+    old = doc.programs.get(name)
+    if old is None:
+        return "created"
+    if old.removed:
+        return "revived"
+    if _has_ended(doc, old):
+        return "rerun"
+    raise _in_use(doc, old)
+
+
+def _has_ended(doc: Document, program: Program) -> bool:
+    """Once true, it stays so until the program's record changes, on which the edit is conditional."""
+    known = doc.replicas_of(program.name)
+    replicas = [known.get(each.index) for each in program_status(doc, program).instances]
+    return bool(replicas) and all(each and each.finished(program) for each in replicas)
+
+
+def _in_use(doc: Document, program: Program) -> MeshError:
+    name, states = program.name, {each.state for each in program_status(doc, program).instances}
+    state = "stopped" if program.stopped else "running" if states & {"starting", "running", "frozen"} else "waiting"
+    go_on = f"`meshctl start {name}` starts it as it is; " if program.stopped else ""
+    return MeshError(
+        f"{name} exists already, and is {state}. {go_on}"
+        f"`meshctl rm {name}` lets the next `run` replace it, on its state; or choose another name"
+    )
+
+
+def _edit(doc: Document, file: MeshFile, name: str, lineage: str, stopped: bool) -> Edit:
+    [edit] = applying.apply(doc, file, "run", lineage, stopped=stopped) or [Edit(doc)]
+    if old := doc.programs.get(name):
+        new = edit.writes.get(old.key)
+        edit.put(replace(new if isinstance(new, Program) else old, generation=old.generation + 1, stopped=stopped))
+    return edit
+
+
+def _after(edit: Edit) -> Document:
+    return Document([*edit.doc.entries.values(), *(Change(key, record, 1) for key, record in edit.writes.items())])
