@@ -11,6 +11,7 @@ from meshctl.agent.bell import Bell
 from meshctl.agent.trouble import Trouble
 from meshctl.model.document import Change
 from meshctl.model.edit import Edit
+from meshctl.model.groups import Survey
 from meshctl.model.leading import Board, Clock, Leader, Tally
 from meshctl.model.members import Load, Report, Standing
 from meshctl.model.programs import Track
@@ -20,7 +21,7 @@ from meshctl.sched.scheduler import Scheduler
 from meshctl.store.mesh import MeshStore
 
 # Changes to these wait for the next tick; any other wakes the leader at once.
-_UNHURRIED = tuple(f"{kind.TABLE}/" for kind in (Load, Report, Clock, Tally, Board, Standing, Track))
+_UNHURRIED = tuple(f"{kind.TABLE}/" for kind in (Load, Report, Clock, Tally, Board, Standing, Track, Survey))
 _COMPACTIONS_A_PERIOD = 8
 
 log = logging.getLogger(__name__)

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import secrets
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -46,12 +47,14 @@ class Local:
         self.problems: dict[str, str] = {}
         self.busy: set[str] = set()  # subjects that a task is working on
         self.trash_lock = trio.Lock()
+        self._run = secrets.token_hex(4)
 
     @property
     def holdings(self) -> Holdings:
         data_dir, processes = str(self.settings.data_dir), self.keeper.processes
         has = Holdings(self.name, data_dir, self.copies, processes, self.findings, self.cleared, self._spare_port)
-        return has._replace(sensed=self.owner.sensed, claimed=self.owner.claimed, allows_user=self._allows_user)
+        has = has._replace(sensed=self.owner.sensed, claimed=self.owner.claimed)
+        return has._replace(allows_user=self._allows_user, agent=self._run)
 
     def _allows_user(self, user: str | None) -> bool:
         return self.keeper.terms.why_not_as(user) is None

@@ -19,6 +19,7 @@ from meshctl.agent.guarding import confirm_fenced, watch_state
 from meshctl.agent.local import Local
 from meshctl.agent.owner_socket import OwnerSocket
 from meshctl.agent.reporting import LoadWatch, report_holdings
+from meshctl.agent.round_trips import report_round_trips
 from meshctl.agent.serving import Source
 from meshctl.agent.session import Session, join, keep_lease, leave
 from meshctl.agent.settings import AgentSettings
@@ -135,6 +136,7 @@ class _Agent:
             nursery.start_soon(serve, listener, local.identity, partial(answer, local, source))
             nursery.start_soon(source.forget_ended_moves)
             nursery.start_soon(watch_state, local)
+            nursery.start_soon(report_round_trips, local)
             nursery.start_soon(self._sizes.keep_measuring)
 
     async def _stay_a_member(self) -> None:

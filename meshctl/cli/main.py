@@ -27,6 +27,7 @@ _COMMANDS = {
     "moves": ["move", "pin", "unpin"],
     "members": ["cordon", "uncordon", "drain", "owner"],
     "sched": ["sched"],
+    "groups": ["group"],
     "state": ["state"],
     "recovery": ["recover", "member"],
     "sim": ["sim"],

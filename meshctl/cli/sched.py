@@ -39,6 +39,15 @@ def resume() -> None:
     say("resumed" if client().resume() else "the mesh was not paused")
 
 
+@sched.command()
+@click.argument("setting", type=click.Choice(["on", "off"]))
+@store_options()
+def autoreform(setting: str) -> None:
+    """Let the leader commit the proposals for groups by itself, or not."""
+    client().set_autoreform(setting == "on")
+    say("autoreform is on" if setting == "on" else "autoreform is off: a proposal waits for `meshctl group reform`")
+
+
 @sched.command("set")
 @click.argument("settings", metavar="KEY=VALUE...", nargs=-1, required=True)
 @store_options()
@@ -63,6 +72,7 @@ def status(as_json: bool) -> None:
     say(_budget_text(state.budget))
     say()
     _show_candidates(state)
+    _show_groups(state)
     say()
     cells = [[key, setting_text(key, value)] for key, value in asdict(state.policy).items()]
     half = (len(cells) + 1) // 2
@@ -122,6 +132,23 @@ def _show_candidates(state: SchedStatus) -> None:
     show_table(headings, map(_candidate_row, state.candidates))
     if more := state.total_candidates - len(state.candidates):
         say(f"and {more} more")
+
+
+def _show_groups(state: SchedStatus) -> None:
+    if not (state.groups or state.autoreform):
+        return
+    say()
+    say(f"autoreform is {'on' if state.autoreform else 'off'}")
+    rows = [
+        [
+            name,
+            str(each.epoch),
+            *(", ".join(members or "-") for members in (each.members, each.proposed, each.reforming_on)),
+        ]
+        for name, each in state.groups.items()
+    ]
+    if rows:
+        show_table(["GROUP", "EPOCH", "MEMBERS", "PROPOSED", "RE-FORMING ON"], rows)
 
 
 def _candidate_row(each: CandidateStatus) -> list[Cell]:

@@ -22,6 +22,7 @@ from meshctl.client.values import (
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
+from meshctl.model.groups import Group
 from meshctl.model.leading import Board, Clock, Control, Leader, Tally
 from meshctl.model.members import Marks, Member
 from meshctl.model.meshfile import parse_policy
@@ -30,6 +31,7 @@ from meshctl.model.names import check_name, split_instance
 from meshctl.model.notes import Note
 from meshctl.model.programs import Instance, Program, Track
 from meshctl.sched import operators, recovery
+from meshctl.sched.groups.commands import reform
 from meshctl.store.connect import open_store
 from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings, default_url
@@ -102,7 +104,7 @@ class AsyncClient:
         return await waiting.for_program(self._mesh, program, goal, timeout)
 
     async def sched_status(self) -> SchedStatus:
-        doc = await self._mesh.read(Control, Leader, Clock, Tally, Board, Move)
+        doc = await self._mesh.read(Control, Leader, Clock, Tally, Board, Move, Group)
         if error := doc.unreadable.get(Control.key_of()):
             raise MeshError(error)
         return sched_status_of(doc, time.time())
@@ -112,6 +114,21 @@ class AsyncClient:
 
     async def resume(self) -> bool:
         return await change(self._mesh, [Control], lambda doc: operators.set_paused(doc, False, new_token()))
+
+    async def set_autoreform(self, on: bool) -> bool:
+        return await change(self._mesh, [Control], lambda doc: operators.set_autoreform(doc, on))
+
+    async def reform(self, program: str) -> tuple[str, ...]:
+        """Commits a group's proposal. Returns the members, by rank, that it is being re-formed on."""
+        members: list[str] = []
+
+        def decide(doc: Document) -> Edit:
+            edit, group = reform(doc, program), doc.groups[program]
+            members[:] = group.proposal.members if group.proposal else group.target
+            return edit
+
+        await change(self._mesh, [Program, Group, Track], decide)
+        return tuple(members)
 
     async def set_policy(self, settings: Mapping[str, object]) -> bool:
         """Values are as in a mesh file: `{"hold": "30s"}`."""

@@ -42,6 +42,8 @@ class Client:
     sched_status = _blocking(AsyncClient.sched_status)
     pause = _blocking(AsyncClient.pause)
     resume = _blocking(AsyncClient.resume)
+    set_autoreform = _blocking(AsyncClient.set_autoreform)
+    reform = _blocking(AsyncClient.reform)
     set_policy = _blocking(AsyncClient.set_policy)
     explain = _blocking(AsyncClient.explain)
     plan = _blocking(AsyncClient.plan)

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from meshctl.client.values import (
     Budget,
     CandidateStatus,
     GpuStatus,
+    GroupStatus,
     InstanceStatus,
     MemberStatus,
     MoveRequest,
@@ -21,6 +24,7 @@ from meshctl.client.values import (
 )
 from meshctl.model.copies import INCOMING, state_path
 from meshctl.model.document import Document
+from meshctl.model.groups import Group
 from meshctl.model.hardware import Allocation
 from meshctl.model.members import Member
 from meshctl.model.moves import Move
@@ -62,7 +66,33 @@ def program_status(doc: Document, program: Program) -> ProgramStatus:
         if program.declares(index) or (instance and instance.active):
             instances.append(_instance(doc, program, instance) if instance else InstanceStatus(index, "pending"))
     track = doc.track_of(program.name)
-    return ProgramStatus(doc.why(program.name), bool(track.reason or not track.last), tuple(instances))
+    status = ProgramStatus(doc.why(program.name), bool(track.reason or not track.last), tuple(instances))
+    if not program.spec.lockstep:
+        return status
+    group = doc.groups.get(program.name) or Group(program.name)
+    ranks = tuple(_as_rank(each, known[each.index], group) if each.member else each for each in instances)
+    return replace(status, instances=ranks, group=_group(group))
+
+
+def _group(group: Group) -> GroupStatus:
+    return GroupStatus(
+        group.epoch, group.members, group.proposal.members if group.proposal else None, group.target or None
+    )
+
+
+def _as_rank(status: InstanceStatus, rank: Instance, group: Group) -> InstanceStatus:
+    """Its epoch and its restarts are its group's, and between two rounds it waits for the other ranks."""
+    status = replace(status, epoch=group.epoch, restarts=group.restarts)
+    part = rank.part if rank.part and rank.part.round == group.round else None
+    if status.state == "failed":
+        return replace(status, reason=part.reason if part and part.reason else "another rank has failed")
+    if status.state not in ("starting", "running"):
+        return status
+    if part and part.ending == "done" and rank.call:
+        return replace(status, state="running", pid=None, exit_code=0, reason="it has exited; other ranks have not")
+    if rank.call is None:
+        return replace(status, state="starting" if rank.active else "pending", reason=status.reason if part else None)
+    return status if part and not part.ending else replace(status, state="starting", pid=None)
 
 
 def move_status(doc: Document, move: Move) -> MoveStatus:
@@ -86,7 +116,9 @@ def sched_status_of(doc: Document, wall: float) -> SchedStatus:
         )
         for c in doc.board.candidates
     )
-    return SchedStatus(leader_of(doc), doc.control.paused, doc.policy, _budget(doc, now), candidates, doc.board.total)
+    control, groups = doc.control, {name: _group(each) for name, each in sorted(doc.groups.items())}
+    board = (_budget(doc, now), candidates, doc.board.total)
+    return SchedStatus(leader_of(doc), control.paused, control.policy, *board, control.autoreform, groups)
 
 
 def _budget(doc: Document, now: float) -> Budget:

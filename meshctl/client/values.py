@@ -79,10 +79,20 @@ class InstanceStatus(Value, frozen=True):
     gpus: tuple[str, ...] = ()  # UUIDs
 
 
+class GroupStatus(Value, frozen=True):
+    """Members are listed by rank."""
+
+    epoch: int
+    members: tuple[str, ...]
+    proposed: tuple[str, ...] | None
+    reforming_on: tuple[str, ...] | None
+
+
 class ProgramStatus(Value, frozen=True):
     why: str
     waiting: bool  # `why` says what it waits for, and not what last happened
     instances: tuple[InstanceStatus, ...]
+    group: GroupStatus | None = None
 
 
 class MoveStatus(Value, frozen=True):
@@ -155,6 +165,8 @@ class SchedStatus(Value, frozen=True):
     budget: Budget
     candidates: tuple[CandidateStatus, ...]  # the most pressing
     total_candidates: int
+    autoreform: bool
+    groups: dict[str, GroupStatus]
 
 
 class FieldChange(Value, frozen=True):

@@ -66,7 +66,8 @@ def _has_reached(doc: Document, reference: str, goal: Goal) -> bool:
     instances = [each for each in program_status(doc, program).instances if program.declares(each.index)]
     instances = [each for each in instances if index in (None, each.index)]
     if failed := next((each for each in instances if each.state == "failed"), None):
-        raise MeshError(f"{name}:{failed.index} has failed: {failed.reason or f'exit code {failed.exit_code}'}")
+        cause = f"{name}:{failed.index} has failed: {failed.reason or f'exit code {failed.exit_code}'}"
+        raise MeshError(doc.why(name) if program.spec.lockstep else cause)
     if program.spec.replicas == "all":  # "every member" means those that are there
         instances = [each for each in instances if doc.is_up(each.member)]
         if not instances:

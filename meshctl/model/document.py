@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from meshctl.model.codec import Undecodable, decode
+from meshctl.model.groups import Group, RoundTrips, Survey
 from meshctl.model.leading import Board, Clock, Control, Leader, Tally
 from meshctl.model.members import Alive, Load, Marks, Member, Report, Standing
 from meshctl.model.moves import Move, Outcome, Request, Ticket
@@ -22,6 +23,7 @@ _KINDS: dict[str, type[Record]] = {
         *(Control, Leader, Clock, Tally, Board, Notice),
         *(Member, Alive, Marks, Standing, Load, Report),
         *(Program, Instance, Track, Move, Outcome, Request, Ticket),
+        *(Group, Survey, RoundTrips),
     )
 }
 _DEFAULT_CONTROL = Control()
@@ -69,6 +71,9 @@ class Document:
         self.outcomes = self.table(Outcome)
         self.requests = self.table(Request)
         self.notices = self.table(Notice)
+        self.groups = self.table(Group)
+        self.surveys = self.table(Survey)
+        self.round_trips = self.table(RoundTrips)
         self.move_of: dict[str, Move] = {}  # by instance
         self._held_by: defaultdict[str | None, dict[str, Instance]] = defaultdict(dict)
         self._replicas: defaultdict[str, dict[int, Instance]] = defaultdict(dict)

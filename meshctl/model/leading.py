@@ -9,6 +9,7 @@ class Control(Record, frozen=True):
     TABLE = "d/control"
     policy: Policy = Policy()
     paused: bool = False
+    autoreform: bool = False
 
 
 class Leader(Record, frozen=True):

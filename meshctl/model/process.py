@@ -32,6 +32,7 @@ class Launch(Frozen, frozen=True):
     cores: tuple[int, ...] = ()  # none: all of the member's
     bound: bool = False  # the cores are booked for it
     gpus: tuple[str, ...] = ()
+    round: int = 0  # of its group, for a rank; the keeper never starts one again
 
 
 class Process(Frozen, frozen=True):
@@ -55,6 +56,7 @@ class Process(Frozen, frozen=True):
     on_owner: OnOwner = "move"  # as launched, for an agent that has yet to read the store
     cores: tuple[int, ...] = ()  # none: all of the member's
     gpus: tuple[str, ...] = ()
+    round: int = 0
 
     @property
     def over(self) -> bool:

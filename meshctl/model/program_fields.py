@@ -24,7 +24,7 @@ from meshctl.model.fields import (
 )
 from meshctl.model.names import shown, suggestion
 from meshctl.model.quantities import parse_size
-from meshctl.model.spec import Ready
+from meshctl.model.spec import MAX_GROUP_SIZE, Ready
 from meshctl.model.variables import VARIABLE, port_variable
 
 MAX_REPLICAS = 10_000
@@ -176,5 +176,5 @@ PROGRAM_CHECKS: dict[str, Check[object]] = {
     "exclusive": boolean,
     "on_owner": choice("move", "freeze", "evict", "stay"),
     "lockstep": boolean,
-    "group_size": integer(1, MAX_REPLICAS),
+    "group_size": integer(1, MAX_GROUP_SIZE),
 }

@@ -62,16 +62,18 @@ def _check_resources(spec: Spec) -> None:
 def _check_group(spec: Spec) -> None:
     if not spec.lockstep:
         if spec.group_size:
-            raise BadField("only a group has a size, and groups are not supported yet; use replicas", "group_size")
+            raise BadField("only a group has a size; add lockstep = true, or use replicas", "group_size")
         return
     if not spec.group_size:
-        raise BadField("a lockstep program needs this key, and groups are not supported yet", "group_size")
+        raise BadField("a lockstep program needs this key: how many ranks it has", "group_size")
     if spec.replicas != spec.group_size:
         raise BadField(f"{shown(spec.replicas)} differs from group_size, {spec.group_size}; leave it out", "replicas")
     if not spec.exclusive:
         raise BadField("a lockstep program is always exclusive", "exclusive")
     if spec.colocate_with:
         raise BadField("a lockstep program cannot follow another", "colocate_with")
+    if spec.can_move:
+        raise BadField("a rank never moves by itself, so it is never asked", "can_move")
 
 
 def _check_pin(spec: Spec) -> None:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from meshctl.model.frozen import Frozen
 from meshctl.model.hardware import Allocation
 from meshctl.model.members import Use
+from meshctl.model.ranks import Call, Part
 from meshctl.model.record import Record
 from meshctl.model.spec import Spec
 
@@ -109,6 +110,11 @@ class Instance(Record, frozen=True):
     # Its cores and GPUs on the holder. The leader sets it with the reservation; a claim takes it from the move.
     allocation: Allocation | None = None
 
+    # For a rank of a group. The leader sets the call, and the result; the holder sets the others.
+    call: Call | None = None
+    part: Part | None = None
+    master_port: int | None = None  # rank 0's, for the next round
+
     @property
     def ident(self) -> str:
         return f"{self.program}:{self.index}"
@@ -137,6 +143,8 @@ class Instance(Record, frozen=True):
             fence_s=None,
             ports={},
             allocation=None,
+            call=None,
+            master_port=None,
         )
 
     def finished(self, program: Program) -> bool:

@@ -6,6 +6,8 @@ from meshctl.model.frozen import Frozen
 
 # A unit moves in one transaction, and etcd allows 128 operations and 128 conditions in one.
 MAX_UNIT_PROGRAMS = 32
+# Likewise a group is placed and started in one. What is colocated with its ranks counts too.
+MAX_GROUP_SIZE = 32
 
 OnOwner = Literal["move", "freeze", "evict", "stay"]
 

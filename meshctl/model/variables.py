@@ -10,7 +10,8 @@ from meshctl.model.spec import Ready, Spec
 VARIABLE = re.compile(r"\$\{(MESH_\w*)\}")
 
 _ALWAYS = ("MESH_STATE_DIR", "MESH_PROGRAM", "MESH_INDEX", "MESH_MEMBER", "MESH_EPOCH")
-_IN_A_GROUP = ("MESH_RANK", "MESH_WORLD_SIZE", "MESH_MASTER_ADDR", "MESH_MASTER_PORT")
+RANK_VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+_IN_A_GROUP = tuple(f"MESH_{name}" for name in RANK_VARIABLES)
 
 
 def port_variable(port_name: str) -> str:
@@ -21,7 +22,7 @@ def check_variables(spec: Spec) -> None:
     """Refuses a variable that the program will not get, and an `env` entry that the mesh sets itself."""
     known = [*_ALWAYS, *map(port_variable, spec.ports), *(_IN_A_GROUP if spec.lockstep else ())]
     for name in spec.env:
-        if name in known:
+        if name in known or (spec.lockstep and name in RANK_VARIABLES):
             raise BadField("the mesh sets this variable itself", "env", name)
     for path, text in _expanded_texts(spec):
         for name in VARIABLE.findall(text):

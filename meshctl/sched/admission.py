@@ -1,14 +1,17 @@
 """Keeps each placed instance's reservation and generation in line with its program."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from meshctl.model.members import Alive, Marks
 from meshctl.model.programs import Instance, Program, Reservation
 from meshctl.sched.allotting import Lack, exists_on
-from meshctl.sched.filter import Rejection, conflicts, misfit_in_place
+from meshctl.sched.filter import SHORTAGES, Rejection, conflicts, misfit_in_place
 from meshctl.sched.parcel import Parcel, parcel_of
-from meshctl.sched.tick import Explanation, Tick, member_keys
+from meshctl.sched.queue import Queue
+from meshctl.sched.tick import Explanation, Tick
 
 
 def release(tick: Tick, name: str) -> None:
@@ -25,10 +28,26 @@ def is_parked(tick: Tick, instance: Instance) -> bool:
     return instance.program in tick.world.everywhere and tick.doc.marks_of(instance.holder or "").draining
 
 
-def admit(tick: Tick, anchor: str) -> None:
+class _Asking(NamedTuple):
+    parcel: Parcel
+    holder: str
+    instances: list[Instance]
+
+
+def admit(tick: Tick, queue: Queue, anchor: str) -> None:
     """Books instances that are started again, and resizes those whose program has changed."""
+    for asking in _askings(tick, anchor):
+        _admit(tick, queue, [asking])
+
+
+def admit_together(tick: Tick, queue: Queue, anchor: str) -> dict[str, str]:
+    """All of them or none. Returns why it cannot start, by member."""
+    return _admit(tick, queue, askings) if (askings := _askings(tick, anchor)) else {}
+
+
+def _askings(tick: Tick, anchor: str) -> list[_Asking]:
     doc = tick.doc
-    asking: defaultdict[tuple[int, str], list[Instance]] = defaultdict(list)
+    found: defaultdict[tuple[int, str], list[Instance]] = defaultdict(list)
     for name in tick.world.unit(anchor):
         program = doc.programs[name]
         declared = Reservation.of(program.spec)
@@ -39,11 +58,12 @@ def admit(tick: Tick, anchor: str) -> None:
                 and (instance.reservation != declared or _lacks_hardware(tick, instance))
                 and instance.wanted(program)
             ):
-                asking[index, instance.holder or ""].append(instance)
-    for (index, holder), instances in sorted(asking.items()):
-        if doc.is_up(holder) and not is_parked(tick, instances[0]):
-            parcel = parcel_of(doc, anchor, [each.program for each in instances], index, resized=True)
-            _admit(tick, parcel, holder, instances)
+                found[index, instance.holder or ""].append(instance)
+    return [
+        _Asking(parcel_of(doc, anchor, [each.program for each in instances], index, resized=True), holder, instances)
+        for (index, holder), instances in sorted(found.items())
+        if doc.is_up(holder) and not is_parked(tick, instances[0])
+    ]
 
 
 def _lacks_hardware(tick: Tick, instance: Instance) -> bool:
@@ -52,29 +72,46 @@ def _lacks_hardware(tick: Tick, instance: Instance) -> bool:
     return not exists_on(tick.doc.members[instance.holder or ""], instance.allocation)
 
 
-def _admit(tick: Tick, parcel: Parcel, holder: str, instances: list[Instance]) -> None:
-    starts = not all(instance.booked for instance in instances)
-    obstacle = misfit_in_place(tick.world, parcel, holder)
-    if starts and not obstacle:
-        busy = parcel.minds_owner and tick.doc.busy_reason(holder)
-        obstacle = Rejection.BUSY if busy else conflicts(tick.world, parcel, None).get(holder, Rejection.NONE)
-    obstacle = obstacle or _book(tick, holder, instances)
-    if not obstacle:
-        return
-    what = "cannot start" if starts else "keeps its old size"
-    for name in parcel.programs:
-        text = f"{name} {what} on {holder}: {obstacle.text}"
-        tick.blocked(name, Explanation("waiting", f"admit {obstacle.name}", text.__str__, holder))
+def _admit(tick: Tick, queue: Queue, askings: list[_Asking]) -> dict[str, str]:
+    edit, refused, cramped = tick.edit(), False, dict[str, Rejection]()
+    for asking in askings:
+        starts = not all(instance.booked for instance in asking.instances)
+        booked = _obstacle(tick, asking, starts) or _booked(tick, asking)
+        if isinstance(booked, Rejection):
+            _explain(tick, asking, "cannot start" if starts else "keeps its old size", booked)
+            refused, cramped = True, cramped | ({asking.holder: booked} if starts else {})
+        else:
+            edit.put(*booked).expect(Alive.key_of(asking.holder), Marks.key_of(asking.holder))
+            edit.expect(*map(Program.key_of, asking.parcel.programs))
+    if not refused:
+        tick.commit(edit)
+    elif cramped and set(cramped.values()).issubset(SHORTAGES):
+        queue.keep_holders(askings[0].parcel.anchor, [asking.holder for asking in askings], cramped)
+    return {member: obstacle.text for member, obstacle in cramped.items()}
 
 
-def _book(tick: Tick, holder: str, instances: list[Instance]) -> Rejection:
-    wanted = {each.ident: Reservation.of(tick.doc.programs[each.program].spec) for each in instances}
-    given = tick.world.allot(holder, wanted)
+def _obstacle(tick: Tick, asking: _Asking, starts: bool) -> Rejection:
+    parcel, holder, _ = asking
+    if (misfit := misfit_in_place(tick.world, parcel, holder)) or not starts:
+        return misfit
+    busy = parcel.minds_owner and tick.doc.busy_reason(holder)
+    return Rejection.BUSY if busy else conflicts(tick.world, parcel, None).get(holder, Rejection.NONE)
+
+
+def _booked(tick: Tick, asking: _Asking) -> list[Instance] | Rejection:
+    wanted = {each.ident: Reservation.of(tick.doc.programs[each.program].spec) for each in asking.instances}
+    given = tick.world.allot(asking.holder, wanted)
     if isinstance(given, Lack):
         return Rejection(given)
-    booked = [replace(each, reservation=wanted[each.ident], allocation=given.get(each.ident)) for each in instances]
-    tick.commit(tick.edit(*booked).expect(*member_keys(holder)))
-    return Rejection.NONE
+    return [
+        replace(each, reservation=wanted[each.ident], allocation=given.get(each.ident)) for each in asking.instances
+    ]
+
+
+def _explain(tick: Tick, asking: _Asking, what: str, obstacle: Rejection) -> None:
+    for name in asking.parcel.programs:
+        text = f"{name} {what} on {asking.holder}: {obstacle.text}"
+        tick.blocked(name, Explanation("waiting", f"admit {obstacle.name}", text.__str__, asking.holder))
 
 
 def roll_out(tick: Tick, name: str) -> None:

@@ -9,7 +9,7 @@ from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput
 from meshctl.model.meshfile import MeshFile
 from meshctl.model.programs import Program
-from meshctl.model.spec import MAX_UNIT_PROGRAMS, Spec
+from meshctl.model.spec import MAX_GROUP_SIZE, MAX_UNIT_PROGRAMS, Spec
 from meshctl.sched.operators import set_policy
 from meshctl.sched.units import anchor_of, unit_of
 
@@ -17,7 +17,7 @@ from meshctl.sched.units import anchor_of, unit_of
 _NEED_RESTART = (
     *("command", "env", "user", "cwd", "ports", "kind", "max_restarts"),
     *("ready", "ready_timeout", "stop_signal", "stop_timeout", "cpu_limit", "mem_limit"),
-    *("gpus", "gpu_mem"),
+    *("gpus", "gpu_mem", "lockstep"),
 )
 
 
@@ -26,8 +26,6 @@ def apply(doc: Document, file: MeshFile, source: str, lineage: str, *, stopped: 
 
     `lineage` is a fresh random token for the programs that are new. Raises BadInput before anything is written.
     """
-    if gang := next((name for name, spec in file.programs.items() if spec.lockstep), None):
-        raise BadInput(f"{source}: programs.{gang}.lockstep: not supported yet; use replicas")
     programs = {name: _updated(doc, name, spec, lineage, stopped) for name, spec in file.programs.items()}
     merged = Document(Change(each.key, each, 1) for each in (doc.programs | programs).values())
     try:
@@ -71,6 +69,9 @@ def _check_unit(anchor: str, specs: Mapping[str, Spec]) -> None:
         while len(cycle) == 1 or cycle[-1] != anchor:
             cycle.append(specs[cycle[-1]].colocate_with or "")
         raise BadInput(f"programs.{anchor}.colocate_with: a cycle: {' -> '.join(cycle)}")
+    if (size := lead.group_size * len(specs)) > MAX_GROUP_SIZE:
+        cause = f"with what is colocated with them, its ranks are {size} instances, over the limit of {MAX_GROUP_SIZE}"
+        raise BadInput(f"programs.{anchor}.group_size: {cause}")
     ports: dict[int, str] = {}
     for name, spec in specs.items():
         for key in ("on_loss", "replicas"):

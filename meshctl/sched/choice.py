@@ -29,6 +29,10 @@ def choose(world: World, parcel: Parcel, now: float, *, besides: str | None = No
         allowed[fleet.slot[besides]] = False
     if not allowed.any():
         return Choice(None, 0.0, found)
+    if world.kept:  # if it can, it stays out of the way of those that wait
+        elsewhere = allowed.copy()
+        elsewhere[[fleet.slot[member] for member in world.kept if member in fleet.slot]] = False
+        allowed = elsewhere if elsewhere.any() else allowed
     by_topsis = first and world.doc.policy.placement == "topsis"
     scores = topsis_scores(fleet, parcel) if by_topsis else parcel_terms(world, parcel).score
     best = int(np.where(allowed, scores, -1).argmax())

@@ -40,6 +40,7 @@ class Rejection(IntEnum):
     USER = 17
     CORES = Lack.CORES
     GPU = Lack.GPU
+    KEPT = 20
 
     @property
     def text(self) -> str:
@@ -66,7 +67,10 @@ _TEXTS = {
     Rejection.USER: "its user is not in --allow-user",
     Rejection.CORES: "not enough free cores to bind",
     Rejection.GPU: "not enough free GPUs or GPU memory",
+    Rejection.KEPT: "kept for a job or a group that is ahead of it",
 }
+# What the end of another program can mend.
+SHORTAGES = (*map(Rejection, range(Rejection.CPU, Rejection.PORT + 1)), Rejection.CORES, Rejection.GPU)
 
 
 def rejections(world: World, parcel: Parcel, now: float | None) -> Rejections:
@@ -80,7 +84,7 @@ def rejections(world: World, parcel: Parcel, now: float | None) -> Rejections:
     if parcel.rules.asks:
         lacks = fleet.shortages.of(parcel.rules.asks)
         np.copyto(found, lacks, where=lacks != 0)
-    short = np.maximum(fleet.room.T, 0) < _needs(world, parcel).T
+    short = np.maximum(fleet.room.T, 0) < needs(world, parcel).T
     for column in np.flatnonzero(short.any(axis=1)).tolist()[::-1]:
         found[short[column]] = Rejection.CPU + column
     for term in parcel.rules.forbid:
@@ -104,7 +108,7 @@ def misfit_in_place(world: World, parcel: Parcel, member: str) -> Rejection:
             held = held.plus(booking.amounts)
     slot = fleet.slot[member]
     freed = np.array(need_of(held, world.doc.policy.mem_overcommit))
-    need = np.broadcast_to(_needs(world, parcel), fleet.room.shape)[slot]
+    need = np.broadcast_to(needs(world, parcel), fleet.room.shape)[slot]
     short = (need > np.maximum(fleet.room[slot], 0) + freed)[: WATTS + 1]
     if short.any():
         return Rejection(int(short.argmax()) + Rejection.CPU)
@@ -115,6 +119,8 @@ def conflicts(world: World, parcel: Parcel, now: float | None) -> dict[str, Reje
     """The members that other instances, or its own past, rule out."""
     doc, entries = world.doc, world.books.entries
     found = dict.fromkeys(_port_holders(world, parcel), Rejection.PORT) if parcel.ports else {}
+    if world.kept:
+        found.update(dict.fromkeys(_kept_from(world, parcel), Rejection.KEPT))
     for name in parcel.programs:
         if now is not None and (track := doc.tracks.get(name)):
             found.update((m, Rejection.FAILED) for m, at in track.failed_on.items() if now - at < FAILED_THERE_S)
@@ -126,6 +132,16 @@ def conflicts(world: World, parcel: Parcel, now: float | None) -> dict[str, Reje
             if index != parcel.index and (instance.active or doc.programs[name].declares(index)):
                 found.update(dict.fromkeys(entries.get(instance.ident, ()), Rejection.REPLICA))
     return found
+
+
+def _kept_from(world: World, parcel: Parcel) -> list[str]:
+    """One that runs already, or reserves nothing, takes no room from those that wait."""
+    amounts, instance = parcel.amounts, world.doc.instances.get(parcel.ids[0])
+    reserves = amounts.millicores or amounts.mem or amounts.milliwatts or parcel.ports
+    if not (reserves or parcel.rules.asks or parcel.rules.watts_by_class) or (instance and instance.reservation):
+        return []
+    turn, queues = world.turn(parcel.anchor), world.queues(parcel.anchor)
+    return [member for member, kept in world.kept.items() if (queues or kept.firmly) and kept.turn < turn]
 
 
 def matches_labels(fleet: Fleet, rules: Rules) -> Flags:
@@ -161,7 +177,7 @@ def summary(fleet: Fleet, found: Rejections, besides: str | None = None) -> str:
     return "; ".join(f"{count} of {len(pairs)}: {Rejection(code).text}" for code, count in sorted(counts.items()))
 
 
-def _needs(world: World, parcel: Parcel) -> Floats:
+def needs(world: World, parcel: Parcel) -> Floats:
     """One row for all members, or one for each."""
     need = np.array([need_of(parcel.amounts, world.doc.policy.mem_overcommit)])
     return need + class_watts(world.fleet, parcel.rules) if parcel.rules.watts_by_class else need

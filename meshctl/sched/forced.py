@@ -30,11 +30,13 @@ def serve_requests(tick: Tick) -> None:
         program = doc.programs.get(instance.program) if instance else None
         if not (instance and instance.holder and program and program.declares(instance.index)):
             _close(tick, request, f"the move of {request.instance} is dropped: it is no longer placed")
+        elif anchor_of(doc, instance.program) in tick.world.lockstep:
+            _close(tick, request, f"the move of {request.instance} is dropped: a rank never moves singly")
         elif instance.holder == request.target and instance.ident not in doc.move_of:
             _close(tick, request, f"{request.instance} is already on {request.target}", done=True)
         else:
             anchor = anchor_of(doc, instance.program)
-            parts = _by_member(tick, anchor)[instance.index, instance.holder]
+            parts = parts_by_member(tick, anchor)[instance.index, instance.holder]
             why = "an operator asked for it"
             _try(tick, _Push(_parcel(tick, anchor, parts), instance.holder, why, request.target, request))
 
@@ -52,7 +54,7 @@ def _close(tick: Tick, request: Request, text: str, *, done: bool = False) -> No
     tick.commit(edit.note("move_done" if done else "move_failed", text, program, request.target, request.id))
 
 
-def _by_member(tick: Tick, anchor: str) -> dict[tuple[int, str], list[Instance]]:
+def parts_by_member(tick: Tick, anchor: str) -> dict[tuple[int, str], list[Instance]]:
     parts: defaultdict[tuple[int, str], list[Instance]] = defaultdict(list)
     for name in tick.world.unit(anchor):
         for index, instance in tick.doc.replicas_of(name).items():
@@ -69,7 +71,7 @@ def _pushes(tick: Tick, anchor: str) -> Iterator[_Push]:
     doc, spec = tick.doc, tick.doc.programs[anchor].spec
     if spec.replicas == "all":
         return
-    for (index, member), parts in sorted(_by_member(tick, anchor).items()):
+    for (index, member), parts in sorted(parts_by_member(tick, anchor).items()):
         lead = doc.replicas_of(anchor).get(index)
         if not doc.is_up(member) or any(part.ident in doc.move_of for part in parts):
             continue
@@ -77,6 +79,8 @@ def _pushes(tick: Tick, anchor: str) -> Iterator[_Push]:
             if lead.ident not in doc.move_of:
                 parcel = _parcel(tick, anchor, parts)._replace(pin=())
                 yield _Push(parcel, member, f"it is colocated with {anchor}", lead.holder)
+        elif spec.lockstep:
+            continue
         elif why := _why_leave(tick, anchor, member, parts):
             yield _Push(_parcel(tick, anchor, parts), member, why)
         elif why := _why_unwelcome(tick, member, parts):

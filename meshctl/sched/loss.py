@@ -6,6 +6,7 @@ transaction is conditional on the holder not having joined again.
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -15,11 +16,13 @@ from meshctl.model.quantities import format_duration
 from meshctl.sched.choice import choose
 from meshctl.sched.parcel import parcel_of
 from meshctl.sched.standings import Standings
+from meshctl.sched.starting import describe
 from meshctl.sched.survivors import newest_survivor
 from meshctl.sched.tick import Explanation, Tick, member_keys
 
 
-def handle_losses(tick: Tick, anchor: str, standings: Standings) -> None:
+def handle_losses(tick: Tick, anchor: str, standings: Standings, seats: Mapping[int, str] | None = None) -> None:
+    """For a group, `seats` is where a committed re-form puts its ranks."""
     doc = tick.doc
     lost: defaultdict[tuple[int, str], list[Instance]] = defaultdict(list)
     for name in tick.world.unit(anchor):
@@ -27,27 +30,33 @@ def handle_losses(tick: Tick, anchor: str, standings: Standings) -> None:
             gone = instance.holder and (instance.missing or not doc.is_up(instance.holder))
             if gone and instance.wanted(doc.programs[name]) and instance.ident not in doc.move_of:
                 lost[index, instance.holder or ""].append(instance)
-    for (_, holder), instances in sorted(lost.items()):
-        absent_s = standings.absent_for(holder, tick.now)
-        waits = next(filter(None, (_why_wait(tick, each, absent_s) for each in instances)), None)
-        if waits := waits or _replace(tick, anchor, holder, instances):
+    for (index, holder), instances in sorted(lost.items()):
+        absent_s, seat = standings.absent_for(holder, tick.now), seats.get(index) if seats else None
+        waits = next(filter(None, (_why_wait(tick, each, absent_s, seat) for each in instances)), None)
+        if waits := waits or _replace(tick, anchor, holder, instances, seat):
             for instance in instances:
-                text = f"{instance.program} is lost, as {_what_happened(instance)}; {waits}"
+                text = f"{_name(tick, instance)} is lost, as {_what_happened(instance)}; {waits}"
                 tick.blocked(instance.program, Explanation("lost", waits, text.__str__, holder))
+
+
+def _name(tick: Tick, instance: Instance) -> str:
+    return describe(tick, (instance.program,), instance.index)
 
 
 def _what_happened(instance: Instance) -> str:
     return f"its state is missing on {instance.holder}" if instance.missing else f"{instance.holder} is down"
 
 
-def _why_wait(tick: Tick, instance: Instance, absent_s: float) -> str | None:
+def _why_wait(tick: Tick, instance: Instance, absent_s: float, seat: str | None) -> str | None:
     spec, policy, up = tick.doc.programs[instance.program].spec, tick.policy, tick.doc.is_up(instance.holder)
     never_ran = not instance.has_state and instance.origin is None
     if spec.replicas == "all":
         return f"it belongs to {instance.holder}"
     if spec.on_loss == "wait" and not never_ran:
         return f"it waits for {instance.holder}, or for `meshctl recover {instance.ident}`"
-    if tick.doc.control.paused:
+    if spec.lockstep and not (up or seat):
+        return "it is replaced when its group is re-formed"
+    if tick.doc.control.paused and not seat:
         return "it is not replaced while the mesh is paused"
     if up:
         return "it is replaced once it has exited" if instance.active else None
@@ -58,7 +67,7 @@ def _why_wait(tick: Tick, instance: Instance, absent_s: float) -> str | None:
     return None
 
 
-def _replace(tick: Tick, anchor: str, holder: str, instances: list[Instance]) -> str | None:
+def _replace(tick: Tick, anchor: str, holder: str, instances: list[Instance], seat: str | None) -> str | None:
     """Returns why it cannot be done. The new holders are booked by `admit`, like any instance that starts again."""
     doc, world = tick.doc, tick.world
     survivors = {
@@ -67,7 +76,7 @@ def _replace(tick: Tick, anchor: str, holder: str, instances: list[Instance]) ->
         if doc.programs[each.program].spec.migrate != "stateless"
         if (survivor := newest_survivor(doc, each, world.copies.get(each.ident, {})))
     }
-    home = holder if doc.is_up(holder) else next((member for member, _ in survivors.values()), None)
+    home = holder if doc.is_up(holder) else next((member for member, _ in survivors.values()), seat)
     if home is None:
         choice = choose(world, parcel_of(doc, anchor, [e.program for e in instances], instances[0].index), tick.now)
         if (home := choice.member) is None:
@@ -78,9 +87,10 @@ def _replace(tick: Tick, anchor: str, holder: str, instances: list[Instance]) ->
         new = instance.handed_to(member, instance.epoch + 1, origin=Origin(copy.lineage, copy.epoch) if copy else None)
         edit.put(replace(new, reservation=None)).expect(doc.programs[instance.program].key, *member_keys(member))
         state = f"the copy from epoch {copy.epoch}; what it wrote since is lost" if copy else "empty state"
-        text = f"{instance.program} is replaced on {member}, as {_what_happened(instance)}: it starts on {state}"
+        name = _name(tick, instance)
+        text = f"{name} is replaced on {member}, as {_what_happened(instance)}: it starts on {state}"
         edit.note("lost", text, instance.program, holder)
-        placed = f"{instance.program} is placed on {member} in place of {holder}, on {state}"
+        placed = f"{name} is placed on {member} in place of {holder}, on {state}"
         tick.happened(edit, "placed", placed, (instance.program,), member)
     tick.commit(edit)
     return None

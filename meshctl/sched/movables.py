@@ -23,9 +23,11 @@ class Movable(NamedTuple):
     source: str
 
 
-def why_fixed(world: World, anchor: str) -> str | None:
+def why_fixed(world: World, anchor: str, *, as_a_group: bool = False) -> str | None:
     """Why the leader never moves this unit by itself."""
     programs = world.doc.programs
+    if programs[anchor].spec.lockstep and not as_a_group:
+        return "it is a lockstep group, which changes members only by a re-form"
     if programs[anchor].spec.pin:
         return "it is pinned"
     for name in world.unit(anchor):

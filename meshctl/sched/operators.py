@@ -79,6 +79,10 @@ def set_paused(doc: Document, paused: bool, id: str) -> Edit:
     return edit
 
 
+def set_autoreform(doc: Document, on: bool) -> Edit:
+    return _change(doc, doc.control, replace(doc.control, autoreform=on))
+
+
 def stop(doc: Document, name: str) -> Edit:
     program = find_program(doc, name)
     return _change(doc, program, replace(program, stopped=True))
@@ -123,6 +127,8 @@ def _why_not_to(doc: Document, instance: Instance, target: str) -> str | None:
     for name in unit_of(doc, anchor.name):
         if doc.programs[name].spec.migrate == "never":
             return f'{name} has migrate = "never"'
+    if anchor.spec.lockstep:
+        return f"a rank never moves singly; `pin` or `drain` leads to a proposal for `group reform {anchor.name}`"
     if anchor.spec.replicas == "all":
         return "it runs on every member"
     if anchor.spec.pin and target not in anchor.spec.pin:

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from meshctl.model.programs import Instance, Reservation, instance_id
 from meshctl.sched.choice import choose
-from meshctl.sched.filter import Rejection, rejections, summary
+from meshctl.sched.filter import SHORTAGES, Rejection, rejections, summary
 from meshctl.sched.parcel import Parcel, parcel_of
+from meshctl.sched.queue import Queue
 from meshctl.sched.starting import describe
 from meshctl.sched.tick import Explanation, Tick, member_keys
 
@@ -19,8 +20,8 @@ _Indices = dict[str, dict[str, int]]  # by program, then member
 class Placer:
     """Lives for one tick, during which room only shrinks: what did not fit once need not be tried again."""
 
-    def __init__(self, tick: Tick) -> None:
-        self.tick, self.doc, self.world = tick, tick.doc, tick.world
+    def __init__(self, tick: Tick, queue: Queue) -> None:
+        self.tick, self.doc, self.world, self._queue = tick, tick.doc, tick.world, queue
         self._misfits: dict[object, str] = {}
 
     def place_unit(self, anchor: str) -> None:
@@ -31,6 +32,8 @@ class Placer:
             self._place_everywhere(anchor)
             return
         for index in range(program.spec.replicas):
+            if program.spec.lockstep and not _holder(self.tick, anchor, index):
+                continue  # a rank is placed with its group
             if not self._place(anchor, index):
                 break
 
@@ -46,7 +49,7 @@ class Placer:
         if placed := [name for name in (anchor, *unit) if name not in homeless]:
             self._join(parcel, doc.replicas_of(placed[0])[index])
             return True
-        alike = None if self.world.may_conflict(parcel) else parcel[3:]
+        alike = None if self.world.may_conflict(parcel) else (*parcel[3:], self.world.queues(anchor))
         if alike not in self._misfits:
             choice = choose(self.world, parcel, self.tick.now, first=True)
             if choice.member:
@@ -55,6 +58,7 @@ class Placer:
             self._misfits[alike] = choice.why_not(self.world)
         self._unplaced(parcel, self._misfits[alike])
         self._misfits.pop(None, None)
+        self._queue.keep_room(parcel, 1)
         return any(other > index for other in doc.replicas_of(anchor))
 
     def _join(self, parcel: Parcel, placed: Instance) -> None:
@@ -98,15 +102,9 @@ class Placer:
             self._unplaced(parcel._replace(index=fresh), summary(fleet, found))
 
     def _has_unknown_state(self, parcel: Parcel) -> bool:
-        """State that the document does not know may be the only copy, so its program does not just start empty."""
-        for name, id in zip(parcel.programs, parcel.ids, strict=True):
-            if id in self.doc.instances:
-                continue
-            for member in sorted(self.world.copies.get(id, ())):
-                ways = f"`meshctl recover {id} --from {member}` adopts it, and `--empty` starts without it"
-                self._unplaced(parcel, f"{member} has state for {name} that this mesh has no record of; {ways}")
-                return True
-        return False
+        if why := why_unknown_state(self.tick, parcel.programs, parcel.index):
+            self._unplaced(parcel, why)
+        return why is not None
 
     def _unplaced(self, parcel: Parcel, why: str) -> None:
         def text() -> str:
@@ -117,27 +115,40 @@ class Placer:
             self.tick.blocked(name, Explanation("unplaced", cause, text))
 
     def _put(self, parcel: Parcel, member: str, why: str) -> None:
-        doc, instances = self.doc, []
-        for name in parcel.programs:
-            program = doc.programs[name]
-            old = doc.instances.get(instance_id(name, parcel.index))
-            old = old or Instance(name, parcel.index, program.lineage, epoch=doc.tally.epoch_floor)
-            reservation = Reservation.of(program.spec) if old.wanted(program) else None
-            new = old.handed_to(member, old.epoch + 1)
-            instances.append(replace(new, reservation=reservation, generation=program.generation, last_use=None))
-        # Stopped ones too, as in the filter, so that the plan is the one that passed it.
-        wanted = {each.ident: Reservation.of(doc.programs[each.program].spec) for each in instances}
-        if allocations := self.world.allot_after_filter(member, wanted):
-            instances = [replace(e, allocation=allocations.get(e.ident)) if e.reservation else e for e in instances]
-        edit = self.tick.edit(*instances).expect(*member_keys(member))
+        edit = self.tick.edit(*newly_placed(self.tick, parcel, member)).expect(*member_keys(member))
         text = f"{describe(self.tick, parcel.programs, parcel.index)} is placed on {member}: {why}"
         self.tick.happened(edit, "placed", text, parcel.programs, member)
         self.tick.commit(edit)
 
 
 # Where a program for every member belongs, but cannot go for now.
-_PASSING = [Rejection.BUSY, Rejection.SILENT, *range(Rejection.CPU, Rejection.PORT + 1), Rejection.APART]
-_PASSING += [Rejection.CORES, Rejection.GPU]
+_PASSING = [Rejection.BUSY, Rejection.SILENT, Rejection.APART, Rejection.KEPT, *SHORTAGES]
+
+
+def why_unknown_state(tick: Tick, programs: tuple[str, ...], index: int) -> str | None:
+    """State that the document does not know may be the only copy, so its program does not just start empty."""
+    for name in programs:
+        id = instance_id(name, index)
+        if id not in tick.doc.instances and (member := min(tick.world.copies.get(id, ()), default=None)):
+            ways = f"`meshctl recover {id} --from {member}` adopts it, and `--empty` starts without it"
+            return f"{member} has state for {name} that this mesh has no record of; {ways}"
+    return None
+
+
+def newly_placed(tick: Tick, parcel: Parcel, member: str) -> list[Instance]:
+    doc, instances = tick.doc, []
+    for name in parcel.programs:
+        program = doc.programs[name]
+        old = doc.instances.get(instance_id(name, parcel.index))
+        old = old or Instance(name, parcel.index, program.lineage, epoch=doc.tally.epoch_floor)
+        reservation = Reservation.of(program.spec) if old.wanted(program) else None
+        new = old.handed_to(member, old.epoch + 1)
+        instances.append(replace(new, reservation=reservation, generation=program.generation, last_use=None))
+    # Stopped ones too, as in the filter, so that the plan is the one that passed it.
+    wanted = {each.ident: Reservation.of(doc.programs[each.program].spec) for each in instances}
+    if allocations := tick.world.allot_after_filter(member, wanted):
+        return [replace(e, allocation=allocations.get(e.ident)) if e.reservation else e for e in instances]
+    return instances
 
 
 def _holder(tick: Tick, program: str, index: int) -> str | None:

@@ -11,8 +11,10 @@ from meshctl.model.document import Change
 from meshctl.model.edit import Edit
 from meshctl.sched.admission import admit, release, roll_out
 from meshctl.sched.forced import push_unit, serve_requests
+from meshctl.sched.groups.tending import Groups
 from meshctl.sched.loss import handle_losses
 from meshctl.sched.placement import Placer
+from meshctl.sched.queue import Queue
 from meshctl.sched.retention import age_state
 from meshctl.sched.standings import Standings
 from meshctl.sched.starting import describe
@@ -31,6 +33,7 @@ class Scheduler:
         self.world = World()
         self._leader = leader
         self._verdicts, self._standings, self._tracker = Verdicts(), Standings(), Tracker()
+        self._groups = Groups(self._standings)
         self._announced = False
         self._warned: set[str] = set()
         self._warning: set[str] = set()
@@ -78,27 +81,33 @@ class Scheduler:
             tick.commit(tick.edit().note("move_resumed", text, self.world.lead_of(move.programs), move.target, id))
 
     def _settle(self, tick: Tick) -> None:
+        self._groups.disband_former(tick)
         anchors = self._unsettled_anchors()
         for anchor in anchors:
             for name in self.world.unit(anchor):
                 release(tick, name)
-        placer = Placer(tick)
+        queue = Queue(tick)
+        placer = Placer(tick, queue)
         for anchor in anchors:
-            handle_losses(tick, anchor, self._standings)
-            admit(tick, anchor)
+            if anchor in self.world.lockstep:
+                self._groups.tend(tick, queue, anchor)
+            else:
+                handle_losses(tick, anchor, self._standings)
+                admit(tick, queue, anchor)
             placer.place_unit(anchor)
             for name in self.world.unit(anchor):
-                roll_out(tick, name)
+                if name not in self.world.lockstep:
+                    roll_out(tick, name)
         serve_requests(tick)
         for anchor in anchors:
             push_unit(tick, anchor)
 
     def _unsettled_anchors(self) -> list[str]:
-        """By priority, then name."""
+        """In turn. A group is looked at in every tick."""
         world, programs = self.world, self.world.doc.programs
-        anchors = {anchor_of(world.doc, name) for name in world.unsettled if name in programs}
+        anchors = {anchor_of(world.doc, name) for name in world.unsettled | world.lockstep if name in programs}
         world.unsettled.clear()
-        return sorted(anchors, key=lambda a: (-max(programs[name].spec.priority for name in world.unit(a)), a))
+        return sorted(anchors, key=world.turn)
 
     def _warn(self, tick: Tick) -> None:
         self._warning = tick.warnings | {f"{error}; it is skipped" for error in tick.doc.unreadable.values()}

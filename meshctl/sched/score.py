@@ -1,5 +1,6 @@
 """How good a member is for a parcel. Arrays broadcast; their first axis is (cpu, memory)."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -49,11 +50,11 @@ def prefer_bonus(fleet: Fleet, rules: Rules) -> Floats:
     return bonus
 
 
-def parcel_terms(world: World, parcel: Parcel) -> Terms:
-    """On every member, with the parcel's own use taken out where it is booked."""
+def parcel_terms(world: World, parcel: Parcel, own: Sequence[str] = ()) -> Terms:
+    """On every member, with its own use taken out where it is booked: that of the instances `own`, if given."""
     fleet = world.fleet
     used = fleet.used.copy(order="F")
-    for id in parcel.ids:
+    for id in own or parcel.ids:
         for member, booking in world.books.entries.get(id, {}).items():
             if member in fleet.slot:
                 used[fleet.slot[member]] -= (booking.amounts.demand_millicores / 1000, booking.amounts.demand_mem)

@@ -32,6 +32,8 @@ def _guests_of_busy_members(tick: Tick) -> dict[str, str]:
 
 
 def _explain_guest(tick: Tick, movables: Movables, anchor: str, member: str) -> None:
+    if anchor in tick.world.lockstep:
+        return
     fixed = why_fixed(tick.world, anchor)
     here = [each.parcel for each in movables.of(anchor) if each.source == member]
     just_left = any(each.ident in tick.doc.move_of for each in tick.doc.replicas_of(anchor).values())

@@ -56,7 +56,7 @@ class Tick:
         edit.overwrite(replace(written if isinstance(written, Track) else self.doc.track_of(program), **fields))
 
     def happened(
-        self, edit: Edit, kind: Kind, text: str, programs: tuple[str, ...], member: str, move: str | None = None
+        self, edit: Edit, kind: Kind, text: str, programs: tuple[str, ...], member: str | None, move: str | None = None
     ) -> None:
         """Notes an event, and keeps it as the programs' `why`."""
         edit.note(kind, text, self.world.lead_of(programs), member, move)

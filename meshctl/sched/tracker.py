@@ -40,7 +40,8 @@ class Tracker:
 
     def update(self, tick: Tick) -> None:
         self.movables.refresh(tick.world)
-        found = self._start(tick, self._hold(self._searcher.everywhere(tick.world, tick.now), tick.now))
+        found = _sparing_kept(tick, self._searcher.everywhere(tick.world, tick.now))
+        found = self._start(tick, self._hold(found, tick.now))
         self.candidate_count = len(found.row)
         self._first = self._waiting(tick, found.take(self._most_pressing(tick, found, BOARD_SIZE)))
         for waiting in self._first:
@@ -81,7 +82,7 @@ class Tracker:
             first = ready.take(self._most_pressing(tick, ready, 1))
             self._begin(tick, first)
             rest = found.row[found.row != first.row[0]]
-            found = self._searcher.among(tick.world, rest, tick.now) if len(rest) else NO_GAINS
+            found = _sparing_kept(tick, self._searcher.among(tick.world, rest, tick.now)) if len(rest) else NO_GAINS
         return found
 
     def _begin(self, tick: Tick, one: Gains) -> None:
@@ -112,6 +113,15 @@ class Tracker:
             _Waiting(self.movables.at[row], names[target], gain, timers, _timer_cause(timers, tick.now) or otherwise)
             for row, target, gain, timers in zip(*(column.tolist() for column in columns), strict=True)
         ]
+
+
+def _sparing_kept(tick: Tick, found: Gains) -> Gains:
+    """A member that empties for a job that waits is not filled again, unless an owner needs the relief."""
+    if not tick.world.kept:
+        return found
+    fleet = tick.world.fleet
+    kept = np.isin(found.target, [fleet.slot[member] for member in tick.world.kept if member in fleet.slot])
+    return found.take(np.flatnonzero(~kept | (fleet.busy[found.source] > 0)))
 
 
 _KINDS: dict[str, Kind] = {

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from meshctl.model.copies import Copy
 from meshctl.model.document import Change, Document
@@ -18,6 +19,19 @@ from meshctl.sched.parcel import Parcel
 from meshctl.sched.units import anchor_of, unit_of
 
 
+class Turn(NamedTuple):
+    """Sorts units: by priority, then by when they were last applied or started, then by name."""
+
+    rank: int
+    revision: int
+    anchor: str
+
+
+class Keep(NamedTuple):
+    turn: Turn  # of the unit that a member is kept for
+    firmly: bool
+
+
 class World:
     def __init__(self, changes: Iterable[Change] = ()) -> None:
         self.doc = Document()
@@ -25,6 +39,9 @@ class World:
         self.reshaped: set[str] = set()  # programs whose parcels may have changed
         self.explained: set[str] = set()  # programs whose track holds a reason
         self.everywhere: set[str] = set()  # programs with `replicas = "all"`
+        self.lockstep: set[str] = set()
+        self.jobs: set[str] = set()
+        self.kept: dict[str, Keep] = {}  # by member; made anew in each tick
         self.avoided_by: defaultdict[str, set[str]] = defaultdict(set)
         self.copies: defaultdict[str, dict[str, list[Copy]]] = defaultdict(dict)  # by instance, then member
         self.silent: set[str] = set()  # members whose load is stale
@@ -63,6 +80,14 @@ class World:
         """The program by whose name these, all of one unit, go."""
         anchor = anchor_of(self.doc, programs[0])
         return anchor if anchor in programs else programs[0]
+
+    def turn(self, anchor: str) -> Turn:
+        priority = max(self.doc.programs[name].spec.priority for name in self.unit(anchor))
+        return Turn(-priority, self.doc.revision_of(Program.key_of(anchor)), anchor)
+
+    def queues(self, anchor: str) -> bool:
+        """Whether it waits in line for room. A service takes what there is."""
+        return anchor in self.jobs or anchor in self.lockstep
 
     def may_conflict(self, parcel: Parcel) -> bool:
         """False only where `filter.conflicts` would find nothing; much cheaper than it."""
@@ -169,6 +194,10 @@ class World:
                 self.avoided_by[other].add(record.name)
             if record.spec.replicas == "all":
                 self.everywhere.add(record.name)
+            if record.spec.lockstep:
+                self.lockstep.add(record.name)
+            if record.spec.kind == "job":
+                self.jobs.add(record.name)
 
     def _unindex(self, record: Record) -> None:
         if isinstance(record, Track):
@@ -181,7 +210,8 @@ class World:
         elif isinstance(record, Program):
             for other in record.spec.apart_from:
                 self.avoided_by[other].discard(record.name)
-            self.everywhere.discard(record.name)
+            for names in (self.everywhere, self.lockstep, self.jobs):
+                names.discard(record.name)
 
 
 def _setbacks_and_dwell(track: Record | None) -> tuple[object, ...]:

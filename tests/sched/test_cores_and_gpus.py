@@ -8,7 +8,6 @@ import pytest
 from msgspec.structs import replace
 
 from meshctl.model.document import Change, Document
-from meshctl.model.errors import BadInput
 from meshctl.model.hardware import Allocation, Gpu, NumaNode
 from meshctl.model.members import Member
 from meshctl.model.meshfile import MeshFile, parse_program
@@ -215,9 +214,3 @@ def test_a_unit_must_fit_whole():
     doc = applied([member(100, 100)], p={"cpu": 1}, q={"cpu": 1, "colocate_with": "p"})
     (warning,) = never_fitting(doc, ["p", "q"])
     assert warning.startswith("programs.p: it, with q, can never fit")
-
-
-@pytest.mark.parametrize("keys", [{"lockstep": True, "group_size": 2}, {"lockstep": True}, {"group_size": 2}])
-def test_groups_are_refused(keys):
-    with pytest.raises(BadInput, match="not supported yet"):
-        applied([], p=keys)

@@ -29,6 +29,7 @@ _STABLE_S = 10.0  # a run this long resets the back-off
 def new_record(launch: Message, key: str) -> Message:
     status = {name: launch[name] for name in ("id", "lineage", "epoch", "generation", "fence_s")}
     status["on_owner"] = launch.get("on_owner", "move")
+    status["round"] = launch.get("round", 0)
     status |= {name: launch.get(name, []) for name in ("cores", "gpus")}
     status |= {"state": "starting", "restarts": 0, "was_ready": False, "started_at": None}
     return {"launch": launch, "key": key, "status": status, "holds": [], "failures": 0, "tree": None}
@@ -196,7 +197,7 @@ class Entry:
         elif self.launch["job"] and end["code"] == 0 and not end.get("orphaned") and not end.get("oom"):
             self._set(state="done", reason=None, was_ready=True, unready=False)
         elif end.get("orphaned"):  # not the program's fault
-            self._set(state="backoff", reason="killed, as its keeper died")
+            self._set(state="stopped" if self.launch.get("round") else "backoff", reason="killed, as its keeper died")
         else:
             self._set(reason=self._why_ended(end), unready=not self.status["was_ready"])
             self._retry_or_fail()

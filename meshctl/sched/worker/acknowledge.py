@@ -8,10 +8,11 @@ from meshctl.model.leading import Control
 from meshctl.model.moves import Move
 from meshctl.model.programs import Instance, Program
 from meshctl.sched.worker.actions import Holdings, Write
+from meshctl.sched.worker.ranks import answered, is_called
 
 
 def should_run(program: Program, instance: Instance) -> bool:
-    return instance.booked and instance.wanted(program)
+    return instance.booked and instance.wanted(program) and (not program.spec.lockstep or is_called(instance))
 
 
 def wanted_fence(doc: Document, program: Program) -> float | None:
@@ -22,11 +23,12 @@ def taken_on(doc: Document, has: Holdings, instance: Instance, *, live: bool) ->
     """The instance as a holder that has its state acknowledges it."""
     program = doc.programs[instance.program]
     auto = [name for name, port in program.spec.ports.items() if port == "auto"]
+    runs = should_run(program, instance)
     return replace(
-        instance,
+        answered(has, instance, runs=runs) if program.spec.lockstep else instance,
         has_state=True,
         missing=False,
-        active=live or should_run(program, instance),
+        active=live or runs,
         fence_s=wanted_fence(doc, program),
         ports={name: instance.ports.get(name) or has.spare_port() for name in auto},
     )

@@ -23,6 +23,7 @@ class Holdings(NamedTuple):
     sensed: str | None = None  # why its own latch holds it busy
     claimed: bool = False  # by its owner
     allows_user: Callable[[str | None], bool] = lambda _: True
+    agent: str = ""  # tells this run of the agent from any other
 
 
 @dataclass(frozen=True)

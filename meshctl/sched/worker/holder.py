@@ -1,7 +1,7 @@
 """The next step for an instance that this member holds. In order:
 
 1. Put the epoch's state in place. If it is gone, say so; never start empty.
-2. Record a job's result.
+2. Record a job's result, or the end of a rank's run.
 3. In a handoff, stop and seal. A sealed copy is unsealed only by a view in which that handoff is over and this
    member is still the holder.
 4. Have the keeper enforce a fence before acknowledging it, and acknowledge before starting.
@@ -31,6 +31,7 @@ from meshctl.sched.worker.actions import (
 )
 from meshctl.sched.worker.hardware import awaits_gpus, equipped, needs_other_gpus
 from meshctl.sched.worker.launch import launch_of
+from meshctl.sched.worker.ranks import ended, is_of_another_round
 from meshctl.sched.worker.yielding import OWNER, is_held_back
 
 
@@ -52,6 +53,8 @@ def holder_step(doc: Document, has: Holdings, program: Program, instance: Instan
         return _obtain_state(has, program, instance) or _report_missing(doc, has, instance)
     if (result := _result(has.processes.get(id), program)) and result != instance.result:
         return acknowledge(doc, replace(instance, result=result))
+    if rank := ended(has, program, instance):
+        return acknowledge(doc, rank)
     move = doc.move_of.get(id)
     if move and move.phase == "handoff" and _handoff_goes_ahead(doc, has, move, copy):
         return _hand_off(doc, has, move, instance, copy)
@@ -91,7 +94,7 @@ def _report_missing(doc: Document, has: Holdings, instance: Instance) -> Action 
 
 
 def _result(process: Process | None, program: Program) -> Result | None:
-    if process and process.generation == program.generation:
+    if process and process.generation == program.generation and not process.round:
         if process.state == "done":
             return Result("done", process.generation, process.exit_code)
         if process.state == "failed":
@@ -153,7 +156,11 @@ def _run(doc: Document, has: Holdings, program: Program, instance: Instance) -> 
     runs = should_run(program, instance)
     may_stay = runs and has.allows_user(program.spec.user)
     outdated = process and (process.generation < instance.generation or needs_other_gpus(process, program, instance))
-    if process and (not may_stay or outdated) and (stop := _stop(process)):
+    if (
+        process
+        and (not may_stay or outdated or is_of_another_round(process, program, instance))
+        and (stop := _stop(process))
+    ):
         return stop
     if (taken := taken_on(doc, has, instance, live=process is not None)) != instance:
         return acknowledge(doc, taken)

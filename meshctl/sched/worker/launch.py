@@ -7,6 +7,7 @@ from meshctl.model.process import Launch
 from meshctl.model.programs import Instance, Program
 from meshctl.model.spec import Ready, Spec
 from meshctl.model.variables import VARIABLE, port_variable
+from meshctl.sched.worker.ranks import rank_variables
 
 
 def launch_of(program: Program, instance: Instance, data_dir: str) -> Launch:
@@ -18,6 +19,7 @@ def launch_of(program: Program, instance: Instance, data_dir: str) -> Launch:
         "MESH_MEMBER": instance.holder or "",
         "MESH_EPOCH": str(instance.epoch),
         **{port_variable(name): str(port) for name, port in ports.items()},
+        **(rank_variables(instance) if spec.lockstep else {}),
     }
     return Launch(
         id=instance.ident,
@@ -32,8 +34,9 @@ def launch_of(program: Program, instance: Instance, data_dir: str) -> Launch:
         ready_timeout=spec.ready_timeout,
         stop_signal=spec.stop_signal,
         stop_timeout=spec.stop_timeout,
-        job=spec.kind == "job",
-        max_restarts=spec.max_restarts,
+        job=spec.kind == "job" or spec.lockstep,
+        max_restarts=0 if spec.lockstep else spec.max_restarts,
+        round=instance.call.round if spec.lockstep and instance.call else 0,
         fence_s=instance.fence_s,
         cpu_limit=spec.cpu_limit,
         mem_limit=spec.mem_limit,

@@ -22,6 +22,7 @@ def report_edit(doc: Document, old: Report | None, new: Report) -> Edit:
     """With a notice for each exit that differs from the one before, so a crash loop is noted once."""
     edit = Edit(doc).overwrite(new)
     exits = [p for id, p in sorted(new.processes.items()) if old and _exited(old.processes.get(id), p)]
+    exits = [process for process in exits if not process.round]  # the leader speaks for a gang
     for process in exits[:_MAX_NOTICES]:
         id = f"{new.name}-{process.id}-{process.epoch}-{process.restarts}"
         then = {"done": "it is done", "failed": "it has failed"}.get(process.state, "it is started again")

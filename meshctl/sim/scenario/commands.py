@@ -11,6 +11,7 @@ from meshctl.model.names import shown, split_instance, suggestion
 from meshctl.model.quantities import parse_duration
 from meshctl.model.spec import Spec
 from meshctl.sched import operators, recovery
+from meshctl.sched.groups.commands import reform
 from meshctl.sim.scenario.script import Command, Takeover
 
 _Edits = Callable[[Document, str], list[Edit]]
@@ -21,6 +22,8 @@ _USAGE = {
     "sched pause": "",
     "sched resume": "",
     "sched set": "KEY=VALUE...",
+    "sched autoreform": "on|off",
+    "group reform": "PROGRAM",
     "move": "INSTANCE MEMBER",
     "pin": "PROGRAM MEMBER...",
     "unpin": "PROGRAM",
@@ -39,6 +42,7 @@ _OPTIONS = {"owner busy": ("--member", "--for"), "owner auto": ("--member",), "r
 _IGNORED_FLAGS = {"move": "--wait", "drain": "--wait", "recover": "--yes"}
 _ON_ONE_NAME: dict[str, Callable[[Document, str], Edit]] = {
     "unpin": lambda doc, name: operators.pin(doc, name, ()),
+    "group reform": reform,
     "cordon": operators.cordon,
     "uncordon": operators.uncordon,
     "drain": operators.drain,
@@ -56,6 +60,8 @@ def parse_command(at: float, line: str, members: Collection[str], programs: Mapp
             check_known("member", word, members)
         elif kind in ("PROGRAM", "INSTANCE"):
             check_known("program", split_instance(word)[0] if kind == "INSTANCE" else word, programs)
+        elif "|" in kind and word not in kind.split("|"):
+            raise BadInput(f"expected `{verb} {kind}`")
     for option in sorted(options.keys() & {"--member", "--from"}):
         check_known("member", options[option], members)
     if verb == "takeover":
@@ -80,8 +86,6 @@ def _split(line: str) -> tuple[str, list[str]]:
     for length in (2, 1):
         if (verb := " ".join(words[:length])) in _USAGE:
             return verb, words[length:]
-    if words[:1] == ["group"] or words[:2] == ["sched", "autoreform"]:
-        raise BadInput("groups are not supported yet")
     raise BadInput(f"{shown(line)} is not a command that a scenario can run; those are: {', '.join(_USAGE)}")
 
 
@@ -120,6 +124,8 @@ def _edits(verb: str, arguments: list[str], options: dict[str, str]) -> _Edits:
     match verb:
         case "sched pause" | "sched resume":
             return lambda doc, id: [operators.set_paused(doc, verb == "sched pause", id)]
+        case "sched autoreform":
+            return lambda doc, _: [operators.set_autoreform(doc, arguments[0] == "on")]
         case "move":
             return lambda doc, id: [operators.move(doc, arguments[0], arguments[1], id)]
         case "pin":

@@ -25,9 +25,6 @@ T = TypeVar("T")
 DEFAULT_DURATION_S = 300.0
 DEFAULT_MOVE_TIME_S = 2.0
 
-_LATER_MEMBER_KEYS = ("rtt",)
-_LATER_PROGRAM_KEYS = ("lockstep", "group_size")
-
 
 def _series(check: Check[T]) -> Check[tuple[T, ...]]:
     def check_series(value: object) -> tuple[T, ...]:
@@ -70,11 +67,13 @@ _FILE = {
     "events": _list,
 }
 _SIM: dict[str, Check[object]] = {"duration": fields.duration(), "move_time": fields.duration()}
+_RTT = fields.table_of(fields.name_of("member"), fields.duration())
 _MEMBER: dict[str, Check[object]] = {
     "cpu": fields.number(least=0.01),
     "mem": _memory,
     "watts": fields.number(),
     "labels": _labels,
+    "rtt": _RTT,
     **HARDWARE_CHECKS,
 }
 _HABITS: dict[str, Check[object]] = {
@@ -118,7 +117,7 @@ def scenario_of(table: Mapping[str, object], source: str) -> Scenario:
         mesh = MeshFile(parse_policy(parts.get("policy", {})), {name: spec for name, (spec, _) in programs.items()})
         events = _events(parts.get("events", []), duration, members, mesh.programs)
         habits = {name: each for name, (_, each) in programs.items()}
-        scenario = Scenario(source, duration, move_time, mesh, members, habits, events)
+        scenario = Scenario(source, duration, move_time, mesh, members, habits, events, _round_trips(parts["members"]))
         check_work(scenario)
     apply(Document(), mesh, source, "")  # for its checks across programs
     return scenario
@@ -128,16 +127,26 @@ def _member(name: str, keys: object) -> Member:
     with at("members"):
         check_name("member", name)
     with at("members", name):
-        if later := next((key for key in _LATER_MEMBER_KEYS if key in fields.table(keys)), None):
-            raise BadField("not supported yet", later)
-        return member_of(name, record(keys, _MEMBER, required=("cpu", "mem")))
+        given = record(keys, _MEMBER, required=("cpu", "mem"))
+        return member_of(name, {key: value for key, value in given.items() if key != "rtt"})
+
+
+def _round_trips(tables: Mapping[str, Mapping[str, object]]) -> dict[frozenset[str], float]:
+    """One end's word holds for both."""
+    found: dict[frozenset[str], float] = {}
+    for name, keys in sorted(tables.items()):
+        with at("members", name, "rtt"):
+            for peer, seconds in _RTT(keys.get("rtt", {})).items():
+                if check_known("member", peer, tables) == name:
+                    raise BadField("names the member itself", peer)
+                if (other := found.setdefault(frozenset((name, peer)), seconds)) != seconds:
+                    raise BadField(f"{peer} gives {format_duration(other)} for the same round trip", peer)
+    return found
 
 
 def _program(name: str, keys: object, members: Mapping[str, Member]) -> tuple[Spec, Habits]:
     with at("programs", name):
         given = record(keys, _PROGRAM)
-        if later := next((key for key in _LATER_PROGRAM_KEYS if given.get(key)), None):
-            raise BadField("not supported yet", later)
     spec = parse_program(name, {key: given[key] for key in given if key not in _HABITS}, need_command=False)
     with at("programs", name):
         if spec.on_owner in ("freeze", "evict"):

@@ -72,3 +72,4 @@ class Scenario(Frozen, frozen=True):
     members: dict[str, Member]
     habits: dict[str, Habits]
     events: tuple[Event, ...]  # by time, then as written
+    round_trips: dict[frozenset[str], float] = {}  # by pair of members

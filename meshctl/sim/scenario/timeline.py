@@ -11,9 +11,10 @@ def story(result: Result) -> Iterator[str]:
     """The same for every run of a scenario."""
     times = [format_duration(note.time) for note in result.notes]
     width = max(map(len, times), default=0)
+    kind_width = max(12, *(len(note.kind) for note in result.notes))
     for time, note in zip(times, result.notes, strict=True):
         if not _is_opening(note):
-            yield f"{time:>{width}}  {note.kind:<12}  {note.text}"
+            yield f"{time:>{width}}  {note.kind:<{kind_width}}  {note.text}"
     yield ""
     yield f"After {format_duration(result.scenario.duration)}:"
     width = max(map(len, result.places), default=0)

@@ -8,10 +8,12 @@ from msgspec.structs import replace
 
 from meshctl.model.copies import CURRENT, Copy
 from meshctl.model.edit import Edit
+from meshctl.model.groups import UNKNOWN_RTT_S, Group, RoundTrips, Survey
 from meshctl.model.members import Alive, Report, Use
 from meshctl.model.moves import Move, Outcome, Stage
 from meshctl.model.programs import Instance, Program, program_of
 from meshctl.sched.worker.acknowledge import should_run, wanted_fence
+from meshctl.sched.worker.surveyed import peers_to_measure
 from meshctl.sim.scenario.ledger import Ledger
 from meshctl.sim.scenario.machine import Machine
 from meshctl.sim.scenario.script import MemberEvent, Scenario
@@ -20,6 +22,7 @@ from meshctl.sim.scenario.script import MemberEvent, Scenario
 _SHORTEST_MOVE_S = 0.001
 # A process that runs has some memory; none means stopped.
 _LEAST_RESIDENT = 1 << 20
+_MASTER_PORT = 29500
 
 
 class Workers:
@@ -27,6 +30,7 @@ class Workers:
         self.machines = {name: Machine(member) for name, member in scenario.members.items()}
         self._habits, self._ledger, self._doc = scenario.habits, ledger, ledger.doc
         self._move_time = max(scenario.move_time, _SHORTEST_MOVE_S)
+        self._round_trips = scenario.round_trips
         self._began: dict[str, float] = {}  # by move
         self._homes: dict[str, str] = {}  # by instance: the machine that its use is counted on
         self._copies: defaultdict[str, dict[str, Copy]] = defaultdict(dict)  # sealed; by member, then instance
@@ -49,11 +53,17 @@ class Workers:
         """Does all that is due; returns whether it wrote something that wakes the leader."""
         self._began = {id: self._began.get(id, now) for id in self._doc.moves}
         wrote = [self._advance(move, now) for _, move in sorted(self._doc.moves.items())]
+        surveyed: set[str] = set()
         for change in self._ledger.changes_for("workers"):
             if isinstance(change.record, Instance):
                 self._to_visit.add(change.record.ident)
             elif isinstance(change.record, Program):
                 self.revisit([change.record.name])
+            elif isinstance(change.record, Survey):
+                surveyed.update(change.record.members)
+            # The leader's own writes wake it, and a group takes several in a row.
+            wrote.append(isinstance(change.record, Group))
+        wrote += [self._measure(member) for member in sorted(surveyed) if self._doc.is_up(member)]
         wrote += [self._visit(id, now) for id in sorted(self._to_visit)]
         self._to_visit.clear()
         return any(wrote)
@@ -66,6 +76,13 @@ class Workers:
         """When the copy is complete, and when the target claims."""
         began = self._began[move]
         return round(began + self._move_time / 2, 6), round(began + self._move_time, 6)
+
+    def _measure(self, member: str) -> bool:
+        peers = peers_to_measure(self._doc, member)
+        found = RoundTrips(member, {p: self._round_trips.get(frozenset((member, p)), UNKNOWN_RTT_S) for p in peers})
+        if news := found != self._doc.round_trips.get(member):
+            self._ledger.put(found)
+        return news
 
     def _visit(self, id: str, now: float) -> bool:
         instance, program = self._doc.instances.get(id), self._doc.programs.get(program_of(id))
@@ -80,6 +97,8 @@ class Workers:
         if id in self._copies[holder]:
             self._report(holder, {other: copy for other, copy in self._copies[holder].items() if other != id})
         taken = replace(instance, has_state=True, active=runs, fence_s=wanted_fence(self._doc, program))
+        if program.spec.lockstep and instance.index == 0:
+            taken = replace(taken, master_port=_MASTER_PORT)
         if taken != instance:
             self._ledger.put(taken)
         return taken != instance

@@ -1,0 +1,103 @@
+"""The members that a group is chosen from, and the best set among them.
+
+A set is worth the sum of its members' scores, less the further apart its two furthest members are: ranks in lockstep
+all wait for the slowest link. The field has a bounded size, so neither measuring nor choosing grows with the mesh.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from meshctl.model.groups import UNKNOWN_RTT_S
+from meshctl.sched.books import use_of
+from meshctl.sched.filter import rejections, summary
+from meshctl.sched.fleet import Flags, Floats
+from meshctl.sched.groups.gang import Gang
+from meshctl.sched.parcel import Parcel, parcel_of
+from meshctl.sched.score import DECIMALS, parcel_terms
+from meshctl.sched.tick import Tick
+
+EXTRA_CANDIDATES = 24
+HALVING_RTT_S = 0.02  # a set whose furthest pair is this far apart is worth half
+
+
+def rank_parcel(tick: Tick, gang: Gang) -> Parcel:
+    """That of the rank with the most state, so that a member that can take it can take any."""
+    disks = {index: use.disk if (use := use_of(tick.doc, each)) else 0 for index, each in gang.ranks.items()}
+    index = max(disks, key=disks.__getitem__, default=0)
+    return parcel_of(tick.doc, gang.name, tick.world.unit(gang.name), index, resized=True)
+
+
+class Field:
+    def __init__(self, tick: Tick, gang: Gang, favourites: Collection[str] = ()) -> None:
+        """`favourites` are taken in as long as they pass the filter, however they score."""
+        world, fleet = tick.world, tick.world.fleet
+        self._tick, self.parcel = tick, rank_parcel(tick, gang)
+        self._rejections = rejections(world, self.parcel, tick.now)
+        ids = [id for index in gang.ranks for id in self.parcel._replace(index=index).ids]
+        scores = parcel_terms(world, self.parcel, ids).score
+        held = sorted({fleet.slot[member] for member in gang.holders if member in fleet.slot})
+        self._rejections[held] = 0
+        allowed = self._rejections == 0
+        allowed[held] = False
+        open_slots = np.flatnonzero(allowed)
+        best = open_slots[np.argsort(-scores[open_slots], kind="stable")]
+        spares = best[: gang.program.spec.group_size + EXTRA_CANDIDATES].tolist()
+        spares += [slot for m in favourites if (slot := fleet.slot.get(m, -1)) >= 0 and allowed[slot]]
+        slots = list(dict.fromkeys([*held, *spares]))  # a tie goes to a holder, and then by name
+        self.names = [fleet.names[slot] for slot in slots]
+        self.spares = self.names[len(held) :]
+        self._position = {name: position for position, name in enumerate(self.names)}
+        self._scores, self._round_trips = scores[slots], self._measured()
+
+    def why_no_more(self) -> str:
+        return summary(self._tick.world.fleet, self._rejections) if self._rejections.any() else ""
+
+    def is_measured(self, asked: Collection[str]) -> bool:
+        records, names = self._tick.doc.round_trips, self._position.keys() & asked
+        return all(name in records and names - records[name].seconds.keys() <= {name} for name in names)
+
+    def has(self, members: Collection[str]) -> bool:
+        return all(member in self._position for member in members)
+
+    def worth(self, members: Collection[str]) -> float:
+        at = [self._position[member] for member in members if member in self._position]
+        return float(_worth(self._scores[at].sum(), self._round_trips[np.ix_(at, at)].max(initial=0)))
+
+    def best(self, size: int, staying: Collection[str], barred: Collection[str]) -> list[str]:
+        """Grown from `staying`; without any, from each member in turn."""
+        taken = self._flags(staying)[None] if staying else np.eye(len(self.names), dtype=bool)[~self._flags(barred)]
+        rows, closed = np.arange(len(taken)), self._flags(barred)
+        total = taken @ self._scores
+        furthest = self._round_trips[taken[0]].max(axis=0, initial=0)[None] if staying else self._round_trips[~closed]
+        spread = (furthest * taken).max(axis=1)
+        for _ in range(size - max(len(staying), 1)):
+            worth = _worth(total[:, None] + self._scores, np.maximum(furthest, spread[:, None]))
+            picked = np.where(taken | closed, -1, worth).argmax(axis=1)
+            taken[rows, picked], total = True, total + self._scores[picked]
+            spread = np.maximum(spread, furthest[rows, picked])
+            furthest = np.maximum(furthest, self._round_trips[picked])
+        best = np.flatnonzero(taken[_worth(total, spread).argmax()])
+        return sorted({*staying, *(self.names[at] for at in best.tolist())})
+
+    def _flags(self, members: Collection[str]) -> Flags:
+        flags = np.zeros(len(self.names), dtype=bool)
+        flags[[self._position[member] for member in members if member in self._position]] = True
+        return flags
+
+    def _measured(self) -> Floats:
+        """The worse of the two directions."""
+        records, count = self._tick.doc.round_trips, len(self.names)
+        seconds = np.full((count, count), -1.0)
+        for position, name in enumerate(self.names):
+            if record := records.get(name):
+                seconds[position] = [record.seconds.get(other, -1.0) for other in self.names]
+        seconds = np.maximum(seconds, seconds.T)
+        seconds[seconds < 0] = UNKNOWN_RTT_S
+        np.fill_diagonal(seconds, 0)
+        return seconds
+
+
+def _worth(total: Floats, spread: Floats) -> Floats:
+    worth: Floats = np.round(total / (1 + spread / HALVING_RTT_S), DECIMALS)
+    return worth

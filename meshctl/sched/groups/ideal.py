@@ -1,0 +1,42 @@
+"""The set that a group should be on, if that is not the present one."""
+
+from collections.abc import Mapping
+
+from meshctl.model.groups import Proposal
+from meshctl.sched.groups.field import Field
+from meshctl.sched.groups.gang import Gang, seating
+from meshctl.sched.groups.leavers import Cause, Urgency
+from meshctl.sched.movables import why_fixed
+from meshctl.sched.tick import Tick
+
+
+def ideal_set(
+    tick: Tick, gang: Gang, field: Field, leaving: Mapping[int, Cause], last: Proposal | None
+) -> Proposal | None:
+    """The field has a spare for each of `leaving`. As few ranks as need to change member do, unless a set chosen
+    afresh is better by `min_gain`; and by the same margin `last` stands, so that noise does not restart its hold."""
+    staying = {rank.holder or "" for index, rank in gang.ranks.items() if index not in leaving}
+    barred, margin = set(gang.holders) - staying, 1 + tick.policy.min_gain
+    causes = list(dict.fromkeys(cause.text for cause in leaving.values()))
+    size, group_size = gang.size, gang.program.spec.group_size
+    at_once = any(cause.urgency == Urgency.AT_ONCE for cause in leaving.values())
+    if gang.is_wanted and not at_once and size < group_size <= len(staying) + len(field.spares):
+        size, causes = group_size, [*causes, f"its group_size is {group_size} now"]
+    members = field.best(size, staying, barred) if causes else sorted(staying)
+    floor = 0.0 if causes else field.worth(members) * margin
+    if staying and field.spares and not at_once and _may_move_freely(tick, gang):
+        fresh = field.best(size, (), barred)
+        members = fresh if field.worth(fresh) > field.worth(members) * margin + 1e-9 else members
+    if not causes and set(members) == staying:
+        return None
+    alike = last and (len(last.members), last.leaving) == (size, tuple(leaving)) and field.has(last.members)
+    if last and alike and field.worth(last.members) > max(floor, field.worth(members) / margin):
+        members = list(last.members) if barred.isdisjoint(last.members) else members
+    why = "; ".join(causes) or f"it scores {field.worth(members) / field.worth(staying) - 1:.0%} better there"
+    return Proposal(seating(tick.doc, gang, members), why, tuple(leaving))
+
+
+def _may_move_freely(tick: Tick, gang: Gang) -> bool:
+    """A job whose ranks have begun to finish is left to finish."""
+    finishing = any(e.call and e.part and e.part.round == e.call.round and e.part.ending for e in gang.ranks.values())
+    return gang.is_wanted and not finishing and why_fixed(tick.world, gang.name, as_a_group=True) is None

@@ -1,0 +1,165 @@
+"""When a better set is proposed, and when the leader commits it by itself."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from meshctl.model.groups import Proposal
+from meshctl.model.leading import Control
+from meshctl.model.programs import Reason
+from meshctl.model.quantities import format_duration
+from meshctl.sched.groups.commands import committed, reforming_text
+from meshctl.sched.groups.field import Field
+from meshctl.sched.groups.gang import Gang, listed
+from meshctl.sched.groups.ideal import ideal_set
+from meshctl.sched.groups.leavers import Cause, Urgency, leavers, why_bound
+from meshctl.sched.groups.surveys import Surveys
+from meshctl.sched.queue import Queue
+from meshctl.sched.tick import Explanation, Tick
+
+
+class _Held(NamedTuple):
+    proposal: Proposal
+    since: float
+
+
+class Proposer:
+    def __init__(self) -> None:
+        self._held: dict[str, _Held] = {}
+        self._surveys = Surveys()
+
+    def forget(self, tick: Tick, name: str) -> None:
+        self._held.pop(name, None)
+        self._surveys.close(tick, name)
+
+    def update(self, tick: Tick, queue: Queue, gang: Gang, cramped: Mapping[str, str]) -> None:
+        """`cramped` says why the gang cannot start on a member."""
+        name, causes = gang.name, leavers(tick, gang, cramped)
+        held = self._held.pop(name, None)
+        if gang.group.proposal:  # it has had its hold, under whichever leader
+            held = _Held(gang.group.proposal, -math.inf)
+        if not (causes or gang.is_wanted):
+            self._surveys.close(tick, name)
+            _store(tick, gang, None)
+            return
+        field = Field(tick, gang, held.proposal.members if held else ())
+        leaving = _with_a_spare(tick, queue, gang, field, causes)
+        if len(field.names) > gang.size > 1 and gang.is_wanted:
+            self._surveys.ask(tick, name, field)
+        last = held.proposal if held else None
+        ideal = None if leaving is None else ideal_set(tick, gang, field, leaving, last)
+        urgency = min((cause.urgency for cause in (leaving or {}).values()), default=Urgency.DAMPED)
+        if ideal is None:
+            _store(tick, gang, None)
+        elif urgency != Urgency.AT_ONCE:
+            since = held.since if held and held.proposal.members == ideal.members else tick.now
+            self._held[name] = _Held(ideal, since)
+            _hold_or_propose(tick, gang, ideal, urgency, since + tick.policy.hold - tick.now)
+        elif self._surveys.is_awaited(tick, name, field):
+            queue.keep(name, ideal.members, firmly=True)
+        elif not gang.ranks or not _backs_off(tick, name):
+            _commit(tick, gang, ideal)
+
+
+def _with_a_spare(
+    tick: Tick, queue: Queue, gang: Gang, field: Field, causes: dict[int, Cause]
+) -> dict[int, Cause] | None:
+    """The leavers that can be given another member. None if the gang cannot run whatever is done."""
+    free = {}
+    for index, cause in causes.items():
+        if bound := why_bound(tick, gang, index, cause):
+            _explain_stay(tick, gang, index, cause, bound)
+        else:
+            free[index] = cause
+    at_once = {index: cause for index, cause in free.items() if cause.urgency == Urgency.AT_ONCE}
+    needed = at_once or {index: cause for index, cause in free.items() if cause.urgency == Urgency.LOST}
+    ranks, spares = list((at_once or free).items()), len(field.spares)
+    if len(ranks) > spares:
+        found = f"it needs {len(needed)} members, and {spares} can take a rank" if len(needed) > 1 else None
+        others = field.why_no_more() or "the mesh has no other"
+        _explain_stay(tick, gang, *ranks[spares], f"{found or 'no other member can take the rank'} ({others})")
+    if len(needed) > spares:
+        queue.keep_room(field.parcel, len(needed))
+        return None
+    leaving = dict(ranks[:spares])
+    staying = {rank.holder for index, rank in gang.ranks.items() if index not in leaving}
+    return leaving if len(staying) + len(leaving) == gang.size else None  # or two that stay share a member
+
+
+def _explain_stay(tick: Tick, gang: Gang, index: int, cause: Cause, why: str) -> None:
+    name, rank = gang.name, gang.ranks.get(index)
+    if rank is None:
+        explanation = Explanation("unplaced", why, f"{name} has no place: {why}".__str__)
+    elif cause.urgency != Urgency.LOST:
+        text = f"{name}, a lockstep group, keeps rank {index} on {rank.holder}, though {cause.text}: {why}"
+        explanation = Explanation("stays", text, text.__str__, rank.holder)
+    elif gang.program.spec.on_loss == "replace":
+        explanation = Explanation("lost", why, f"{rank.ident} is lost, as {cause.text}; {why}".__str__, rank.holder)
+    else:
+        return
+    tick.explain(name, explanation._replace(cause="".join(c for c in explanation.cause if not c.isdigit())))
+
+
+def _hold_or_propose(tick: Tick, gang: Gang, ideal: Proposal, urgency: Urgency, hold_left_s: float) -> None:
+    name, members = gang.name, listed(ideal.members)
+    if hold_left_s > 0:
+        _store(tick, gang, None)
+        left = format_duration(round(hold_left_s, 1))
+        text = f"{name} would be better on {members}, as {ideal.why}; that is proposed if it holds for {left}"
+        if urgency != Urgency.LOST:
+            tick.explain(name, Explanation("holding", f"hold {members}", text.__str__))
+        return
+    waits = _why_not_by_itself(tick, gang, urgency)
+    text = f"{name} is proposed for {members}, as {ideal.why}; {waits or 'autoreform commits that'}"
+    explanation = Explanation("group_proposed", f"{members}: {waits}", text.__str__)
+    if gang.group.proposal is None or gang.group.proposal.members != ideal.members:
+        edit = tick.edit().put(replace(gang.group, proposal=ideal)).note("group_proposed", text, name)
+        tick.track(edit, name, reason=Reason(explanation.kind, explanation.cause, text))
+        tick.commit(edit)
+    elif gang.group.proposal.leaving != ideal.leaving:
+        _store(tick, gang, ideal)
+    if waits:
+        tick.explanations[name] = explanation
+    else:
+        _commit(tick, gang, ideal)
+
+
+def _why_not_by_itself(tick: Tick, gang: Gang, urgency: Urgency) -> str | None:
+    doc, policy, command = tick.doc, tick.policy, f"`meshctl group reform {gang.name}` commits that"
+    if urgency == Urgency.LOST and gang.program.spec.on_loss == "wait":
+        lost = next(each for each in gang.ranks.values() if not doc.is_up(each.holder))
+        return f"its state waits for {lost.holder}, or for `meshctl recover {lost.ident}`"
+    if not doc.control.autoreform:
+        return command
+    moved_at, damped = doc.track_of(gang.name).moved_at, urgency == Urgency.DAMPED
+    waits = {
+        "the mesh is paused": doc.control.paused,
+        "its last move did not succeed": _backs_off(tick, gang.name),
+        "it moved recently": damped and moved_at is not None and tick.now < moved_at + policy.dwell,
+        "the budget is spent": damped and len(doc.tally.started_in_last_minute(tick.now)) >= policy.moves_per_min,
+    }
+    return next((f"autoreform waits, as {why}; {command} now" for why, holds in waits.items() if holds), None)
+
+
+def _backs_off(tick: Tick, name: str) -> bool:
+    return (tick.doc.track_of(name).backoff_until or 0) > tick.now
+
+
+def _store(tick: Tick, gang: Gang, proposal: Proposal | None) -> None:
+    if gang.group.proposal == proposal:
+        return
+    edit = tick.edit().put(replace(gang.group, proposal=proposal))
+    if proposal is None and gang.group.proposal:
+        text = f"{gang.name} is no longer proposed for {listed(gang.group.proposal.members)}"
+        tick.happened(edit, "stays", text, (gang.name,), None)
+    tick.commit(edit)
+
+
+def _commit(tick: Tick, gang: Gang, proposal: Proposal) -> None:
+    group = committed(gang.group, proposal)
+    edit = tick.edit().put(group).expect(Control.key_of(), gang.program.key)
+    if gang.ranks:
+        tick.happened(edit, "group_reforming", reforming_text(group), (gang.name,), None)
+    tick.commit(edit)
