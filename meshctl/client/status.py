@@ -70,6 +70,8 @@ def program_status(doc: Document, program: Program) -> ProgramStatus:
     if not program.spec.lockstep:
         return status
     group = doc.groups.get(program.name) or Group(program.name)
+    if any(each.finished(program) for each in known.values()):  # perhaps before it could grow
+        instances = instances[: len(group.members)]
     ranks = tuple(_as_rank(each, known[each.index], group) if each.member else each for each in instances)
     return replace(status, instances=ranks, group=_group(group))
 

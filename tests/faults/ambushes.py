@@ -1,7 +1,7 @@
 """Themes for the guards that the simulator's own themes reach too seldom for a short search."""
 
 from meshctl.sim.faults import commands, faults
-from meshctl.sim.faults.themes import Theme
+from meshctl.sim.faults.themes import GANG_THEMES, Theme
 
 FENCED = {"on_loss": "replace", "replicas": 1, "kind": "service"}
 SHORT_FENCE = {"lease": 2.0, "fence": 1.5, "replace_after": 1.6}
@@ -34,6 +34,8 @@ def only(fault, command, task, **fields):
 
 
 AMBUSHES = {
+    "pause holds autoreform back": only(faults.watch_breaks, commands.pause_or_resume, "lead", gangs=True),
+    "a gang that finishes as it is halted is done": GANG_THEMES[1]._replace(commands=(commands.stop,) * 3),
     "an abort is conditional on the move": only(claim_follows_lost_lease, commands.move, "claim"),
     "a replacement is conditional on no new join": only(
         holder_rejoins_unseen, commands.start, "Kill", moves=1, spec=FENCED, policy=SHORT_FENCE

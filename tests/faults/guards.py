@@ -16,9 +16,11 @@ from typing import NamedTuple
 import pytest
 
 from meshctl.model.edit import Edit
-from meshctl.sched import batches, loss, recovery, retention, standings, survivors, tracker, units, verdicts
-from meshctl.sched.worker import acknowledge, holder, moving, reports, steps
+from meshctl.sched import batches, forced, loss, recovery, retention, standings, survivors, tracker, units, verdicts
+from meshctl.sched.groups import proposals, rounds
+from meshctl.sched.worker import acknowledge, holder, moving, ranks, reports, steps
 from meshctl.sim.faults import agent, keeper, leader, tasks, worker
+from meshctl.sim.faults.gangs import TOGETHER
 from meshctl.sim.faults.ledger import DATA_PATH, MOVES_END, NO_LOST_STATE, ONE_WRITER, REASONS, TAKEOVER
 from meshctl.sim.faults.run import run_seed
 from tests.faults.ambushes import AMBUSHES
@@ -95,7 +97,7 @@ GUARDS = {
     "a tombstone ages from the latest removal": guard(
         NO_LOST_STATE, retention._aged_tombstone, " or instance.retired_by != revision", ""),
     "epochs never restart": guard(
-        ONE_WRITER, retention._purge, "max(doc.tally.epoch_floor, instance.epoch)", "0"),
+        ONE_WRITER, retention._purge, "epoch_floor=floor", "epoch_floor=0"),
     "a removed anchor has no followers": guard(
         ONE_WRITER, units.unit_of, "doc.programs[anchor].removed", "False"),
     # Losing a member.
@@ -145,6 +147,26 @@ GUARDS = {
     "a successor knows the pause": guard(
         TAKEOVER, tracker._mesh_wide_cause, "tick.doc.control.paused", "False"),
     "a successor knows who is busy": forgetting("l/standing"),
+    # Groups and jobs.
+    "a round waits until no rank is active": guard(
+        TOGETHER, rounds.wind_down, "not any(each.active for each in _replicas(tick, gang.name))", "True",
+        rounds.begin_round, "if each.active]", "if False]"),
+    "a holder does not start a rank again after a reboot": guard(
+        TOGETHER, ranks.ended, "part.agent != has.agent", "False"),
+    "the keeper does not start a rank again": guard(
+        TOGETHER, keeper.Entry.die_with_keeper, '"stopped" if self.launch.round else ', ""),
+    "a rank never moves singly": guard(
+        TOGETHER, forced._pushes, "elif spec.lockstep:", "elif False:"),
+    "a group's epoch rises when a rank changes member": guard(
+        ONE_WRITER, rounds.begin_round, "_rank_epochs(gang) != group.rank_epochs", "len(group.members) != gang.size"),
+    "a lost lease halts no gang": guard(
+        DATA_PATH, rounds._is_broken_up, "or each.missing", "or each.missing or not tick.doc.is_up(each.holder)"),
+    "pause holds autoreform back": guard(
+        TAKEOVER, proposals._why_not_by_itself, "doc.control.paused", "False"),
+    "a gang that finishes as it is halted is done": guard(
+        NO_LOST_STATE, rounds.wind_down, '== "job" and', '== "job" and gang.group.phase == "running" and'),
+    "a job's result is recorded": guard(
+        NO_LOST_STATE, holder.holder_step, "and result != instance.result", "and False"),
     # The data path, and reasons.
     "only a program that asks for it is fenced": guard(
         DATA_PATH, acknowledge.wanted_fence, "program.spec.fenced", "program.spec.exclusive"),

@@ -51,7 +51,7 @@ class Field:
         self._scores, self._round_trips = scores[slots], self._measured()
 
     def why_no_more(self) -> str:
-        return summary(self._tick.world.fleet, self._rejections) if self._rejections.any() else ""
+        return summary(self._tick.world.fleet, self._rejections) if self._rejections.any() else "the mesh has no other"
 
     def is_measured(self, asked: Collection[str]) -> bool:
         records, names = self._tick.doc.round_trips, self._position.keys() & asked
@@ -88,11 +88,11 @@ class Field:
     def _measured(self) -> Floats:
         """The worse of the two directions."""
         records, count = self._tick.doc.round_trips, len(self.names)
-        seconds = np.full((count, count), -1.0)
+        seconds: Floats = np.full((count, count), -1.0)
         for position, name in enumerate(self.names):
             if record := records.get(name):
                 seconds[position] = [record.seconds.get(other, -1.0) for other in self.names]
-        seconds = np.maximum(seconds, seconds.T)
+        np.maximum(seconds, seconds.T.copy(), out=seconds)
         seconds[seconds < 0] = UNKNOWN_RTT_S
         np.fill_diagonal(seconds, 0)
         return seconds

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from meshctl.model.document import Document
 from meshctl.model.groups import Group
-from meshctl.model.programs import Instance, Program
+from meshctl.model.programs import Instance, Program, Result
 
 
 class Gang(NamedTuple):
     program: Program
     group: Group
-    size: int  # below `group_size` until a re-form has made it grow
+    size: int  # one that runs stays below a raised `group_size` until it is re-formed
     ranks: dict[int, Instance]  # those that have a holder
 
     @property
@@ -29,16 +29,21 @@ class Gang(NamedTuple):
 
     @property
     def is_wanted(self) -> bool:
-        program = self.program
-        return not (program.removed or program.stopped or any(each.finished(program) for each in self.ranks.values()))
+        return not (self.program.removed or self.program.stopped or self.result)
+
+    @property
+    def result(self) -> Result | None:
+        return next((each.result for each in self.ranks.values() if each.finished(self.program)), None)
 
 
 def gang_of(doc: Document, name: str) -> Gang:
     program, group, replicas = doc.programs[name], doc.groups.get(name) or Group(name), doc.replicas_of(name)
     size = program.spec.group_size
     placed = {index: each for index in range(size) if (each := replicas.get(index)) and each.holder}
-    if group.members and len(placed) < size:
-        size = min(size, max(len(group.members), len(group.target)))
+    starts_afresh = group.phase == "idle" and group.generation != program.generation
+    grows = max(len(group.target), max(placed, default=-1) + 1) > len(group.members)
+    if group.members and not (starts_afresh or grows):
+        size = min(size, len(group.members))
     return Gang(program, group, size, {index: each for index, each in placed.items() if index < size})
 
 

@@ -45,7 +45,7 @@ def leavers(tick: Tick, gang: Gang, cramped: Mapping[str, str]) -> dict[int, Cau
 def _cause(tick: Tick, gang: Gang, rank: Instance, cramped: Mapping[str, str]) -> Cause | None:
     doc, spec, member = tick.doc, gang.program.spec, rank.holder or ""
     forced = Urgency.FORCED if gang.is_wanted else Urgency.AT_ONCE
-    if member in cramped and not doc.control.paused and spec.migrate != "never":
+    if member in cramped and not (rank.booked and rank.call) and not doc.control.paused:
         return Cause(Urgency.AT_ONCE, f"it cannot start on {member} ({cramped[member]})")
     if spec.pin and member not in spec.pin:
         return Cause(forced, f"{member} is not in its pin")

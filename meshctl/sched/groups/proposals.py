@@ -53,6 +53,7 @@ class Proposer:
         urgency = min((cause.urgency for cause in (leaving or {}).values()), default=Urgency.DAMPED)
         if ideal is None:
             _store(tick, gang, None)
+            _explain_size(tick, gang, field)
         elif urgency != Urgency.AT_ONCE:
             since = held.since if held and held.proposal.members == ideal.members else tick.now
             self._held[name] = _Held(ideal, since)
@@ -78,8 +79,9 @@ def _with_a_spare(
     ranks, spares = list((at_once or free).items()), len(field.spares)
     if len(ranks) > spares:
         found = f"it needs {len(needed)} members, and {spares} can take a rank" if len(needed) > 1 else None
-        others = field.why_no_more() or "the mesh has no other"
-        _explain_stay(tick, gang, *ranks[spares], f"{found or 'no other member can take the rank'} ({others})")
+        _explain_stay(
+            tick, gang, *ranks[spares], f"{found or 'no other member can take the rank'} ({field.why_no_more()})"
+        )
     if len(needed) > spares:
         queue.keep_room(field.parcel, len(needed))
         return None
@@ -100,6 +102,12 @@ def _explain_stay(tick: Tick, gang: Gang, index: int, cause: Cause, why: str) ->
     else:
         return
     tick.explain(name, explanation._replace(cause="".join(c for c in explanation.cause if not c.isdigit())))
+
+
+def _explain_size(tick: Tick, gang: Gang, field: Field) -> None:
+    if gang.size < (size := gang.program.spec.group_size) and gang.is_wanted:
+        text = f"{gang.name} goes on with {gang.size} of its {size} ranks: too few members can take one ({field.why_no_more()})"
+        tick.explain(gang.name, Explanation("waiting", "size", text.__str__))
 
 
 def _hold_or_propose(tick: Tick, gang: Gang, ideal: Proposal, urgency: Urgency, hold_left_s: float) -> None:

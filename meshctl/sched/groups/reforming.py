@@ -105,7 +105,10 @@ def _place(tick: Tick, gang: Gang, seats: dict[int, str], parcels: dict[int, Par
     """All in one transaction."""
     edit, group = tick.edit(), replace(gang.group, target=(), moved=())
     for index, seat in seats.items():
-        edit.put(*newly_placed(tick, parcels[index], seat)).expect(Alive.key_of(seat), Marks.key_of(seat))
+        for new in newly_placed(tick, parcels[index], seat):
+            is_over = gang.result and new.program == gang.name  # a rank is never done, or not, by itself
+            edit.put(replace(new, result=gang.result, reservation=None, allocation=None) if is_over else new)
+        edit.expect(Alive.key_of(seat), Marks.key_of(seat))
     edit.put(group).expect(*(tick.doc.programs[name].key for name in tick.world.unit(gang.name)))
     where = ", ".join(f"rank {index} on {seat}" for index, seat in seats.items())
     text = f"{gang.name} is placed with {where}" + (", on empty state" if gang.group.members else "")

@@ -11,6 +11,7 @@ from meshctl.model.edit import Edit
 from meshctl.model.groups import Fault, Group
 from meshctl.model.programs import Instance, Reservation, Result
 from meshctl.model.ranks import Call, Part
+from meshctl.model.spec import MAX_GROUP_SIZE
 from meshctl.sched.groups.gang import Gang, gang_of, is_moving, listed
 from meshctl.sched.tick import Explanation, Tick
 
@@ -114,7 +115,7 @@ def _conclude(tick: Tick, gang: Gang) -> None:
 
 
 def _finish(tick: Tick, gang: Gang, result: Result, text: str) -> None:
-    ranks = [each for each in _replicas(tick, gang.name) if each.index < len(gang.group.members)]
+    ranks = [each for each in _replicas(tick, gang.name) if each.index < MAX_GROUP_SIZE]
     edit = tick.edit(*(replace(each, call=None, result=result) for each in ranks))
     tick.happened(edit, "exited", text, (gang.name,), gang.group.members[0])
     tick.commit(edit.put(replace(gang.group, phase="idle", fault=None)))

@@ -34,11 +34,13 @@ def answered(has: Holdings, instance: Instance, *, runs: bool) -> Instance:
 def ended(has: Holdings, program: Program, instance: Instance) -> Instance | None:
     """The instance with the end of its part, if that has come and is not yet recorded."""
     part, process = instance.part, has.processes.get(instance.ident)
-    if part is None or part.ending or not instance.active or (process and not process.over):
+    if part is None or part.ending or (process and not process.over):
         return None
     if process and process.round == part.round:
         ending = _ENDINGS.get(process.state, "stopped")
         part = replace(part, ending=ending, exit_code=process.exit_code, reason=process.reason)
+    elif not instance.active:
+        return None
     elif part.agent != has.agent:
         part = replace(part, ending="stopped", reason=f"{has.member} was restarted")
     elif instance.generation != program.generation:  # the other ranks have begun on the old command

@@ -69,9 +69,10 @@ class HolderAudit:
         self._declared_at[id] = math.inf if declared else min(self._declared_at.get(id, math.inf), self._time.now)
         epoch, move = self._ledger.epochs[id, instance.epoch], self._doc.move_of.get(id)
         parked = program.spec.replicas == "all" and instance.reservation is None
-        stops = parked or not instance.wanted(program) or (move and move.phase == "handoff")
+        uncalled = program.spec.lockstep and instance.call is None
+        stops = parked or uncalled or not instance.wanted(program) or (move and move.phase == "handoff")
         epoch.may_stop_until = math.inf if stops else min(epoch.may_stop_until, self._store.revision)
-        epoch.rested |= instance.reservation is None or not instance.wanted(program)
+        epoch.rested |= uncalled or instance.reservation is None or not instance.wanted(program)
         epoch.may_be_fenced |= program.spec.fenced
         epoch.generation = program.generation
 
@@ -120,7 +121,8 @@ class HolderAudit:
         id, doc = old.ident, self._doc
         allowed = doc.programs[old.program].spec.on_loss == "replace" or epoch.content == EMPTY
         require(allowed, NO_LOST_STATE, f"{id} is replaced, though it is to wait for {old.holder}")
-        require(not doc.control.paused, TAKEOVER, f"{id} is replaced while the mesh is paused")
+        reforming = any(group.target and id.startswith(name) for name, group in doc.groups.items())
+        require(reforming or not doc.control.paused, TAKEOVER, f"{id} is replaced while the mesh is paused")
         away_s = self._time.now - self._down_since[old.holder or ""]
         lost = old.missing or away_s + _ROUNDING_S >= doc.policy.replace_after
         require(lost, DATA_PATH, f"{id} is replaced, though {old.holder} has not been away for replace_after")

@@ -10,6 +10,7 @@ from meshctl.model.errors import MeshError
 from meshctl.model.meshfile import MeshFile
 from meshctl.model.programs import Instance
 from meshctl.sched import applying, operators, recovery
+from meshctl.sched.groups import commands as group_commands
 from meshctl.sim.faults.files import pick_fence
 from meshctl.sim.faults.mesh import Mesh
 
@@ -41,7 +42,9 @@ def _apply(mesh: Mesh, file: MeshFile) -> None:
 
 def _change_unit(mesh: Mesh, name: str, **fields: Any) -> None:
     unit = {each.name: each.spec for each in mesh.doc.programs.values() if each.name[0] == name[0]}
-    _apply(mesh, MeshFile({}, {name: replace(spec, **fields) for name, spec in sorted(unit.items())}))
+    specs = {name: replace(spec, **fields) for name, spec in sorted(unit.items())}
+    sized = {name: replace(spec, group_size=spec.replicas) for name, spec in specs.items() if spec.lockstep}
+    _apply(mesh, MeshFile({}, specs | sized))
 
 
 def move(mesh: Mesh, rng: Random, member: str) -> None:
@@ -97,6 +100,32 @@ def change_on_loss(mesh: Mesh, rng: Random, member: str) -> None:
 def change_replicas(mesh: Mesh, rng: Random, member: str) -> None:
     name = _instance(mesh, rng, member).program
     _change_unit(mesh, name, replicas=2 if mesh.doc.programs[name].spec.replicas == 1 else 1)
+
+
+def resize_group(mesh: Mesh, rng: Random, member: str) -> None:
+    _change_unit(mesh, "p", replicas=rng.choice((1, 2, 3)))
+    _later(reform, mesh, rng, member)
+
+
+def toggle_lockstep(mesh: Mesh, rng: Random, member: str) -> None:
+    spec = operators.find_program(mesh.doc, "p").spec
+    size = 0 if spec.lockstep else spec.replicas
+    _apply(mesh, MeshFile({}, {"p": replace(spec, lockstep=not spec.lockstep, group_size=size)}))
+
+
+def reform(mesh: Mesh, rng: Random, member: str) -> None:
+    for name, group in sorted(mesh.doc.groups.items()):
+        if group.proposal:
+            mesh.operate(group_commands.reform(mesh.doc, name))
+
+
+def toggle_autoreform(mesh: Mesh, rng: Random, member: str) -> None:
+    mesh.operate(operators.set_autoreform(mesh.doc, not mesh.doc.control.autoreform))
+
+
+def displace_rank(mesh: Mesh, rng: Random, member: str) -> None:
+    rng.choice((drain, owner_arrives, owner_claims))(mesh, rng, member)
+    mesh.time.after(rng.uniform(1.5, 5.0), lambda: attempt(reform, mesh, rng, member))
 
 
 def change_fence(mesh: Mesh, rng: Random, member: str) -> None:

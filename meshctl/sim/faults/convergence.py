@@ -7,6 +7,7 @@ from meshctl.model.copies import CURRENT, INCOMING
 from meshctl.model.errors import MeshError
 from meshctl.model.programs import Instance, Program
 from meshctl.sched import operators, recovery
+from meshctl.sched.groups.gang import gang_of
 from meshctl.sim.faults.ledger import CONVERGES, MOVES_END, Violation
 from meshctl.sim.faults.machine import Machine
 from meshctl.sim.faults.mesh import Mesh
@@ -29,6 +30,8 @@ def converge(mesh: Mesh) -> None:
 def _heal(mesh: Mesh) -> None:
     doc = mesh.doc
     mesh.operate(operators.set_paused(doc, False, mesh.token()))
+    if doc.groups:
+        mesh.operate(operators.set_autoreform(doc, True))
     for name, machine in mesh.machines.items():
         machine.keeper.broken.clear()
         if machine.owner_present:
@@ -74,8 +77,16 @@ def _unrest(mesh: Mesh) -> Iterator[str]:
         if not any(f"/{each.id}" in reasons for each in doc.requests.values() if each.instance[0] == id[0]):
             yield f"the request to move {id} waits with no reason"
     for program in doc.programs.values():
-        if not _is_entangled(mesh, program):
+        if not (_is_entangled(mesh, program) or _has_too_many_ranks(mesh, program)):
             yield from _unrest_of(mesh, program)
+    for name, group in doc.groups.items():
+        if (group.target or group.proposal) and not doc.programs[name].removed:
+            yield f"{name} has yet to be re-formed: {doc.why(name)}"
+
+
+def _has_too_many_ranks(mesh: Mesh, program: Program) -> bool:
+    lead = mesh.doc.programs.get(program.name[0])
+    return lead is not None and lead.spec.group_size > len(mesh.doc.members)
 
 
 def _is_entangled(mesh: Mesh, program: Program) -> bool:
@@ -105,6 +116,8 @@ def _unrest_of(mesh: Mesh, program: Program) -> Iterator[str]:
     placed = [each for each in mesh.doc.replicas_of(program.name).values() if each.holder]
     declared = [each for each in placed if program.declares(each.index)]
     replicas = len(mesh.doc.members) if program.spec.replicas == "all" else program.spec.replicas
+    if program.name[0] in mesh.doc.groups and not gang_of(mesh.doc, program.name[0]).is_wanted:
+        replicas = gang_of(mesh.doc, program.name[0]).size  # it grows only when it runs
     hosts = [each.holder for each in declared if each.wanted(program)]
     if not program.removed and (len(declared) < replicas or len(set(hosts)) < len(hosts)):
         yield f"{program.name} lacks a replica: {mesh.doc.why(program.name)}"

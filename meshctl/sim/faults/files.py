@@ -1,19 +1,25 @@
 """The mesh file that a seed picks. Timers are short, so that a minute holds many moves and losses."""
 
 from random import Random
-from typing import Any
+from typing import Any, Literal
+
+from msgspec.structs import replace
 
 from meshctl.model.meshfile import MeshFile
 from meshctl.model.spec import Spec
 
+FINISHES = "FINISHES"  # in the `env` of a job
 _HOOK = ("hook",)
 
 
-def pick_file(rng: Random, spec: dict[str, Any], given_policy: dict[str, object], pairs: float) -> MeshFile:
+def pick_file(
+    rng: Random, spec: dict[str, Any], given_policy: dict[str, object], pairs: float, gangs: bool
+) -> MeshFile:
     """`spec` and `given_policy` are not left to chance; `pairs` is the share of units that have two programs."""
     programs: dict[str, Spec] = {}
     for name in ("p", "q")[: rng.choice((1, 1, 2))]:
-        programs |= _unit(rng, name, spec, pairs)
+        unit = _unit(rng, name, spec, pairs)
+        programs |= _as_a_gang(rng, name, unit) if gangs and (name == "p" or rng.random() < 0.4) else unit
     policy = {
         "hold": 1.0,
         "owner_hold": 0.5,
@@ -54,4 +60,15 @@ def _spec(rng: Random, given: dict[str, Any]) -> Spec:
         "ports": {"main": "auto"} if rng.random() < 0.2 else {},
         "exclusive": rng.random() < 0.95,
     }
-    return Spec(("run",), cpu=0.5, ready_timeout=1.0, stop_timeout=1.5, max_restarts=1, **(fields | given))
+    spec = Spec(("run",), cpu=0.5, ready_timeout=1.0, stop_timeout=1.5, max_restarts=1, **(fields | given))
+    return _of_kind(spec, spec.kind)
+
+
+def _of_kind(spec: Spec, kind: Literal["service", "job"]) -> Spec:
+    return replace(spec, kind=kind, env={FINISHES: ""} if kind == "job" else {})
+
+
+def _as_a_gang(rng: Random, name: str, unit: dict[str, Spec]) -> dict[str, Spec]:
+    size, lead = rng.choice((2, 2, 3)), _of_kind(unit[name], "job" if rng.random() < 0.3 else "service")
+    lead = replace(lead, lockstep=True, group_size=size, exclusive=True, can_move=())
+    return {each: replace(spec, replicas=size) for each, spec in (unit | {name: lead}).items()}

@@ -9,13 +9,15 @@ from meshctl.model.copies import CURRENT
 from meshctl.model.process import Launch, Process
 from meshctl.model.programs import program_of
 from meshctl.sim.faults.disk import Disk, Failed, Folder
+from meshctl.sim.faults.files import FINISHES
+from meshctl.sim.faults.gangs import GangAudit
 from meshctl.sim.faults.ledger import Ledger
 from meshctl.sim.faults.timeline import Timeline
 
 
 class Keeper:
-    def __init__(self, member: str, time: Timeline, disk: Disk, ledger: Ledger) -> None:
-        self.member, self.time, self.disk, self.ledger = member, time, disk, ledger
+    def __init__(self, member: str, time: Timeline, disk: Disk, ledger: Ledger, gangs: GangAudit) -> None:
+        self.member, self.time, self.disk, self.ledger, self.gangs = member, time, disk, ledger, gangs
         self.processes: dict[str, Process] = {}
         self.entries: dict[str, Entry] = {}
         self.confirmed: dict[tuple[str, int], float] = {}
@@ -64,7 +66,13 @@ class Entry:
     def __init__(self, keeper: Keeper, launch: Launch) -> None:
         self.launch = launch
         self.process = Process(
-            launch.id, launch.lineage, launch.epoch, launch.generation, "starting", fence_s=launch.fence_s
+            launch.id,
+            launch.lineage,
+            launch.epoch,
+            launch.generation,
+            "starting",
+            fence_s=launch.fence_s,
+            round=launch.round,
         )
         self._keeper, self._time = keeper, keeper.time
         self._folder: Folder | None = None  # while there is a process, frozen or not
@@ -96,6 +104,8 @@ class Entry:
             return
         if self.launch.job and code == 0:
             self._keeper.ledger.finishes(self.process)
+            if self.launch.round:
+                self._keeper.gangs.finishes(self.launch)
             self._end_run(state="done", exit_code=0, was_ready=True, unready=False)
         else:
             self._fail(f"exited with status {code}")
@@ -104,7 +114,7 @@ class Entry:
         if self.process.state == "stopping":
             self.kill()
         elif not self.process.over:
-            self._end_run(state="backoff", reason="killed, as its keeper died")
+            self._end_run(state="stopped" if self.launch.round else "backoff", reason="killed, as its keeper died")
             self._next(self._keeper.down_until - self._time.now, self.advance)
 
     def advance(self) -> None:
@@ -149,11 +159,15 @@ class Entry:
                 self._fail("cannot start: its directory is missing")
                 return
             keeper.ledger.starts(keeper.member, self.process, folder)
+            if self.launch.round:
+                keeper.gangs.starts(keeper.member, self.launch)
             self._folder = folder
             restarts = self.process.restarts + (self.process.state == "backoff")
             self._set(state="starting", restarts=restarts, started_at=self.process.started_at or self._time.now)
         self._runs = True
         keeper.ledger.runs(keeper.member, self.process)
+        if self.launch.round:
+            keeper.gangs.runs(keeper.member, self.launch)
         self.write()
         self._next(self._time.about(0.3), self._live_on)
 
@@ -164,8 +178,9 @@ class Entry:
         if self.process.state == "starting":
             self._keeper.ledger.is_ready(self.process)
             self._set(state="running", was_ready=True, unready=False)
-        if self.launch.job:
-            self._next(self._time.about(5.0), lambda: self.exit(int(self._time.random() < 0.3)))
+        if FINISHES in self.launch.env:
+            odds = 0.15 if self.launch.round else 0.3
+            self._next(self._time.about(5.0), lambda: self.exit(int(self._time.random() < odds)))
 
     def _fail(self, reason: str) -> None:
         gives_up = self.launch.job and self.process.restarts >= self.launch.max_restarts
@@ -179,6 +194,8 @@ class Entry:
             self._runs = False
             self._turn += 1
             self._keeper.ledger.halts(self._keeper.member, self.process)
+            if self.launch.round:
+                self._keeper.gangs.halts(self._keeper.member, self.launch)
 
     def _end_run(self, **changes: Any) -> None:
         self._halt()

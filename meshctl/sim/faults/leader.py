@@ -5,6 +5,7 @@ import math
 from meshctl.model.document import Change
 from meshctl.model.edit import Edit
 from meshctl.model.leading import Clock, Leader
+from meshctl.model.programs import Instance
 from meshctl.sched.batches import Chain, batches
 from meshctl.sched.scheduler import Scheduler
 from meshctl.sim.faults.link import Link, Watch
@@ -13,7 +14,12 @@ from meshctl.sim.faults.timeline import Life, Steps
 
 # A leader may always be slow, so ticks that find nothing to do are spaced out.
 _LONGEST_TICK_S = 8.0
-_WAKES = ("d/alive/", "d/outcome/", "d/program/", "d/marks/", "d/control/", "l/request/")
+_WAKES = ("d/alive/", "d/outcome/", "d/program/", "d/marks/", "d/control/", "l/request/", "l/group/")
+
+
+def _is_urgent(change: Change) -> bool:
+    rank = change.record if isinstance(change.record, Instance) else None
+    return change.key.startswith(_WAKES) or bool(rank and (rank.part or rank.master_port))
 
 
 class Term:
@@ -39,7 +45,7 @@ class Term:
         if complete:
             self._inbox, changes = {}, self._doc.changes_to(changes)
         self._inbox.update((change.key, change) for change in changes)
-        if any(change.key.startswith(_WAKES) and change.revision != self._last_commit for change in changes):
+        if any(_is_urgent(change) and change.revision != self._last_commit for change in changes):
             self._step_in(self._time.about(0.05))
         if not all(isinstance(change.record, Clock) for change in changes):
             self._tick_s = 1.0

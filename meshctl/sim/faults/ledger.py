@@ -92,7 +92,8 @@ class Ledger:
 
     def finishes(self, process: Process) -> None:
         self.is_ready(process)
-        self._epoch(process).done.add(process.generation)
+        if not process.round:  # a rank is done only with its gang
+            self._epoch(process).done.add(process.generation)
 
     def is_launched(self, id: str, epoch: int, seen_revision: int) -> None:
         self._launched_on[id, epoch] = seen_revision

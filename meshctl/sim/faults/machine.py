@@ -3,6 +3,7 @@
 import math
 
 from meshctl.sim.faults.disk import Disk
+from meshctl.sim.faults.gangs import GangAudit
 from meshctl.sim.faults.keeper import Keeper
 from meshctl.sim.faults.ledger import Ledger
 from meshctl.sim.faults.link import Link
@@ -11,11 +12,11 @@ from meshctl.sim.faults.timeline import Timeline
 
 
 class Machine:
-    def __init__(self, name: str, time: Timeline, store: Store, ledger: Ledger) -> None:
+    def __init__(self, name: str, time: Timeline, store: Store, ledger: Ledger, gangs: GangAudit) -> None:
         self.name, self.time, self.ledger = name, time, ledger
         self.link = Link(time, store)
         self.disk = Disk(time)
-        self.keeper = Keeper(name, time, self.disk, ledger)
+        self.keeper = Keeper(name, time, self.disk, ledger, gangs)
         self.off_until = 0.0
         self.unreachable_until = 0.0  # by its peers
         self.owner_present = False

@@ -6,6 +6,7 @@ from functools import partial
 from meshctl.model.edit import Edit
 from meshctl.sim.faults.agent import Agent
 from meshctl.sim.faults.audit import HolderAudit, LeaderAudit
+from meshctl.sim.faults.gangs import GangAudit
 from meshctl.sim.faults.ledger import Ledger
 from meshctl.sim.faults.link import Link
 from meshctl.sim.faults.machine import Machine
@@ -20,7 +21,8 @@ class Mesh:
         self.store, self.ledger = Store(time), Ledger(time)
         self.doc = self.store.doc
         self.store.auditors += [HolderAudit(time, self.store, self.ledger), LeaderAudit(time, self.store, self.ledger)]
-        self.machines = {name: Machine(name, time, self.store, self.ledger) for name in members}
+        self.store.auditors.append(gangs := GangAudit(time, self.store))
+        self.machines = {name: Machine(name, time, self.store, self.ledger, gangs) for name in members}
         self.agents: dict[str, Agent] = {}
         self.operator_link = Link(time, self.store)
         self.before_step: Callable[[str, str], None] = lambda member, task: None

@@ -2,19 +2,19 @@
 
 from random import Random
 
-from meshctl.sim.faults.commands import Event, attempt, move
+from meshctl.sim.faults.commands import Event, attempt, displace_rank, move
 from meshctl.sim.faults.mesh import Mesh
 from meshctl.sim.faults.themes import Theme
 
 
 class Plan:
     def __init__(self, mesh: Mesh, rng: Random, theme: Theme) -> None:
-        self.span_s = rng.uniform(6.0, 24.0)
+        self.span_s = rng.uniform(6.0, 24.0) + 6.0 * theme.gangs
         self._mesh, self._rng = mesh, rng
         self._traps: dict[str, tuple[int, list[Event]]] = {}  # by task: the steps to let pass, and what then strikes
         faults, commands = rng.sample(theme.faults, rng.randint(2, 5)), rng.sample(theme.commands, rng.randint(1, 3))
         for _ in range(rng.randint(1, theme.moves)):
-            self._at_some_time([move])
+            self._at_some_time([displace_rank if theme.gangs else move])
         for _ in range(rng.randint(1, 4)):
             self._at_some_time([rng.choice(commands), *rng.sample(faults, rng.randint(0, 1))])
         for _ in range(rng.randint(0, 2)):

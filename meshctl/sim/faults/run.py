@@ -14,16 +14,18 @@ from meshctl.model.notes import Note
 from meshctl.model.programs import Track
 from meshctl.sched.applying import apply
 from meshctl.sched.batches import MAX_KEYS
+from meshctl.sched.operators import set_autoreform
 from meshctl.sched.worker.actions import Start
 from meshctl.sim.faults.convergence import converge
 from meshctl.sim.faults.files import pick_file
 from meshctl.sim.faults.ledger import Violation
 from meshctl.sim.faults.mesh import Mesh
 from meshctl.sim.faults.plan import Plan
-from meshctl.sim.faults.themes import THEMES, Theme
+from meshctl.sim.faults.themes import GANG_THEMES, THEMES, Theme
 from meshctl.sim.faults.timeline import Timeline
 
 CRASH = "no crash"
+GANGS_EVERY = 4  # seeds
 
 
 class Result(NamedTuple):
@@ -43,9 +45,10 @@ class Result(NamedTuple):
 def run_seed(seed: int, theme: Theme | None = None) -> Result:
     """Without a `theme`, the seed picks one."""
     rng = Random(f"plan {seed}")
-    mesh = Mesh(seed, "abc"[: rng.choice((2, 3, 3))], max_keys=rng.choice((MAX_KEYS, MAX_KEYS, 1)))
+    gangs = theme.gangs if theme else seed % GANGS_EVERY == GANGS_EVERY - 1
+    mesh = Mesh(seed, "abcd"[: rng.choice((2, 3, 3)) + gangs], max_keys=rng.choice((MAX_KEYS, MAX_KEYS, 1)))
     try:
-        _run(mesh, rng, theme or rng.choice(THEMES))
+        _run(mesh, rng, theme or rng.choice(GANG_THEMES if gangs else THEMES))
     except Violation as violation:
         return Result(seed, violation, mesh.time)
     except Exception:  # a crash of the decisions needs its seed as much as a broken promise does
@@ -54,8 +57,10 @@ def run_seed(seed: int, theme: Theme | None = None) -> Result:
 
 
 def _run(mesh: Mesh, rng: Random, theme: Theme) -> None:
-    mesh.operate(*apply(mesh.doc, pick_file(rng, theme.spec, theme.policy, theme.pairs), "mesh.toml", mesh.token()))
+    file = pick_file(rng, theme.spec, theme.policy, theme.pairs, theme.gangs)
+    mesh.operate(*apply(mesh.doc, file, "mesh.toml", mesh.token()))
     mesh.time.run_for(0.2)
+    mesh.operate(set_autoreform(mesh.doc, theme.gangs and rng.random() < 0.7))
     mesh.ledger.keep_copies_for = mesh.doc.policy.keep_copies_for
     plan = Plan(mesh, rng, theme)
     mesh.time.run_for(plan.span_s + 2.0)

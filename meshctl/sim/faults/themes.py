@@ -15,6 +15,7 @@ class Theme(NamedTuple):
     spec: dict[str, Any] = {}
     policy: dict[str, object] = {}
     pairs: float = 0.3  # the share of units that have two programs
+    gangs: bool = False
 
 
 _AWAY = (f.partition, f.agent_pauses, f.agent_crashes)
@@ -66,3 +67,21 @@ _TAKEOVER = Theme(
 )
 
 THEMES = (*[_EVERYTHING] * 3, *[_HANDOFF] * 2, *[_FENCE] * 2, *[_STATE] * 2, _TAKEOVER)
+
+_GANG = _EVERYTHING._replace(
+    commands=(*_EVERYTHING.commands, c.resize_group, c.resize_group, c.toggle_lockstep, c.toggle_autoreform, c.reform),
+    pairs=0.15,
+    gangs=True,
+)
+_GANG_LOSS = Theme(
+    (*_AWAY, *_BEHIND, f.power_fails, f.power_fails, f.keeper_crashes, f.program_crashes, f.agent_restarts),
+    (c.reform, c.resize_group, c.change_command, c.stop, c.change_fence),
+    ("Start", "Start", "Stop", "Write", "Write", "Write", "lead", "lead", "confirm", "claim", "Seal"),
+    moves=2,
+    spec={"on_loss": "replace"},
+    policy={"lease": 2.0, "dwell": 2.0},
+    pairs=0.0,
+    gangs=True,
+)
+
+GANG_THEMES = (_GANG, _GANG_LOSS)

@@ -32,7 +32,7 @@ class Worker:
         disk, keeper, ports = machine.disk, machine.keeper, count(20000)
         self.has = Holdings(
             machine.name, "/data", disk.copies, keeper.processes, self._findings, self._cleared, ports.__next__
-        )
+        )._replace(agent=str(machine.time.now))
         self.watch = Watch(machine.link, life, "d/", self._take)
         keeper.on_change = self.wake
 
