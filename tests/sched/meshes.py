@@ -47,6 +47,24 @@ def with_hardware(mesh, seed):
     return mesh
 
 
+def with_groups(mesh, seed):
+    """The same mesh, in which some programs are jobs and some are gangs, with autoreform on."""
+    rng = random.Random(seed)
+    for program in mesh["programs"].values():
+        program |= rng.choice([{}, {"kind": "job"}])
+        if "colocate_with" not in program and program.get("replicas") in (2, 3):
+            program |= {"lockstep": True, "group_size": program["replicas"]}
+    mesh["programs"]["gang"] = {
+        "lockstep": True,
+        "group_size": 2,
+        "cpu": 2,
+        "on_loss": "replace",
+        "ports": {"main": 80},
+    }
+    mesh["events"].append({"at": 0, "do": "sched autoreform on"})
+    return mesh
+
+
 def instants(mesh):
     """The simulation, after each of its instants."""
     simulation = Simulation(scenario_of(mesh, "random"))

@@ -16,7 +16,7 @@ import pytest
 from meshctl.sim.scenario.ledger import Ledger
 from meshctl.sim.scenario.reading import scenario_of
 from meshctl.sim.scenario.simulation import simulate
-from tests.sched.meshes import instants, random_mesh
+from tests.sched.meshes import instants, random_mesh, with_groups
 
 SEEDS = range(int(os.environ.get("MESHCTL_SEEDS", "8")))
 
@@ -52,7 +52,7 @@ def check_member(doc, member, instances):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_nothing_is_booked_past_its_limit(seed):
-    for simulation in instants(random_mesh(seed)):
+    for simulation in instants(with_groups(random_mesh(seed), seed) if seed % 2 else random_mesh(seed)):
         doc = simulation.ledger.doc
         assert doc.instances
         assert len(doc.moves) <= doc.policy.max_in_flight
@@ -63,6 +63,7 @@ def test_nothing_is_booked_past_its_limit(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_under_constant_load_the_mesh_comes_to_rest(seed):
     mesh = random_mesh(seed, programs=20, duration=400, events=0, anywhere=True)
+    mesh = with_groups(mesh, seed) if seed % 2 else mesh
     mesh["policy"] |= {"dwell": 0, "hold": 0, "moves_per_min": 1000, "min_gain": 0.01, "cpu_overcommit": 3}
     result = played(mesh)
     if not result.moves:
@@ -86,7 +87,7 @@ def test_automatic_moves_keep_to_the_budget_and_the_dwell(seed):
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_the_order_of_the_input_changes_nothing(seed, monkeypatch):
-    mesh, rng = random_mesh(seed), random.Random(seed)
+    mesh, rng = with_groups(random_mesh(seed), seed) if seed % 4 else random_mesh(seed), random.Random(seed)
     first = played(mesh)
 
     def shuffled(items):
@@ -106,7 +107,7 @@ def test_the_order_of_the_input_changes_nothing(seed, monkeypatch):
 def test_the_hash_seed_changes_nothing(tmp_path):
     files = [tmp_path / f"{seed}.json" for seed in range(4)]
     for seed, file in enumerate(files):
-        file.write_text(json.dumps(random_mesh(seed, anywhere=seed % 2)))
+        file.write_text(json.dumps(with_groups(random_mesh(seed, anywhere=seed % 2), seed)))
 
     def results(hash_seed):
         command = [sys.executable, "-m", "meshctl", "sim", "--json", *files]

@@ -5,6 +5,7 @@ all wait for the slowest link. The field has a bounded size, so neither measurin
 """
 
 from collections.abc import Collection
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from meshctl.sched.tick import Tick
 
 EXTRA_CANDIDATES = 24
 HALVING_RTT_S = 0.02  # a set whose furthest pair is this far apart is worth half
+_NO_FIGURES: dict[str, float] = {}
 
 
 def rank_parcel(tick: Tick, gang: Gang) -> Parcel:
@@ -62,7 +64,12 @@ class Field:
 
     def worth(self, members: Collection[str]) -> float:
         at = [self._position[member] for member in members if member in self._position]
-        return float(_worth(self._scores[at].sum(), self._round_trips[np.ix_(at, at)].max(initial=0)))
+        return float(_worth(self._scores[at].sum(), self._round_trips[at][:, at].max(initial=0)))
+
+    def most_worth(self, size: int) -> float:
+        """No set of this size is worth more; much cheaper than `best`."""
+        spread = np.sort(self._round_trips, axis=1)[:, size - 1].min()
+        return float(_worth(np.sort(self._scores)[-size:].sum(), spread))
 
     def best(self, size: int, staying: Collection[str], barred: Collection[str]) -> list[str]:
         """Grown from `staying`; without any, from each member in turn."""
@@ -77,7 +84,7 @@ class Field:
             taken[rows, picked], total = True, total + self._scores[picked]
             spread = np.maximum(spread, furthest[rows, picked])
             furthest = np.maximum(furthest, self._round_trips[picked])
-        best = np.flatnonzero(taken[_worth(total, spread).argmax()])
+        best = np.flatnonzero(taken[_worth(total, spread).round(DECIMALS).argmax()])
         return sorted({*staying, *(self.names[at] for at in best.tolist())})
 
     def _flags(self, members: Collection[str]) -> Flags:
@@ -88,10 +95,9 @@ class Field:
     def _measured(self) -> Floats:
         """The worse of the two directions."""
         records, count = self._tick.doc.round_trips, len(self.names)
-        seconds: Floats = np.full((count, count), -1.0)
-        for position, name in enumerate(self.names):
-            if record := records.get(name):
-                seconds[position] = [record.seconds.get(other, -1.0) for other in self.names]
+        known = (records[name].seconds if name in records else _NO_FIGURES for name in self.names)
+        figures = chain.from_iterable(map(each.get, self.names, repeat(-1.0)) for each in known)
+        seconds: Floats = np.fromiter(figures, float, count * count).reshape(count, count)
         np.maximum(seconds, seconds.T.copy(), out=seconds)
         seconds[seconds < 0] = UNKNOWN_RTT_S
         np.fill_diagonal(seconds, 0)
@@ -99,5 +105,4 @@ class Field:
 
 
 def _worth(total: Floats, spread: Floats) -> Floats:
-    worth: Floats = np.round(total / (1 + spread / HALVING_RTT_S), DECIMALS)
-    return worth
+    return total / (1 + spread / HALVING_RTT_S)

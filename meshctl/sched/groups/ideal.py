@@ -9,6 +9,8 @@ from meshctl.sched.groups.leavers import Cause, Urgency
 from meshctl.sched.movables import why_fixed
 from meshctl.sched.tick import Tick
 
+_CLEARLY = 1e-9
+
 
 def ideal_set(
     tick: Tick, gang: Gang, field: Field, leaving: Mapping[int, Cause], last: Proposal | None
@@ -23,10 +25,11 @@ def ideal_set(
     if gang.is_wanted and not at_once and size < group_size <= len(staying) + len(field.spares):
         size, causes = group_size, [*causes, f"its group_size is {group_size} now"]
     members = field.best(size, staying, barred) if causes else sorted(staying)
-    floor = 0.0 if causes else field.worth(members) * margin
-    if staying and field.spares and not at_once and _may_move_freely(tick, gang):
+    to_beat = field.worth(members) * margin + _CLEARLY
+    floor = 0.0 if causes else to_beat
+    if not at_once and field.spares and _may_move_freely(tick, gang) and field.most_worth(size) > to_beat:
         fresh = field.best(size, (), barred)
-        members = fresh if field.worth(fresh) > field.worth(members) * margin + 1e-9 else members
+        members = fresh if field.worth(fresh) > to_beat else members
     if not causes and set(members) == staying:
         return None
     alike = last and (len(last.members), last.leaving) == (size, tuple(leaving)) and field.has(last.members)

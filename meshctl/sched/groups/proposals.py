@@ -28,10 +28,12 @@ class _Held(NamedTuple):
 class Proposer:
     def __init__(self) -> None:
         self._held: dict[str, _Held] = {}
+        self._content_at: dict[str, float] = {}  # when nothing better was last found
         self._surveys = Surveys()
 
     def forget(self, tick: Tick, name: str) -> None:
         self._held.pop(name, None)
+        self._content_at.pop(name, None)
         self._surveys.close(tick, name)
 
     def update(self, tick: Tick, queue: Queue, gang: Gang, cramped: Mapping[str, str]) -> None:
@@ -44,6 +46,9 @@ class Proposer:
             self._surveys.close(tick, name)
             _store(tick, gang, None)
             return
+        is_plain = not (causes or held) and gang.size == gang.program.spec.group_size
+        if is_plain and tick.now - self._content_at.get(name, -math.inf) < tick.policy.tick / 2:
+            return  # the leader was woken between two ticks
         field = Field(tick, gang, held.proposal.members if held else ())
         leaving = _with_a_spare(tick, queue, gang, field, causes)
         if len(field.names) > gang.size > 1 and gang.is_wanted:
@@ -52,6 +57,7 @@ class Proposer:
         ideal = None if leaving is None else ideal_set(tick, gang, field, leaving, last)
         urgency = min((cause.urgency for cause in (leaving or {}).values()), default=Urgency.DAMPED)
         if ideal is None:
+            self._content_at[name] = tick.now
             _store(tick, gang, None)
             _explain_size(tick, gang, field)
         elif urgency != Urgency.AT_ONCE:
@@ -106,7 +112,8 @@ def _explain_stay(tick: Tick, gang: Gang, index: int, cause: Cause, why: str) ->
 
 def _explain_size(tick: Tick, gang: Gang, field: Field) -> None:
     if gang.size < (size := gang.program.spec.group_size) and gang.is_wanted:
-        text = f"{gang.name} goes on with {gang.size} of its {size} ranks: too few members can take one ({field.why_no_more()})"
+        why = f"too few members can take one ({field.why_no_more()})"
+        text = f"{gang.name} goes on with {gang.size} of its {size} ranks: {why}"
         tick.explain(gang.name, Explanation("waiting", "size", text.__str__))
 
 

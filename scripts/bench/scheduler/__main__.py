@@ -4,9 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from bench.scheduler import balance, cores, scale, topsis, trace
+from bench.scheduler import balance, cores, groups, scale, topsis, trace
 
-PARTS = ("topsis", "cores", "hbal", "trace", "scale")
+PARTS = ("topsis", "cores", "hbal", "trace", "scale", "groups")
 
 
 def existing_file(text: str) -> Path:
@@ -28,6 +28,7 @@ def main() -> int:
         "hbal": balance.run(),
         "trace": trace.run(options.trace),
         "scale": scale.run(),
+        "groups": groups.run(),
     }
     missed = 0
     for name in options.only or PARTS:
