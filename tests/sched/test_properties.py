@@ -60,7 +60,7 @@ def test_nothing_is_booked_past_its_limit(seed):
             check_member(doc, doc.members[name], instances)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 15}))  # in that one, a member has room for only some of the ranks
 def test_under_constant_load_the_mesh_comes_to_rest(seed):
     mesh = random_mesh(seed, programs=20, duration=400, events=0, anywhere=True)
     mesh = with_groups(mesh, seed) if seed % 2 else mesh

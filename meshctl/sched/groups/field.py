@@ -4,15 +4,15 @@ A set is worth the sum of its members' scores, less the further apart its two fu
 all wait for the slowest link. The field has a bounded size, so neither measuring nor choosing grows with the mesh.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import chain, repeat
 
 import numpy as np
 
 from meshctl.model.groups import UNKNOWN_RTT_S
-from meshctl.sched.books import use_of
 from meshctl.sched.filter import rejections, summary
 from meshctl.sched.fleet import Flags, Floats
+from meshctl.sched.forced import parts_by_member
 from meshctl.sched.groups.gang import Gang
 from meshctl.sched.parcel import Parcel, parcel_of
 from meshctl.sched.score import DECIMALS, parcel_terms
@@ -23,19 +23,30 @@ HALVING_RTT_S = 0.02  # a set whose furthest pair is this far apart is worth hal
 _NO_FIGURES: dict[str, float] = {}
 
 
-def rank_parcel(tick: Tick, gang: Gang) -> Parcel:
-    """That of the rank with the most state, so that a member that can take it can take any."""
-    disks = {index: use.disk if (use := use_of(tick.doc, each)) else 0 for index, each in gang.ranks.items()}
-    index = max(disks, key=disks.__getitem__, default=0)
-    return parcel_of(tick.doc, gang.name, tick.world.unit(gang.name), index, resized=True)
+def rank_parcels(tick: Tick, gang: Gang, indices: Iterable[int]) -> dict[int, Parcel]:
+    """Each rank with what is colocated with it: on its member, or like it on none."""
+    doc, parts, parcels = tick.doc, parts_by_member(tick, gang.name), {}
+    for index in indices:
+        if rank := gang.ranks.get(index):
+            programs = [each.program for each in parts[index, rank.holder or ""]]
+        else:
+            placed = {each.program for (at, _), found in parts.items() if at == index for each in found}
+            programs = [name for name in tick.world.unit(gang.name) if name not in placed]
+        parcels[index] = parcel_of(doc, gang.name, programs, index)
+    return parcels
 
 
 class Field:
-    def __init__(self, tick: Tick, gang: Gang, favourites: Collection[str] = ()) -> None:
-        """`favourites` are taken in as long as they pass the filter, however they score."""
+    def __init__(self, tick: Tick, gang: Gang, favourites: Collection[str] = (), *, thorough: bool = True) -> None:
+        """`favourites` are taken in as long as they pass the filter, however they score. Ranks differ in their use
+        and their state; unless `thorough`, a spare passes the filter for one, and not surely for all."""
         world, fleet = tick.world, tick.world.fleet
-        self._tick, self.parcel = tick, rank_parcel(tick, gang)
+        first = next(iter(gang.ranks), 0)
+        self._tick, self.parcel = tick, parcel_of(tick.doc, gang.name, world.unit(gang.name), first, resized=True)
         self._rejections = rejections(world, self.parcel, tick.now)
+        if thorough and gang.ranks:
+            for parcel in rank_parcels(tick, gang, range(gang.program.spec.group_size)).values():
+                np.copyto(self._rejections, rejections(world, parcel, tick.now), where=self._rejections == 0)
         ids = [id for index in gang.ranks for id in self.parcel._replace(index=index).ids]
         scores = parcel_terms(world, self.parcel, ids).score
         held = sorted({fleet.slot[member] for member in gang.holders if member in fleet.slot})

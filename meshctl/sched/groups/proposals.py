@@ -46,18 +46,15 @@ class Proposer:
             self._surveys.close(tick, name)
             _store(tick, gang, None)
             return
-        is_plain = not (causes or held) and gang.size == gang.program.spec.group_size
-        if is_plain and tick.now - self._content_at.get(name, -math.inf) < tick.policy.tick / 2:
-            return  # the leader was woken between two ticks
+        if not (causes or held) and gang.size == gang.program.spec.group_size and self._is_content(tick, gang):
+            return
         field = Field(tick, gang, held.proposal.members if held else ())
         leaving = _with_a_spare(tick, queue, gang, field, causes)
-        if len(field.names) > gang.size > 1 and gang.is_wanted:
-            self._surveys.ask(tick, name, field)
+        self._surveys.ask(tick, gang, field)
         last = held.proposal if held else None
         ideal = None if leaving is None else ideal_set(tick, gang, field, leaving, last)
         urgency = min((cause.urgency for cause in (leaving or {}).values()), default=Urgency.DAMPED)
         if ideal is None:
-            self._content_at[name] = tick.now
             _store(tick, gang, None)
             _explain_size(tick, gang, field)
         elif urgency != Urgency.AT_ONCE:
@@ -66,8 +63,18 @@ class Proposer:
             _hold_or_propose(tick, gang, ideal, urgency, since + tick.policy.hold - tick.now)
         elif self._surveys.is_awaited(tick, name, field):
             queue.keep(name, ideal.members, firmly=True)
-        elif not gang.ranks or not _backs_off(tick, name):
+        elif not _backs_off(tick, name):
             _commit(tick, gang, ideal)
+
+    def _is_content(self, tick: Tick, gang: Gang) -> bool:
+        """The quick look that most ticks end with. A leader that is woken between two ticks does not look again."""
+        if tick.now - self._content_at.get(gang.name, -math.inf) < tick.policy.tick / 2:
+            return True
+        field = Field(tick, gang, thorough=False)
+        self._surveys.ask(tick, gang, field)
+        if is_content := ideal_set(tick, gang, field, {}, None) is None:
+            self._content_at[gang.name] = tick.now
+        return is_content
 
 
 def _with_a_spare(

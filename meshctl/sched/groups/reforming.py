@@ -9,13 +9,15 @@ from msgspec.structs import replace
 
 from meshctl.model.members import Alive, Marks
 from meshctl.sched.filter import Rejection, rejections
-from meshctl.sched.forced import parts_by_member
+from meshctl.sched.groups.field import rank_parcels
 from meshctl.sched.groups.gang import Gang, is_moving, listed, seating
-from meshctl.sched.parcel import Parcel, parcel_of
+from meshctl.sched.parcel import Parcel
 from meshctl.sched.placement import newly_placed, why_unknown_state
 from meshctl.sched.queue import Queue
 from meshctl.sched.starting import begin_move, has_free_slot
 from meshctl.sched.tick import Explanation, Tick
+
+RETRY_S = 2.0  # after one is called off
 
 
 def seats_of(tick: Tick, gang: Gang) -> dict[int, str]:
@@ -30,11 +32,12 @@ def seats_of(tick: Tick, gang: Gang) -> dict[int, str]:
 def carry_on(tick: Tick, queue: Queue, gang: Gang) -> None:
     """Lost ranks are left to `handle_losses`, with the seats that have passed the check here."""
     seats, doc = seats_of(tick, gang), tick.doc
-    parcels = _parcels(tick, gang, seats)
+    parcels = rank_parcels(tick, gang, seats)
     if obstacle := _obstacle(tick, gang, seats, parcels):
         edit = tick.edit().put(replace(gang.group, target=(), moved=()))
         text = f"the re-form of {gang.name} on {listed(gang.group.target)} is called off: {obstacle}"
         tick.happened(edit, "stays", text, (gang.name,), None)
+        tick.track(edit, gang.name, backoff_until=max(doc.track_of(gang.name).backoff_until or 0, tick.now + RETRY_S))
         tick.commit(edit)
         return
     placed = [index for index in seats if index in gang.ranks]
@@ -49,19 +52,6 @@ def carry_on(tick: Tick, queue: Queue, gang: Gang) -> None:
         _place(tick, gang, seats, parcels)
     else:
         tick.commit(tick.edit().put(replace(gang.group, target=(), moved=())))
-
-
-def _parcels(tick: Tick, gang: Gang, seats: dict[int, str]) -> dict[int, Parcel]:
-    """Each rank with what is colocated with it: on its member, or like it on none."""
-    doc, parts, parcels = tick.doc, parts_by_member(tick, gang.name), {}
-    for index in seats:
-        if rank := gang.ranks.get(index):
-            programs = [each.program for each in parts[index, rank.holder or ""]]
-        else:
-            placed = {each.program for (at, _), found in parts.items() if at == index for each in found}
-            programs = [name for name in tick.world.unit(gang.name) if name not in placed]
-        parcels[index] = parcel_of(doc, gang.name, programs, index)
-    return parcels
 
 
 def _obstacle(tick: Tick, gang: Gang, seats: dict[int, str], parcels: dict[int, Parcel]) -> str | None:

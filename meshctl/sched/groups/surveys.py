@@ -4,6 +4,7 @@ import math
 
 from meshctl.model.groups import Survey
 from meshctl.sched.groups.field import Field
+from meshctl.sched.groups.gang import Gang
 from meshctl.sched.tick import Tick
 
 # Every member hears of each survey, and a field changes with every load report.
@@ -16,8 +17,10 @@ class Surveys:
     def __init__(self) -> None:
         self._asked_at: dict[str, float] = {}
 
-    def ask(self, tick: Tick, name: str, field: Field) -> None:
-        old = tick.doc.surveys.get(name)
+    def ask(self, tick: Tick, gang: Gang, field: Field) -> None:
+        if not (gang.is_wanted and len(field.names) > gang.size > 1):  # there is nothing to choose
+            return
+        name, old = gang.name, tick.doc.surveys.get(gang.name)
         due = old is None or tick.now - self._asked_at.get(name, -math.inf) >= RESURVEY_AFTER_S
         if due and not (old and set(old.members).issuperset(field.names)):
             tick.commit(tick.edit().overwrite(Survey(name, tuple(sorted(field.names)))))
