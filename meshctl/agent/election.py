@@ -14,10 +14,12 @@ from meshctl.model.edit import Edit
 from meshctl.model.leading import Leader
 from meshctl.store.mesh import MeshStore
 
+OnTick = Callable[[float], None]
+
 log = logging.getLogger(__name__)
 
 
-async def stand(mesh: MeshStore, view: View, bell: Bell, name: str, session: Session) -> None:
+async def stand(mesh: MeshStore, view: View, bell: Bell, name: str, session: Session, on_tick: OnTick) -> None:
     doc, key, trouble = view.doc, Leader.key_of(), Trouble("stand for leader")
 
     def elected() -> bool:
@@ -26,7 +28,7 @@ async def stand(mesh: MeshStore, view: View, bell: Bell, name: str, session: Ses
     while True:
         await bell.until(lambda: elected() or key not in doc.entries)
         if elected():
-            await _lead_while(mesh, bell, name, doc.revision_of(key), lambda: doc.revision_of(key))
+            await _lead_while(mesh, bell, name, lambda: doc.revision_of(key), on_tick)
             continue
         async with trouble.endured():
             seen = view.revision
@@ -34,15 +36,16 @@ async def stand(mesh: MeshStore, view: View, bell: Bell, name: str, session: Ses
             await view.reach(won or seen + 1, timeout_s=1)
 
 
-async def _lead_while(mesh: MeshStore, bell: Bell, name: str, term: int, present_term: Callable[[], int]) -> None:
+async def _lead_while(mesh: MeshStore, bell: Bell, name: str, present_term: Callable[[], int], on_tick: OnTick) -> None:
     """The key is written once, so its revision is its create revision."""
+    term = present_term()
     # Only a leader needs NumPy, and loading it must not hold up the lease.
     await trio.to_thread.run_sync(importlib.import_module, "meshctl.agent.leader")
     from meshctl.agent.leader import lead
 
     log.info("%s leads the mesh", name)
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(lead, mesh, name, term)
+        nursery.start_soon(lead, mesh, name, term, on_tick)
         await bell.until(lambda: present_term() != term)
         nursery.cancel_scope.cancel()
     log.info("%s no longer leads", name)

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import deque
+from collections.abc import Callable
 
 import trio
 from msgspec.structs import replace
@@ -27,15 +28,15 @@ _COMPACTIONS_A_PERIOD = 8
 log = logging.getLogger(__name__)
 
 
-async def lead(mesh: MeshStore, name: str, term: int) -> None:
-    """`term` is the revision that created the leader's key."""
+async def lead(mesh: MeshStore, name: str, term: int, on_tick: Callable[[float], None]) -> None:
+    """`term` is the revision that created the leader's key. `on_tick` is told how long each pass took."""
     inbox = _Inbox()
     async with trio.open_nursery() as nursery:
         nursery.start_soon(inbox.fill, mesh)
         await inbox.bell.until(lambda: inbox.revision)
         leader = _Leader(mesh, Scheduler(name), inbox, term)
         nursery.start_soon(leader.compact_history)
-        await leader.run()
+        await leader.run(on_tick)
 
 
 class _Inbox:
@@ -71,12 +72,13 @@ class _Leader:
         self._fence = {Leader.key_of(): term}
         self._mesh_time_offset: float | None = None
 
-    async def run(self) -> None:
+    async def run(self, on_tick: Callable[[float], None]) -> None:
         trouble = Trouble("write the leader's decisions")
         while True:
             began, seen = trio.current_time(), self._inbox.revision
             # In a thread, so that a long pass does not delay the lease.
             edits, now = await trio.to_thread.run_sync(self._step, *self._inbox.take(), abandon_on_cancel=True)
+            on_tick(trio.current_time() - began)
             async with trouble.endured():
                 await self._commit(edits, now, seen)
                 with trio.move_on_at(began + self._doc.policy.tick):

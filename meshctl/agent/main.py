@@ -3,7 +3,7 @@
 import logging
 import os
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +14,7 @@ from meshctl.agent.address import advertised_address, listen_address
 from meshctl.agent.answering import answer
 from meshctl.agent.bell import Bell
 from meshctl.agent.data_dir import occupy
-from meshctl.agent.election import stand
+from meshctl.agent.election import OnTick, stand
 from meshctl.agent.guarding import confirm_fenced, watch_state
 from meshctl.agent.local import Local
 from meshctl.agent.owner_socket import OwnerSocket
@@ -102,11 +102,14 @@ class _Agent:
         self._load = LoadWatch(local, member, self._sizes)
         self._session: Session | None = None
         self._joined = trio.Event()
+        self._on_tick: OnTick = lambda _: None
 
     async def run(self, listener: Listener, signals: AsyncIterator[int]) -> None:
         local, for_good = self._local, False
         try:
+            count_moves = self._serve_metrics(address) if (address := local.settings.metrics) else trio.sleep_forever
             async with trio.open_nursery() as nursery:
+                nursery.start_soon(count_moves)
                 await nursery.start(self._owner_socket.serve)
                 nursery.start_soon(local.owner.keep, local.mesh)
                 nursery.start_soon(local.view.follow)
@@ -126,6 +129,16 @@ class _Agent:
             if not for_good and not local.keeper.processes:  # it has nothing to keep
                 with trio.move_on_after(2, shield=True):
                     await local.keeper.shutdown()
+
+    def _serve_metrics(self, address: str) -> Callable[[], Awaitable[None]]:
+        from meshctl.agent.metrics import Metrics  # not at the top: an agent without them stays small
+
+        metrics = Metrics(self._local.mesh, self._local.name, address)
+        self._on_tick = metrics.ticks.observe
+        log.info(
+            "%s serves metrics at http://%s:%d/metrics", self._local.name, address.rpartition(":")[0], metrics.port
+        )
+        return metrics.count_moves
 
     async def _work(self, listener: Listener) -> None:
         """A member registers first, then reads what it holds, and only then acts."""
@@ -163,7 +176,7 @@ class _Agent:
             nursery.start_soon(self._load.report)
             await local.bell.until(lambda: local.view.revision >= session.revision)
             self._joined.set()
-            nursery.start_soon(stand, local.mesh, local.view, local.bell, local.name, session)
+            nursery.start_soon(stand, local.mesh, local.view, local.bell, local.name, session, self._on_tick)
             await local.bell.until(lambda: not self._is_current(session))
             nursery.cancel_scope.cancel()
 

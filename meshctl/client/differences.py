@@ -11,12 +11,7 @@ from meshctl.model.policy import Policy
 from meshctl.model.programs import Program
 from meshctl.model.quantities import format_duration, format_size
 from meshctl.model.spec import Spec
-
-_SIZES = {"mem", "mem_limit", "gpu_mem"}
-_DURATIONS = {
-    *("tick", "hold", "dwell", "move_timeout", "smoothing", "owner_hold", "lease", "fence", "replace_after"),
-    *("keep_copies_for", "compact", "ready_timeout", "stop_timeout"),
-}
+from meshctl.model.writer import DURATION_KEYS, SIZE_KEYS
 
 
 def setting_text(key: str, value: object) -> str:
@@ -27,7 +22,9 @@ def setting_text(key: str, value: object) -> str:
         return value if isinstance(value, str) else json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
     if key == "copy_rate":
         return f"{format_size(value)}/s"
-    return format_duration(value) if key in _DURATIONS else format_size(value) if key in _SIZES else f"{value:.10g}"
+    return (
+        format_duration(value) if key in DURATION_KEYS else format_size(value) if key in SIZE_KEYS else f"{value:.10g}"
+    )
 
 
 def policy_changes(old: Policy, new: Policy) -> tuple[FieldChange, ...]:

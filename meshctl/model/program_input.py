@@ -22,19 +22,19 @@ def parse_program(name: str, table: object, *, need_command: bool = True) -> Spe
         check_name("program", name)
     with at("programs", name):
         given = record(table, PROGRAM_CHECKS, required=["command"] if need_command else [])
-        spec = Spec(**(_implied_by(given) | given))
+        spec = Spec(**(implied_by(given) | given))
         _check_size(spec)
         _check_resources(spec)
         _check_group(spec)
-        _check_pin(spec)
         _check_labels(spec)
+        check_pin(spec)
         _check_relations(name, spec)
         _check_ready(spec)
         check_variables(spec)
     return spec
 
 
-def _implied_by(given: dict[str, Any]) -> dict[str, Any]:
+def implied_by(given: dict[str, Any]) -> dict[str, Any]:
     implied = {key: given[f"{key}_limit"] for key in ("cpu", "mem") if f"{key}_limit" in given}
     if given.get("migrate") == "stateless":
         implied |= {"on_loss": "replace", "exclusive": False}
@@ -76,13 +76,17 @@ def _check_group(spec: Spec) -> None:
         raise BadField("a rank never moves by itself, so it is never asked", "can_move")
 
 
-def _check_pin(spec: Spec) -> None:
+def check_pin(spec: Spec) -> None:
     if not spec.pin:
         return
     if spec.replicas == "all":
         raise BadField('contradicts replicas = "all"; give a number of replicas, or use require', "pin")
     if len(spec.pin) < spec.replicas:
         raise BadField(f"{spec.replicas} replicas need a member each, but this names {len(spec.pin)}", "pin")
+    required = [label for label in spec.require if label.startswith("name=")]
+    for member in spec.pin:
+        if (own := f"name={member}") in spec.forbid or required not in ([], [own]):
+            raise BadField(f"require or forbid rules out {shown(member)}", "pin")
 
 
 def _check_labels(spec: Spec) -> None:
@@ -94,10 +98,6 @@ def _check_labels(spec: Spec) -> None:
         first = required.setdefault(label.partition("=")[0], label)
         if first != label:
             raise BadField(f"no member can have both {shown(first)} and {shown(label)}", "require")
-    for member in spec.pin:
-        own = f"name={member}"
-        if own in spec.forbid or required.get("name", own) != own:
-            raise BadField(f"require or forbid rules out {shown(member)}", "pin")
 
 
 def _check_relations(name: str, spec: Spec) -> None:

@@ -14,6 +14,7 @@ from meshctl.model.members import Member, OwnerClaim
 from meshctl.model.meshfile import check_policy
 from meshctl.model.moves import Request
 from meshctl.model.names import shown, split_instance, suggestion
+from meshctl.model.program_input import check_pin
 from meshctl.model.programs import Instance, Program
 from meshctl.model.record import Record
 from meshctl.sched.units import anchor_of, unit_of
@@ -140,12 +141,10 @@ def pin(doc: Document, name: str, members: Sequence[str]) -> Edit:
     """No members unpins."""
     program = find_program(doc, name)
     names = tuple(dict.fromkeys(find_member(doc, member).name for member in members))
-    replicas = program.spec.replicas
     if names and (anchor := anchor_of(doc, name)) != name:
         raise MeshError(f"{name} goes wherever {anchor} goes: pin {anchor} instead")
-    if names and replicas != "all" and len(names) < replicas:
-        raise BadInput(f"{name} has {replicas} replicas, so it needs at least {replicas} members")
-    return _change(doc, program, replace(program, spec=replace(program.spec, pin=names)))
+    check_pin(spec := replace(program.spec, pin=names))
+    return _change(doc, program, replace(program, spec=spec))
 
 
 def cordon(doc: Document, member: str) -> Edit:

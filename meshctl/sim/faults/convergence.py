@@ -77,16 +77,16 @@ def _unrest(mesh: Mesh) -> Iterator[str]:
         if not any(f"/{each.id}" in reasons for each in doc.requests.values() if each.instance[0] == id[0]):
             yield f"the request to move {id} waits with no reason"
     for program in doc.programs.values():
-        if not (_is_entangled(mesh, program) or _has_too_many_ranks(mesh, program)):
+        if not (_is_entangled(mesh, program) or _is_larger_than_the_mesh(mesh, program)):
             yield from _unrest_of(mesh, program)
     for name, group in doc.groups.items():
         if (group.target or group.proposal) and not doc.programs[name].removed:
             yield f"{name} has yet to be re-formed: {doc.why(name)}"
 
 
-def _has_too_many_ranks(mesh: Mesh, program: Program) -> bool:
+def _is_larger_than_the_mesh(mesh: Mesh, program: Program) -> bool:
     lead = mesh.doc.programs.get(program.name[0])
-    return lead is not None and lead.spec.group_size > len(mesh.doc.members)
+    return lead is not None and lead.spec.replicas != "all" and lead.spec.replicas > len(mesh.doc.members)
 
 
 def _is_entangled(mesh: Mesh, program: Program) -> bool:

@@ -1,0 +1,60 @@
+"""The one word that says how an instance is doing."""
+
+from typing import Literal
+
+from meshctl.model.document import Document
+from meshctl.model.process import Process
+from meshctl.model.programs import Instance, Program
+
+State = Literal["pending", "starting", "running", "frozen", "stopped", "done", "failed", "lost"]
+
+
+def shown_instances(doc: Document, program: Program) -> dict[int, Instance | None]:
+    """By index: those that are declared, placed or not, and others for as long as they run."""
+    known, replicas = doc.replicas_of(program.name), program.spec.replicas
+    if (group := doc.groups.get(program.name)) and any(each.finished(program) for each in known.values()):
+        return {index: known.get(index) for index in range(len(group.members)) if program.declares(index)}
+    indices = sorted({*known, *(() if replicas == "all" else range(replicas))})
+    return {i: known.get(i) for i in indices if program.declares(i) or (i in known and known[i].active)}
+
+
+def state_of(doc: Document, program: Program, instance: Instance | None) -> State:
+    if instance is None or instance.holder is None:
+        return "pending"
+    if not doc.is_up(instance.holder) or instance.missing:
+        return "lost"
+    if instance.result and instance.finished(program):
+        return instance.result.state
+    if not instance.wanted(program) and not instance.active:
+        return "stopped"
+    process = doc.process_of(instance)
+    if process and process.frozen and not process.over:
+        return "frozen"
+    if why_held_back(doc, program, instance, process):
+        return "pending"
+    if program.spec.lockstep:
+        return _rank_state(instance, process)
+    return "running" if process and process.state == "running" else "starting"
+
+
+def has_finished_its_part(rank: Instance) -> bool:
+    return bool(rank.call and rank.part and (rank.part.round, rank.part.ending) == (rank.call.round, "done"))
+
+
+def _rank_state(rank: Instance, process: Process | None) -> State:
+    """Between two rounds it waits for the other ranks, and it is done only with them."""
+    if rank.call is None:
+        return "starting" if rank.active else "pending"
+    runs = process and (process.round, process.state) == (rank.call.round, "running")
+    return "running" if runs or has_finished_its_part(rank) else "starting"
+
+
+def why_held_back(doc: Document, program: Program, instance: Instance, process: Process | None) -> str | None:
+    holder, on_owner = instance.holder or "", program.spec.on_owner
+    if on_owner not in ("freeze", "evict") or not instance.wanted(program):
+        return None
+    report = doc.reports.get(holder)  # it is current with no leader too
+    busy = doc.busy_reason(holder) or (report.sensed if report else None)
+    if busy is None or (process and not process.over and process.state != "stopping"):
+        return None
+    return f"{'evicted' if on_owner == 'evict' else 'not started'}, as {holder} is busy: {busy}"
