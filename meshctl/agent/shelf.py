@@ -19,7 +19,7 @@ from meshctl.agent.data_dir import PASSABLE, write_durably
 from meshctl.model.codec import Undecodable, decode, encode
 from meshctl.model.copies import CURRENT, INCOMING, Copy, aside_slot, slot_path
 from meshctl.model.frozen import Frozen
-from meshctl.transfer.tree import remove_tree, sync_directory
+from meshctl.transfer.tree import make_directories, remove_tree, sync_directory
 
 UNKNOWN_LINEAGE = "unknown"
 _UPLOAD = ".upload"
@@ -66,7 +66,7 @@ class Shelf:
         if staged and staged.verified and (staged.lineage != lineage or staged.epoch > epoch):
             self._set_aside(id, INCOMING)  # the document does not know it
         incoming = self._slot(id, INCOMING)
-        _make_passable(incoming)
+        make_directories(incoming, PASSABLE)
         self._unmark(incoming, "verified")
         write_durably(incoming / "label", encode(_Label(lineage, epoch, move)))
 
@@ -82,7 +82,7 @@ class Shelf:
 
     def begin_upload(self, id: str) -> Path:
         """A directory to receive an operator's files in. It is no copy until `keep_upload`."""
-        _make_passable(self._slot(id, _UPLOAD))
+        make_directories(self._slot(id, _UPLOAD), PASSABLE)
         return self.state(id, _UPLOAD)
 
     def keep_upload(self, id: str, lineage: str) -> None:
@@ -172,11 +172,3 @@ def _read_mark(path: Path) -> str | None:
         return os.readlink(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-
-
-def _make_passable(path: Path) -> None:
-    if not path.is_dir():
-        _make_passable(path.parent)
-        path.mkdir(exist_ok=True)
-        path.chmod(PASSABLE)
-        sync_directory(path.parent)

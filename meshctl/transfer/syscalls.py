@@ -18,12 +18,11 @@ def _check(result: int) -> None:
         raise OSError(code, os.strerror(code))
 
 
-def start_writeback(fd: int, start: int = 0, length: int = 0) -> None:
-    """A length of 0 means to the end of the file."""
-    _check(_libc.sync_file_range(fd, start, length, _WRITE))
+def start_writeback(fd: int) -> None:
+    _check(_libc.sync_file_range(fd, 0, 0, _WRITE))
 
 
-def write_back(fd: int, start: int = 0, length: int = 0) -> None:
+def write_back(fd: int, start: int, length: int) -> None:
     """Clean every dirty page of the range. Unlike fsync, this flushes neither the journal nor the device."""
     _check(_libc.sync_file_range(fd, start, length, _WAIT_BEFORE | _WRITE | _WAIT_AFTER))
 

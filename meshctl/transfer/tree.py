@@ -182,9 +182,11 @@ def sync_directory(path: Path) -> None:
         os.close(fd)
 
 
-def make_directories(path: Path) -> None:
-    """Make `path` and its missing parents, durably."""
+def make_directories(path: Path, mode: int | None = None) -> None:
+    """Make `path` and its missing parents, durably. A `mode` holds whatever the umask."""
     if not path.is_dir():
-        make_directories(path.parent)
+        make_directories(path.parent, mode)
         path.mkdir(exist_ok=True)
+        if mode is not None:
+            path.chmod(mode)
         sync_directory(path.parent)
