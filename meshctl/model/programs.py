@@ -110,14 +110,20 @@ class Instance(Record, frozen=True):
     # Its cores and GPUs on the holder. The leader sets it with the reservation; a claim takes it from the move.
     allocation: Allocation | None = None
 
-    # For a rank of a group. The leader sets the call, and the result; the holder sets the others.
+    # For a rank of a group. The leader sets the first two, and the result; the holder sets the others.
     call: Call | None = None
+    epoch_lead: int = 0  # how far its group's epoch was ahead of its own at the last call
     part: Part | None = None
     master_port: int | None = None  # rank 0's, for the next round
 
     @property
     def ident(self) -> str:
         return f"{self.program}:{self.index}"
+
+    @property
+    def fencing_token(self) -> int:
+        """The epoch that its program is told. It never falls, not even when the program ceases to be a group."""
+        return self.epoch + self.epoch_lead
 
     @property
     def booked(self) -> bool:

@@ -11,7 +11,6 @@ class Call(Frozen, frozen=True):
     """The leader's word to run, the same for every rank. A round is one start of the whole gang."""
 
     round: int
-    epoch: int
     size: int
     master_addr: str
     master_port: int

@@ -73,7 +73,7 @@ def _purge(tick: Tick, name: str) -> None:
     if instances and not tick.world.fleet.up.all():
         return
     for instance in instances:
-        floor = max(doc.tally.epoch_floor, instance.epoch, doc.groups[name].epoch if name in doc.groups else 0)
+        floor = max(doc.tally.epoch_floor, instance.fencing_token)
         edit = tick.edit().delete(instance.key).expect(Program.key_of(name))
         tick.commit(edit.overwrite(replace(doc.tally, epoch_floor=floor)))
     tick.commit(tick.edit().delete(Program.key_of(name)).drop(Track.key_of(name), Group.key_of(name)))

@@ -148,9 +148,8 @@ def _rank_epochs(gang: Gang) -> tuple[int, ...]:
 
 
 def _renew_epoch(tick: Tick, gang: Gang) -> bool:
-    """Above every rank's own too, so that it is a fencing token whatever the program was before."""
     old = gang.group
-    epoch = max(old.epoch + 1, *_rank_epochs(gang))
+    epoch = max(old.epoch + 1, *(each.fencing_token for each in gang.ranks.values()))
     edit = tick.edit().put(replace(old, epoch=epoch, members=gang.holders, rank_epochs=_rank_epochs(gang), why=""))
     if old.members and old.members != gang.holders:
         text = f"{gang.name} is re-formed on {listed(gang.holders)} as epoch {epoch}" + (old.why and f": {old.why}")
@@ -173,7 +172,8 @@ def _call(tick: Tick, gang: Gang) -> None:
     host = tick.doc.members[first.holder or ""].address.rpartition(":")[0].strip("[]")
     named = program.spec.ports.get(MASTER_PORT_NAME)
     port = first.ports.get(MASTER_PORT_NAME) if named == "auto" else named
-    call = Call(round, group.epoch, gang.size, host, port or first.master_port or 0)
+    call = Call(round, gang.size, host, port or first.master_port or 0)
     # Without its port, rank 0 picks another for the next round.
     ranks = [replace(each, call=call, generation=program.generation, master_port=None) for each in gang.ranks.values()]
+    ranks = [replace(each, epoch_lead=group.epoch - each.epoch) for each in ranks]
     tick.commit(tick.edit(*ranks).put(replace(group, phase="running", round=round, began_at=tick.now)))

@@ -17,7 +17,7 @@ def launch_of(program: Program, instance: Instance, data_dir: str) -> Launch:
         "MESH_PROGRAM": program.name,
         "MESH_INDEX": str(instance.index),
         "MESH_MEMBER": instance.holder or "",
-        "MESH_EPOCH": str(instance.epoch),
+        "MESH_EPOCH": str(instance.fencing_token),
         **{port_variable(name): str(port) for name, port in ports.items()},
         **(rank_variables(instance) if spec.lockstep else {}),
     }

@@ -55,4 +55,4 @@ def rank_variables(instance: Instance) -> Mapping[str, str]:
         return {}
     values = map(str, (instance.index, call.size, call.master_addr, call.master_port))
     usual = dict(zip(RANK_VARIABLES, values, strict=True))
-    return usual | {f"MESH_{name}": value for name, value in usual.items()} | {"MESH_EPOCH": str(call.epoch)}
+    return usual | {f"MESH_{name}": value for name, value in usual.items()}
