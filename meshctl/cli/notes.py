@@ -1,6 +1,7 @@
 """`notes`: what the mesh did, or why it did not."""
 
 from datetime import UTC, datetime
+from typing import get_args
 
 import click
 from msgspec.structs import asdict
@@ -8,12 +9,13 @@ from msgspec.structs import asdict
 from meshctl.cli.options import client, json_option, store_options
 from meshctl.cli.output import complain, say, say_json
 from meshctl.model.names import check_name, split_instance
-from meshctl.model.notes import Note
+from meshctl.model.notes import Kind, Note
 
 _MAX_SEQ = 10**15
+_KIND_WIDTH = max(map(len, get_args(Kind)))
 _COLOURS = {
-    **dict.fromkeys(("move_done", "member_up", "recovered"), "green"),
-    **dict.fromkeys(("busy", "unplaced", "paused", "warning"), "yellow"),
+    **dict.fromkeys(("move_done", "member_up", "recovered", "group_reformed"), "green"),
+    **dict.fromkeys(("busy", "unplaced", "paused", "warning", "group_proposed", "group_reforming"), "yellow"),
     **dict.fromkeys(("move_failed", "member_down", "lost"), "red"),
 }
 
@@ -49,11 +51,15 @@ def note_colour(note: Note) -> str | None:
     return _COLOURS.get(note.kind)
 
 
-def _show_json(note: Note) -> None:
+def note_json(note: Note) -> dict[str, object]:
     time = datetime.fromtimestamp(note.time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    say_json({"seq": note.seq, "time": None} | asdict(note) | {"time": time})
+    return {"seq": note.seq, "time": None, **asdict(note)} | {"time": time}
+
+
+def _show_json(note: Note) -> None:
+    say_json(note_json(note))
 
 
 def _show_line(note: Note) -> None:
     time = datetime.fromtimestamp(note.time)
-    say(f"{note.seq:>5} {time:%m-%d %H:%M:%S} {note.kind:<12} {note.text}", note_colour(note))
+    say(f"{note.seq:>5} {time:%m-%d %H:%M:%S} {note.kind:<{_KIND_WIDTH}} {note.text}", note_colour(note))

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from meshctl.cli.options import client, json_option, store_options
 from meshctl.cli.output import say, say_json
-from meshctl.cli.status import unit_name
+from meshctl.cli.remarks import unit_name
 from meshctl.cli.tables import Cell, show_table
 from meshctl.client.differences import setting_text
 from meshctl.client.values import Budget, CandidateStatus, SchedStatus
@@ -66,7 +66,7 @@ def status(as_json: bool) -> None:
     """Show the policy, the budget, and the candidates for a move."""
     state = client().sched_status()
     if as_json:
-        say_json(msgspec.to_builtins(state) | {"policy": asdict(state.policy)})
+        say_json(sched_json(state))
         return
     say((f"leader {state.leader}" if state.leader else "no leader") + ("; paused" if state.paused else "; not paused"))
     say(_budget_text(state.budget))
@@ -115,6 +115,11 @@ def plan(as_json: bool) -> None:
         show_table(["PROGRAM", "FROM", "TO", ""], ([unit_name(m), m.source, m.target, m.why] for m in moves))
     else:
         say("nothing would move")
+
+
+def sched_json(state: SchedStatus) -> dict[str, object]:
+    """With the policy's defaults, which are otherwise left out."""
+    return {**msgspec.to_builtins(state), "policy": asdict(state.policy)}
 
 
 def _budget_text(budget: Budget) -> str:

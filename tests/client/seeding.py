@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
+from meshctl.client.overview import follow_overview
 from meshctl.model.edit import Edit
 from meshctl.model.members import Alive, Member, Report
 from meshctl.model.process import Process
@@ -43,6 +44,17 @@ def on_store(url, action, *arguments, **options):
 
 def seed(url, *records, **options):
     on_store(url, write, *records, **options)
+
+
+def first_overview(url):
+    seen = []
+
+    async def follow(mesh):
+        with trio.CancelScope() as scope:
+            await follow_overview(mesh, lambda view: (seen.append(view), scope.cancel()), 1)
+
+    on_store(url, follow)
+    return seen[0]
 
 
 def member(name, *, up=True, **fields):
