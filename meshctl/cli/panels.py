@@ -19,7 +19,7 @@ from meshctl.model.quantities import format_duration, format_size
 
 Piece = Cell | Text
 
-_PRESSING_NOTES = 4
+_LEAST_ROWS = 4  # of programs and of notes, which the members must not crowd out
 _FEW_MEMBERS = 24
 
 
@@ -96,7 +96,7 @@ def _instances(view: Overview, instances: Sequence[Line]) -> Panel:
         return [line.label, (line.state, COLOURS[line.state]), line.member, *figures, line.remark]
 
     headings = ["PROGRAM", "STATE", "MEMBER", "CPU", "MEM", ""]
-    pressing = sum(line.pressing for line in instances)
+    pressing = max(sum(line.pressing for line in instances), min(len(instances), _LEAST_ROWS))
     return Panel(headings, map(row, sorted(instances, key=order)), len(instances), pressing, [0, 2])
 
 
@@ -142,7 +142,7 @@ def _group_row(name: str, group: GroupStatus, autoreform: bool) -> list[Piece]:
 
 def _notes(view: Overview) -> Panel:
     rows, total = map(_note_row, reversed(view.notes)), len(view.notes)
-    return Panel(["NOTES", "", ""], rows, total, min(total, _PRESSING_NOTES), [], is_stream=True)
+    return Panel(["NOTES", "", ""], rows, total, min(total, _LEAST_ROWS), [], is_stream=True)
 
 
 def _note_row(note: Note) -> list[Piece]:

@@ -1,6 +1,8 @@
 """`status`: the mesh at a glance."""
 
-from collections.abc import Mapping, Sequence
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import click
 
@@ -30,11 +32,22 @@ MOST_PRESSING = 10
 _MOST_NAMED = 4
 
 
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """A large mesh is very many objects, with no garbage among them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 @click.command()
 @click.argument("programs", metavar="[PROGRAM]...", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="List everything, however large the mesh, and each GPU.")
 @json_option
 @store_options()
+@_no_collections()
 def status(programs: tuple[str, ...], everything: bool, as_json: bool) -> None:
     """Show the members, the programs and the moves in flight.
 

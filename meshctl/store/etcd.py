@@ -30,7 +30,7 @@ from meshctl.store.interface import (
 from meshctl.store.limits import check_txn, decode_key, encode_key, encode_span, encode_spans
 from meshctl.store.settings import StoreSettings
 
-PAGE_KEYS = 2000
+PAGE_KEYS = 4000  # etcd counts the whole rest of the range for each page, so small pages are slow
 
 Span = tuple[bytes, bytes]
 

@@ -115,6 +115,6 @@ def test_notes_line_up_and_those_of_groups_have_colour(cli, store, monkeypatch):
     assert [line[:2] for line in cli.ok("notes").splitlines() if "group_" in line] == ["\x1b["] * 3
 
 
-def test_the_list_of_commands_needs_no_rich():
+def test_these_commands_are_listed_without_rich():
     code = "import sys, meshctl.cli.top, meshctl.cli.status, meshctl.cli.sched; sys.exit('rich' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

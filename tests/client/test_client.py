@@ -191,3 +191,33 @@ async def test_a_follower_rides_out_an_outage(tmp_path):
 
             result, _ = await in_turn(mesh, [restart_first, *rest], lambda p: AsyncClient(mesh).move("web", "b", p))
     assert result.text == "this one"
+
+
+@pytest.mark.parametrize("answered", [False, True])
+async def test_an_interrupted_apply_is_safe_to_repeat(mesh, monkeypatch, answered):
+    """It ends just before or just after its second transaction, and no code of its own runs after that."""
+    client, commit, names = AsyncClient(mesh), mesh.commit, [f"p{n:03}" for n in range(300)]
+
+    async def dying(edit):
+        batches.append(edit)
+        if len(batches) == 2:
+            if answered:
+                await commit(edit)
+            scope.cancel()
+            await trio.sleep_forever()
+        return await commit(edit)
+
+    await write(mesh, drop=[Program.key_of("web")])
+    monkeypatch.setattr(mesh, "commit", dying)
+    for generation in (1, 2):
+        file, batches = json.dumps({"programs": {name: {"command": [f"v{generation}"]} for name in names}}), []
+        with trio.CancelScope() as scope:
+            await client.apply(file)
+        written = {name: each for name, each in (await mesh.read()).programs.items() if each.generation == generation}
+        assert 0 < len(written) < len(names)
+        assert set((await client.apply(file)).unchanged) == written.keys()
+        programs = (await mesh.read()).programs
+        assert list(programs) == names and programs.items() >= written.items()
+        assert {(each.spec.command, each.generation) for each in programs.values()} == {
+            ((f"v{generation}",), generation)
+        }
