@@ -2,8 +2,9 @@
 
 import trio
 
-from meshctl.agent.calls import Call, Fetch, GetState, PutState
+from meshctl.agent.calls import Call, Fetch, GetState, ListLog, PutState, ReadLog
 from meshctl.agent.local import Local
+from meshctl.agent.log_calls import give_log
 from meshctl.agent.serving import Source
 from meshctl.agent.state_calls import give_state, take_state
 from meshctl.agent.view import VIEW_LAG_S
@@ -14,15 +15,17 @@ from meshctl.transfer.identity import digest
 
 
 async def answer(local: Local, source: Source, channel: Channel) -> None:
-    call = await channel.receive(Fetch | GetState | PutState, HANDSHAKE_S)
+    call = await channel.receive(Fetch | GetState | PutState | ListLog | ReadLog, HANDSHAKE_S)
     if isinstance(call, Fetch):
         await source.answer(channel, call)
         return
     await _check_ticket(local, call)
     if isinstance(call, GetState):
         await give_state(local, channel, call.id)
-    else:
+    elif isinstance(call, PutState):
         await take_state(local, channel, call)
+    else:
+        await give_log(local, channel, call)
 
 
 async def _check_ticket(local: Local, call: Call) -> None:

@@ -1,8 +1,15 @@
 """What peers say to a member, around the passes of a copy. Each connection opens with one call."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from meshctl.model.frozen import Frozen
+from meshctl.runtime.logs import Stretch
 
 GET_PRECOPY_PASSES = 2
+
+Count = Annotated[int, Meta(ge=0)]
 
 
 class Call(Frozen, frozen=True, tag=True):
@@ -26,6 +33,35 @@ class PutState(Call, frozen=True):
 
     id: str
     replace: bool
+
+
+class ListLog(Call, frozen=True):
+    """From a client with a ticket. A LogListing comes back."""
+
+    id: str
+    last_lines: Count | None
+
+
+class ReadLog(Call, frozen=True):
+    """From a client with a ticket. LogPieces come back, and then LogEnd."""
+
+    id: str
+    epoch: int
+    offset: Count
+    end: Count | None  # None: new output too, for as long as the member can spare the connection
+
+
+class LogListing(Frozen, frozen=True):
+    stretches: list[Stretch]
+
+
+class LogPiece(Frozen, frozen=True, tag=True):
+    offset: int
+    data: bytes
+
+
+class LogEnd(Frozen, frozen=True, tag=True):
+    pass
 
 
 class Done(Frozen, frozen=True):

@@ -37,10 +37,14 @@ from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings, default_url
 
 if TYPE_CHECKING:
+    from meshctl.client.logs import Output
+    from meshctl.client.overview import Overview
+    from meshctl.client.places import Place
     from meshctl.client.running import Submitted
     from meshctl.sched.explain import Scores
 
 Consent = Callable[[Sequence[str]], bool]
+Tell = Callable[[str], object]
 
 
 @asynccontextmanager
@@ -72,6 +76,54 @@ class AsyncClient:
         async with self._mesh.follow_notes(since) as notes:
             while True:
                 each(await anext(notes))
+
+    async def follow_overview(self, each: Callable[["Overview"], object], every_s: float = 1.0) -> NoReturn:
+        """Calls `each` with the mesh as it is now, again and again, until it raises or the call is cancelled."""
+        from meshctl.client.overview import follow_overview
+
+        await follow_overview(self._mesh, each, every_s)
+
+    async def where(self, reference: str, port: str | None = None) -> list["Place"]:
+        """The replicas that are ready. Raises MeshError if there is none."""
+        from meshctl.client.places import where
+
+        return await where(self._mesh, reference, port)
+
+    async def proxy(
+        self,
+        reference: str,
+        listen: str,
+        *,
+        port: str | None = None,
+        wait_s: float = 60.0,
+        listening: Tell | None = None,
+        warn: Tell | None = None,
+    ) -> NoReturn:
+        """Serves at "HOST:PORT" until cancelled. `listening` is told the address once it is bound."""
+        from meshctl.client.proxying import proxy
+
+        await proxy(self._mesh, reference, listen, port, wait_s, listening, warn)
+
+    async def logs(
+        self,
+        reference: str,
+        each: Callable[["Output"], object],
+        *,
+        follow: bool = False,
+        lines: int | None = None,
+        member: str | None = None,
+        warn: Tell | None = None,
+    ) -> None:
+        """Calls `each` with each replica's output in order, in pieces. `warn` is told of what is missing."""
+        from meshctl.client.logs import Wanted, logs
+
+        await logs(self._mesh, reference, Wanted(follow, lines, member), each, warn)
+
+    async def export(self) -> str:
+        """A mesh file that applies with no change."""
+        from meshctl.client.exporting import export
+
+        return await export(self._mesh)
 
     async def apply(
         self, data: bytes | str, source: str = "the mesh file", *, dry_run: bool = False, stopped: bool = False

@@ -1,20 +1,22 @@
-"""Calling the member that holds an instance."""
+"""Calling members, with a ticket."""
 
+import math
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import trio
 
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
-from meshctl.model.errors import MeshError
+from meshctl.model.errors import MeshError, StoreUnreachable
 from meshctl.model.leading import Leader
 from meshctl.model.members import Alive, Member
 from meshctl.model.moves import Ticket
 from meshctl.model.programs import Instance, Program, Track
 from meshctl.sched import operators
+from meshctl.store.interface import DEADLINE_S
 from meshctl.store.mesh import MeshStore
 from meshctl.transfer.channel import Channel, dial
 from meshctl.transfer.identity import digest
@@ -31,6 +33,39 @@ class Holder(NamedTuple):
     secret: bytes  # for the call that opens the channel
 
 
+class Tickets:
+    """One ticket serves many calls, as every member hears of each that is written."""
+
+    def __init__(self, mesh: MeshStore) -> None:
+        self._mesh, self._renewing = mesh, trio.Lock()
+        self._secret, self._lease, self._renew_at = b"", 0, -math.inf
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with trio.move_on_after(1, shield=True), suppress(MeshError):
+            if self._lease:
+                await self._mesh.store.revoke(self._lease)
+
+    async def secret(self) -> bytes:
+        async with self._renewing:
+            if trio.current_time() >= self._renew_at:
+                try:
+                    await self._renew()
+                except StoreUnreachable:
+                    if not self._secret:
+                        raise
+                    # A member that has lost the store too still knows the last one.
+                    self._renew_at = trio.current_time() + DEADLINE_S
+            return self._secret
+
+    async def _renew(self) -> None:
+        secret, self._lease = secrets.token_bytes(32), await self._mesh.store.grant(TICKET_S)
+        await self._mesh.commit(Edit(Document()).put(Ticket(digest(secret))), lease=self._lease)
+        self._secret, self._renew_at = secret, trio.current_time() + TICKET_S / 2
+
+
 @asynccontextmanager
 async def call_holder(mesh: MeshStore, reference: str) -> AsyncIterator[Holder]:
     doc = await _once_placed(mesh, reference)
@@ -38,14 +73,10 @@ async def call_holder(mesh: MeshStore, reference: str) -> AsyncIterator[Holder]:
     member = operators.find_member(doc, instance.holder or "")
     if not doc.is_up(member.name):
         raise MeshError(f"{member.name}, which holds {reference}, is down")
-    secret, lease = secrets.token_bytes(32), await mesh.store.grant(TICKET_S)
-    try:
-        await mesh.commit(Edit(doc).put(Ticket(digest(secret))), lease=lease)
+    async with Tickets(mesh) as tickets:
+        secret = await tickets.secret()
         async with dial(member.address, member.fingerprint) as channel:
             yield Holder(instance.ident, channel, secret)
-    finally:
-        with trio.move_on_after(1, shield=True), suppress(MeshError):
-            await mesh.store.revoke(lease)
 
 
 async def _once_placed(mesh: MeshStore, reference: str) -> Document:

@@ -1,30 +1,91 @@
-"""Where a warden puts its tree's output."""
+"""Where a warden puts its tree's output.
+
+    logs/PROGRAM:INDEX/EPOCH-OFFSET     what that epoch wrote, from that byte on
+    logs/PROGRAM:INDEX.log              a link to the newest of them
+
+No file is renamed or rewritten, so a reader's place is an epoch and an offset, and it needs no lock.
+"""
 
 import contextlib
 import os
+from typing import NamedTuple
 
-LOG_BYTES = 8 << 20
+LOG_BYTES = 16 << 20
+SEGMENT_BYTES = 2 << 20
+MAX_SEGMENTS = 64
 TAIL_BYTES = 2048
 
 
-class Output:
-    """Keeps the tail, and appends to a log of at most two files. A full disk loses output, not the program."""
+class Segment(NamedTuple):
+    epoch: int
+    start: int
+    end: int
+    path: str
 
-    def __init__(self, path: str | None) -> None:
-        self._path = path
+
+def segments_of(log: str) -> list[Segment]:
+    """Oldest first."""
+    found, directory = [], directory_of(log)
+    with contextlib.suppress(FileNotFoundError):
+        for name in os.listdir(directory):
+            epoch, _, start = name.partition("-")
+            path = f"{directory}/{name}"
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                found.append(Segment(int(epoch), int(start), int(start) + os.path.getsize(path), path))
+    return sorted(found)
+
+
+def directory_of(log: str) -> str:
+    return log.removesuffix(".log")
+
+
+class Output:
+    """Keeps the tail, and appends to a bounded log. A full disk loses output, not the program."""
+
+    def __init__(self, log: str | None, epoch: int = 0) -> None:
+        self._log, self._epoch = log, epoch
+        self._segment: Segment | None = None
         self.tail = b""
 
     def write(self, data: bytes) -> None:
         self.tail = (self.tail + data)[-TAIL_BYTES:]
-        if self._path is not None:
+        if self._log is not None:
             with contextlib.suppress(OSError):
-                _append(self._path, data)
+                self._append(self._log, data)
+
+    def _append(self, log: str, data: bytes) -> None:
+        segment = self._segment or self._resume(log)
+        size = segment.end - segment.start
+        if not size or size + len(data) > SEGMENT_BYTES or size != _size(segment.path):
+            segment = self._begin(log, segment.end)
+        # Opened each time, so that a log that someone deletes frees its space.
+        with open(segment.path, "ab", buffering=0) as file:
+            self._segment = segment._replace(end=segment.end + file.write(data))
+
+    def _resume(self, log: str) -> Segment:
+        own = [each for each in segments_of(log) if each.epoch == self._epoch]
+        return own[-1] if own else Segment(self._epoch, 0, 0, "")
+
+    def _begin(self, log: str, start: int) -> Segment:
+        directory, name = directory_of(log), f"{self._epoch:06d}-{start:012d}"
+        os.makedirs(directory, 0o700, exist_ok=True)
+        _make_room(segments_of(log))
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(log)
+        os.symlink(f"{os.path.basename(directory)}/{name}", log)
+        return Segment(self._epoch, start, start, f"{directory}/{name}")
 
 
-def _append(path: str, data: bytes) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        if os.path.getsize(path) + len(data) > LOG_BYTES:
-            os.replace(path, f"{path}.1")
-    # Opened each time, so that a log that someone deletes comes back, and frees its space.
-    with open(path, "ab") as file:
-        file.write(data)
+def _make_room(segments: list[Segment]) -> None:
+    total = SEGMENT_BYTES
+    for count, segment in enumerate(reversed(segments), 2):
+        total += segment.end - segment.start
+        if total > LOG_BYTES or count > MAX_SEGMENTS:
+            os.unlink(segment.path)
+
+
+def _size(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except FileNotFoundError:
+        return 0

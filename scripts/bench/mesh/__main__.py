@@ -3,5 +3,6 @@
 from bench.findings import run_parts
 from bench.mesh.cost import demo, idle
 from bench.mesh.faults import fence, outage, takeover
+from bench.mesh.proxy import proxy
 
-run_parts(__doc__, [demo, takeover, idle, fence, outage])
+run_parts(__doc__, [demo, takeover, idle, fence, outage, proxy])

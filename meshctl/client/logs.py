@@ -1,0 +1,200 @@
+"""A program's output, from any machine and across moves."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import trio
+
+from meshctl.client.calling import Tickets
+from meshctl.client.log_reader import PASSING, RETRY_S, LogReader, pause
+from meshctl.client.trail import Trail, trailing
+from meshctl.model.errors import BadInput, MeshError, StoreUnreachable, unwrapped
+from meshctl.model.frozen import Frozen
+from meshctl.model.members import Report
+from meshctl.model.programs import Instance
+from meshctl.sched import operators
+from meshctl.store.mesh import MeshStore
+
+# How long a follower waits for the member that a program has left, as through a restart of its agent.
+PATIENCE_S = 15.0
+
+
+class Output(Frozen, frozen=True):
+    program: str
+    index: int
+    member: str
+    epoch: int
+    data: bytes
+    several: bool  # other replicas' output may come between this piece and the next
+
+
+class Wanted(NamedTuple):
+    follow: bool
+    lines: int | None
+    member: str | None
+
+
+async def logs(
+    mesh: MeshStore,
+    reference: str,
+    wanted: Wanted,
+    each: Callable[[Output], object],
+    warn: Callable[[str], object] | None,
+) -> None:
+    if wanted.lines is not None and wanted.lines < 0:
+        raise BadInput("the number of lines cannot be negative")
+    async with trailing(mesh, reference, reports=False) as trail, Tickets(mesh) as tickets:
+        if wanted.member is not None:
+            operators.find_member(trail.doc, wanted.member)
+        await tickets.secret()
+        session = _Session(mesh, trail, tickets, wanted, each, warn or (lambda _: None))
+        await session.show_the_past()
+        if wanted.follow:
+            await session.follow()
+
+
+class _Session:
+    def __init__(
+        self,
+        mesh: MeshStore,
+        trail: Trail,
+        tickets: Tickets,
+        wanted: Wanted,
+        each: Callable[[Output], object],
+        warn: Callable[[str], object],
+    ) -> None:
+        self._mesh, self._trail, self._tickets, self._wanted = mesh, trail, tickets, wanted
+        self._each, self._warn = each, warn
+        self._readers: dict[str, LogReader] = {}
+        self._holders: dict[str, Instance] = {}  # each instance as of its reader's epoch
+
+    async def show_the_past(self) -> None:
+        instances, keepers = self._current(), await self._keepers()
+        if not instances and not self._wanted.follow:
+            raise MeshError(f"{self._trail.name} has not run yet: {self._trail.doc.why(self._trail.name)}")
+        failures = []
+        for instance in instances:
+            reader, needed = self._reader(instance), self._wanted.member or instance.holder or ""
+            members = {needed} if self._wanted.member else {needed} | keepers[instance.ident]
+            await reader.replay(members, instance.epoch, self._wanted.lines, RETRY_S)
+            if not self._wanted.follow and needed in reader.unreached:
+                failures.append(_missing(reader, needed, reader.unreached.pop(needed)))
+            reader.unreached.pop(instance.holder or "", None)  # a follower goes on calling it
+            self._settle(reader, instance)
+        for failure in failures[:-1]:
+            self._warn(failure)
+        if failures:
+            raise MeshError(failures[-1])
+
+    async def follow(self) -> None:
+        """Until the program is removed, or is a job that has ended."""
+        followed = set[str]()
+        with unwrapped():
+            async with trio.open_nursery() as nursery:
+                while not self._is_over():
+                    for id in {each.ident for each in self._current()} - followed:
+                        followed.add(id)
+                        nursery.start_soon(self._follow_replica, id)
+                    await self._trail.bell.next_ring.wait()
+                nursery.cancel_scope.cancel()
+        for instance in (self._holders | {each.ident: each for each in self._current()}).values():
+            await self._catch_up(instance, instance.epoch)
+
+    async def _follow_replica(self, id: str) -> None:
+        trail = self._trail
+        while True:
+            await trail.bell.until(partial(self._placed, id))
+            instance = trail.doc.instances[id]
+            if self._reader(instance).epoch < instance.epoch:
+                await self._catch_up(instance, instance.epoch - 1)
+            with unwrapped():
+                async with trio.open_nursery() as nursery:
+                    if self._wanted.member in (None, instance.holder):
+                        nursery.start_soon(self._stay_with, self._reader(instance), instance.holder or "")
+                    await trail.bell.until(partial(self._has_moved_on, instance))
+                    nursery.cancel_scope.cancel()
+
+    async def _stay_with(self, reader: LogReader, member: str) -> None:
+        heard_at, told = trio.current_time(), False
+        while True:
+            began = trio.current_time()
+            try:
+                await reader.read(member)
+                heard_at, told = trio.current_time(), False
+            except PASSING as error:
+                if trio.current_time() - began > PATIENCE_S:
+                    heard_at, told = trio.current_time(), False
+                elif not told and trio.current_time() - heard_at > PATIENCE_S:
+                    told = True
+                    self._warn(f"waiting for the output of {reader.id}: {error}")
+            await pause()
+
+    async def _catch_up(self, instance: Instance, through: int) -> None:
+        """An epoch ends only after its last process, so what its member has then is all of it."""
+        reader, last = self._reader(instance), self._holders.get(instance.ident)
+        members = {last.holder or ""} if last else set()
+        if through > reader.epoch:
+            members |= {instance.holder or ""} | await self._keepers_at_last(instance.ident)
+        members = {each for each in members if self._wanted.member in (None, each)}
+        await reader.replay(members, through, None, PATIENCE_S)
+        self._settle(reader, instance)
+
+    def _settle(self, reader: LogReader, instance: Instance) -> None:
+        for member, why in sorted(reader.unreached.items()):
+            self._warn(_missing(reader, member, why))
+        reader.go_to(instance.epoch)
+        self._holders[instance.ident] = instance
+
+    async def _keepers(self) -> defaultdict[str, set[str]]:
+        """By instance. A member keeps its output for as long as a copy of its state."""
+        keepers = defaultdict[str, set[str]](set)
+        for report in (await self._mesh.read(Report)).reports.values():
+            for copy in report.copies:
+                keepers[copy.id].add(report.name)
+        return keepers
+
+    async def _keepers_at_last(self, id: str) -> set[str]:
+        while True:
+            with suppress(StoreUnreachable):
+                return (await self._keepers())[id]
+            await pause()
+
+    def _reader(self, instance: Instance) -> LogReader:
+        if instance.ident not in self._readers:
+            take = partial(self._take, instance.index)
+            self._readers[instance.ident] = LogReader(instance.ident, self._trail.doc, self._tickets, take, self._warn)
+        return self._readers[instance.ident]
+
+    def _take(self, index: int, member: str, epoch: int, data: bytes) -> None:
+        trail, program = self._trail, self._trail.program
+        several = trail.index is None and (len(self._readers) > 1 or (program and program.spec.replicas != 1))
+        self._each(Output(trail.name, index, member, epoch, data, bool(several)))
+
+    def _current(self) -> list[Instance]:
+        program = self._trail.program
+        return [each for each in self._trail.instances if each.active or (program and program.declares(each.index))]
+
+    def _placed(self, id: str) -> Instance | None:
+        instance = self._trail.doc.instances.get(id)
+        return instance if instance and instance.holder else None
+
+    def _has_moved_on(self, instance: Instance) -> bool:
+        now = self._placed(instance.ident)
+        return now is not None and now.epoch > instance.epoch
+
+    def _is_over(self) -> bool:
+        program, instances = self._trail.program, self._current()
+        if program is None or program.removed:
+            return not instances
+        replicas = program.spec.replicas
+        all_placed = (
+            self._trail.index is not None or replicas == "all" or program.spec.lockstep or len(instances) >= replicas
+        )
+        return bool(instances) and all_placed and all(each.finished(program) for each in instances)
+
+
+def _missing(reader: LogReader, member: str, why: str) -> str:
+    return f"cannot show what {reader.id} wrote on {member}: {why}"

@@ -1,0 +1,75 @@
+"""Where a program can be reached."""
+
+from meshctl.client.status import program_status
+from meshctl.client.trail import Trail, trailing
+from meshctl.model.document import Document
+from meshctl.model.errors import BadInput, MeshError
+from meshctl.model.frozen import Frozen
+from meshctl.model.names import shown, suggestion
+from meshctl.model.programs import Instance, Program
+from meshctl.sched import operators
+from meshctl.sched.worker.launch import ports_of
+from meshctl.store.mesh import MeshStore
+
+
+class Place(Frozen, frozen=True):
+    """A replica that is ready."""
+
+    index: int
+    member: str
+    host: str
+    ports: dict[str, int]
+    addresses: dict[str, str]  # HOST:PORT, by the port's name
+
+
+async def where(mesh: MeshStore, reference: str, port: str | None) -> list[Place]:
+    async with trailing(mesh, reference) as trail:
+        doc, program = trail.doc, operators.find_replicas(trail.doc, reference)[0]
+        if port is not None:
+            choose_port(program, port)
+        ready = [each for each in trail.instances if doc.is_up(each.holder) and is_serving(doc, program, each)]
+        if not ready:
+            raise MeshError(f"{reference} is not running anywhere: {_why_not(trail, program)}")
+        return [place_of(doc, program, each, port) for each in ready]
+
+
+def choose_port(program: Program, name: str | None) -> str:
+    names = list(program.spec.ports)
+    if not names:
+        raise BadInput(f"{program.name} has no ports; declare one, as in ports = {{ main = 8000 }}")
+    if name is None and len(names) > 1:
+        raise BadInput(f"{program.name} has several ports; choose one of {', '.join(names)} with --port")
+    if name is not None and name not in names:
+        raise BadInput(f"{program.name} has no port {shown(name)}{suggestion(name, names)}; it has {', '.join(names)}")
+    return name or names[0]
+
+
+def is_serving(doc: Document, program: Program, instance: Instance) -> bool:
+    """Whether it was ready when its holder last reported, and nothing has told it to stop."""
+    process, move = doc.process_of(instance), doc.move_of.get(instance.ident)
+    if process is None or process.state != "running" or process.frozen or instance.holder not in doc.members:
+        return False
+    leaving = move is not None and move.phase != "copying" and move.source == instance.holder
+    restarting = process.generation < instance.generation
+    return instance.wanted(program) and instance.booked and not (leaving or restarting or instance.missing)
+
+
+def place_of(doc: Document, program: Program, instance: Instance, only_port: str | None = None) -> Place:
+    member = doc.members[instance.holder or ""]
+    host = member.address.rpartition(":")[0].strip("[]")
+    ports = {name: port for name, port in ports_of(program.spec, instance).items() if only_port in (None, name)}
+    return Place(instance.index, member.name, host, ports, {name: address(host, port) for name, port in ports.items()})
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _why_not(trail: Trail, program: Program) -> str:
+    doc = trail.doc
+    if move := next((doc.move_of[each.ident] for each in trail.instances if each.ident in doc.move_of), None):
+        return f"it is moving from {move.source} to {move.target}"
+    replicas = [each for each in program_status(doc, program).instances if trail.index in (None, each.index)]
+    states = ", ".join(sorted({each.state for each in replicas})) or "pending"
+    reason = next((each.reason for each in replicas if each.reason), None) if trail.instances else doc.why(program.name)
+    return f"it is {states}" + (f" ({reason})" if reason else "")
