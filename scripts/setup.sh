@@ -3,6 +3,8 @@
 venv=$root/.venv
 # Tests and benchmarks start hundreds of processes, and an installed package has its bytecode.
 unset PYTHONDONTWRITEBYTECODE
+# Nor may they pick up this machine's own mesh.
+export MESHCTL_CONFIG=
 
 die() {
     echo "error: $*" >&2

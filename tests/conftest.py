@@ -1,6 +1,10 @@
+import os
+
 import pytest
 
 from tests.support.etcd import EtcdCluster, require_etcd
+
+os.environ["MESHCTL_CONFIG"] = ""  # no test reads this machine's own config files
 
 
 @pytest.fixture(scope="session")

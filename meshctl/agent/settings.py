@@ -40,11 +40,14 @@ class AgentSettings:
     owned: bool = False
     owner_probe: tuple[str, ...] = ()
     allowed_users: tuple[str, ...] = ()  # none: any
+    metrics: str | None = None  # HOST:PORT
 
     def __post_init__(self) -> None:
         check_name("member", self.name)
         if self.listen is not None:
             split_address(self.listen, "--listen")
+        if self.metrics is not None:
+            split_address(self.metrics, "--metrics")
         if self.advertise is not None:
             split_address(self.advertise, "--advertise", needs_port=False)
         if "name" in self.labels:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import click
 
+from meshctl.cli.examples import attach_examples
 from meshctl.cli.options import store_options
 from meshctl.cli.output import complain, prepare_streams
 from meshctl.model.errors import MeshError
@@ -22,7 +23,11 @@ _COMMANDS = {
     "agent": ["agent"],
     "run": ["run"],
     "programs": ["apply", "stop", "start", "rm", "wait"],
+    "export": ["export"],
     "status": ["status"],
+    "top": ["top"],
+    "logs": ["logs"],
+    "reaching": ["where", "proxy"],
     "notes": ["notes"],
     "moves": ["move", "pin", "unpin"],
     "members": ["cordon", "uncordon", "drain", "owner"],
@@ -31,6 +36,8 @@ _COMMANDS = {
     "state": ["state"],
     "recovery": ["recover", "member"],
     "sim": ["sim"],
+    "doctor": ["doctor"],
+    "completion": ["completion"],
 }
 _MODULE_OF = {name: module for module, names in _COMMANDS.items() for name in names}
 
@@ -43,6 +50,11 @@ class _LazyGroup(click.Group):
         if name not in _MODULE_OF:
             return None
         command: click.Command = getattr(importlib.import_module(f"meshctl.cli.{_MODULE_OF[name]}"), name)
+        attach_examples(command, name)
+        if ctx and ctx.resilient_parsing:
+            from meshctl.cli.completion import attach_completions
+
+            attach_completions(command, name)
         return command
 
     def resolve_command(

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 from click.core import ParameterSource
 
+from meshctl.cli import config
 from meshctl.model.errors import BadInput
+from meshctl.model.fields import in_source
 from meshctl.model.names import check_name
 from meshctl.model.quantities import parse_duration
 from meshctl.store.settings import StoreSettings, default_url
@@ -63,37 +66,79 @@ def store_options(*, listed: bool = False) -> Callable[[F], F]:
                 expose_value=False,
                 callback=_remember,
             )(command)
-        return command
+        return click.option(
+            "--config",
+            metavar="FILE",
+            multiple=True,
+            help=f"Default: meshctl/config.toml in /etc, then in ~/.config.  [env var: {config.VARIABLE}]",
+            hidden=not listed,
+            expose_value=False,
+            callback=_remember,
+        )(command)
 
     return decorate
 
 
+def config_files() -> config.Config:
+    """Read when first needed, so that a broken file cannot get in the way of `owner busy` or `agent stop`."""
+    meta = click.get_current_context().meta
+    if config.__name__ not in meta:
+        meta[config.__name__] = config.load(_given().get("config", ()))
+    loaded: config.Config = meta[config.__name__]
+    return loaded
+
+
+def given_store_options() -> dict[str, Any]:
+    """Those of the command line and the environment."""
+    return {key: value for key, value in _given().items() if key != "config"}
+
+
 def mesh_name() -> str:
-    return check_name("mesh", _given().get("mesh", "default"))
+    return check_name("mesh", _store_values().get("mesh", "default"))
 
 
 def named_mesh_and_store() -> tuple[str | None, str | None]:
-    """None for each that was left to its default."""
-    return mesh_name() if "mesh" in _given() else None, _given().get("store")
+    """None for each that neither the command line nor the environment names."""
+    given = _given()
+    return check_name("mesh", given["mesh"]) if "mesh" in given else None, given.get("store")
 
 
 def store_settings() -> StoreSettings:
-    given = _given()
-    return StoreSettings(
-        url=given["store"] if "store" in given else default_url(),
-        ca=given.get("ca"),
-        cert=given.get("cert"),
-        key=given.get("key"),
-        user=given.get("user"),
-        password=_password(given.get("password_file")),
-        insecure=given.get("insecure", False),
-    )
+    values = _store_values()
+    password = _password(values.get("password_file"))
+    filed = [str(file.path) for file in config_files().files if file.store]
+    with in_source(f"with {' and '.join(filed)}") if filed else nullcontext():
+        return StoreSettings(
+            url=values["store"] if "store" in values else default_url(),
+            ca=values.get("ca"),
+            cert=values.get("cert"),
+            key=values.get("key"),
+            user=values.get("user"),
+            password=password,
+            insecure=values.get("insecure", False),
+        )
 
 
 def client() -> "Client":
     from meshctl.client import Client  # not at the top: an agent's process stays small
 
     return Client(store_settings(), mesh_name())
+
+
+def _store_values() -> dict[str, Any]:
+    """The command line, over the environment, over the files."""
+    given, (files, _, forbidden) = given_store_options(), config_files()
+    url = next((layer["store"] for layer in (given, *(file.store for file in files[::-1])) if "store" in layer), None)
+    if url is None and forbidden:  # or the command would quietly use an empty store of this user's
+        raise BadInput(f"this user may not read {forbidden[0]}; use sudo, or name a store with --store or --config")
+    values: dict[str, Any] = {}
+    for file in files:
+        # A file's certificates and login are no use for another kind of store.
+        fits = "store" not in file.store or file.store["store"].partition(":")[0] == str(url).partition(":")[0]
+        values |= {key: value for key, value in file.store.items() if fits or key == "mesh"}
+    if os.environ.get("MESHCTL_PASSWORD"):
+        values.pop("password_file", None)
+    return values | given
 
 
 def _given() -> dict[str, Any]:

@@ -44,6 +44,7 @@ def store(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("MESHCTL_")]:
         monkeypatch.delenv(name)
     url = f"sqlite://{tmp_path}/store.db"
+    monkeypatch.setenv("MESHCTL_CONFIG", "")
     monkeypatch.setenv("MESHCTL_STORE", url)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     return url

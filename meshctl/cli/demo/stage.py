@@ -36,6 +36,7 @@ class Stage:
         command = [sys.executable, "-P", "-m", "meshctl", "agent", "--store", self._store, "--name", name]
         command += ["--data-dir", str(self._directory / name), "--listen", "127.0.0.1:0"]
         env = {key: value for key, value in os.environ.items() if not key.startswith("MESHCTL_")}
+        env["MESHCTL_CONFIG"] = ""  # not this machine's own
         with self._log(name).open("wb") as log, trio.CancelScope(shield=True):
             self._agents[name] = await trio.lowlevel.open_process(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env, start_new_session=True

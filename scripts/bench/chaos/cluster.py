@@ -84,6 +84,7 @@ class Cluster:
         command = [*self.network.inside(node), *(self._etcd(node) if node in STORES else self._agent(node))]
         ours = ("ETCD_", "MESHCTL_")
         env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+        env["MESHCTL_CONFIG"] = ""
         with open(self.directory / f"{node}.log", "ab") as log:
             self.servers[node] = subprocess.Popen(
                 command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
