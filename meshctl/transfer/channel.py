@@ -212,7 +212,7 @@ async def _answer(channel: Channel, handle: Callable[[Channel], Awaitable[None]]
             await channel.refuse("the peer had an internal error; see its log")
     # The caller closes first, so that no reset overtakes these last words.
     sock = channel.wire.socket
-    with trio.move_on_after(_FAREWELL_S):
+    with trio.move_on_after(_FAREWELL_S), contextlib.suppress(OSError):  # it may have hung up already
         sock.shutdown(socket.SHUT_WR)
         await trio.lowlevel.wait_readable(sock)
         while sock.recv(1 << 16):
