@@ -109,6 +109,7 @@ class GangAudit:
         return all(
             isinstance(rank, Instance)
             and rank.call
+            and rank.ident not in self._doc.move_of
             and not (rank.missing or (rank.part and rank.part.round == group.round and rank.part.ending))
             for rank in ranks
         )
