@@ -6,9 +6,10 @@ from functools import partial
 from bench.findings import Finding
 from bench.rig import rig
 from bench.scale.records import MEMBERS, PROGRAMS, running_mesh, write
-from bench.scale.timing import against, bare, meshctl
+from bench.scale.timing import against, bare, median, meshctl
 
 RUNS = 5
+COMMANDS = ("status", "status --all", "status --json")
 
 
 def status() -> Iterator[Finding]:
@@ -17,6 +18,8 @@ def status() -> Iterator[Finding]:
             mesh.call(partial(write, records=running_mesh(members, programs)))
             states = [each["state"] for program in mesh.status()["programs"].values() for each in program["instances"]]
             yield Finding(f"{programs:,} programs run on {members:,} members", states == ["running"] * programs)
-            peer = bare(mesh, "read", RUNS)
-            for command in ("status", "status --all", "status --json"):
-                yield against(f"{command}, median", meshctl(mesh, *command.split(), runs=RUNS), peer, target_s)
+            # In turns, so that others' load on the machine falls on all alike.
+            rounds = [[bare(mesh, "read"), *(meshctl(mesh, *each.split()) for each in COMMANDS)] for _ in range(RUNS)]
+            peer, *medians = map(median, zip(*rounds, strict=True))
+            for command, took in zip(COMMANDS, medians, strict=True):
+                yield against(f"{command}, median", took, peer, target_s)

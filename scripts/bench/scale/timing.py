@@ -18,12 +18,12 @@ class Took(NamedTuple):
     cpu_s: float
 
 
-def meshctl(mesh: Mesh, *arguments: object, runs: int = 1) -> Took:
-    return _median([*MESHCTL, *map(str, arguments)], mesh, runs)
+def meshctl(mesh: Mesh, *arguments: object) -> Took:
+    return _once([*MESHCTL, *map(str, arguments)], mesh)
 
 
-def bare(mesh: Mesh, action: str, runs: int = 1) -> Took:
-    return _median([sys.executable, "-m", "bench.scale.bare", mesh.url, mesh.name, action], mesh, runs)
+def bare(mesh: Mesh, action: str) -> Took:
+    return _once([sys.executable, "-m", "bench.scale.bare", mesh.url, mesh.name, action], mesh)
 
 
 def against(what: str, took: Took, peer: Took, target_s: float) -> Finding:
@@ -31,8 +31,8 @@ def against(what: str, took: Took, peer: Took, target_s: float) -> Finding:
     return at_most(f"{what} ({took.cpu_s:.2f} s of CPU; {ratio})", took.wall_s, target_s, " s")
 
 
-def _median(command: Sequence[str], mesh: Mesh, runs: int) -> Took:
-    return Took(*map(statistics.median, zip(*(_once(command, mesh) for _ in range(runs)), strict=True)))
+def median(runs: Sequence[Took]) -> Took:
+    return Took(*map(statistics.median, zip(*runs, strict=True)))
 
 
 def _once(command: Sequence[str], mesh: Mesh) -> Took:
