@@ -1,5 +1,6 @@
 """The document as an operator sees it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -30,13 +31,13 @@ from meshctl.model.members import Member
 from meshctl.model.moves import Move
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program
-from meshctl.sched.books import NOTHING, Books, books_of
+from meshctl.sched.books import Amounts, Booking, bookings_of
 from meshctl.sched.gpus import free_gpu_mem
 
 
 def status_of(doc: Document, store: str, mesh: str) -> Status:
-    books = books_of(doc)
-    members = {name: _member(doc, each, books) for name, each in sorted(doc.members.items())}
+    booked = _bookings_by_member(doc)
+    members = {name: _member(doc, each, booked[name]) for name, each in sorted(doc.members.items())}
     up = [member for member in members.values() if member.up]
     programs = {name: program_status(doc, each) for name, each in sorted(doc.programs.items())}
     return Status(
@@ -129,16 +130,29 @@ def _budget(doc: Document, now: float) -> Budget:
     return Budget(limit, len(starts), next_in, len(doc.moves), doc.policy.max_in_flight)
 
 
-def _member(doc: Document, member: Member, books: Books) -> MemberStatus:
-    marks, booked = doc.marks_of(member.name), books.totals.get(member.name, NOTHING)
-    watts = None if member.watts is None else round(member.watts - booked.milliwatts / 1000, 3)
+def _bookings_by_member(doc: Document) -> defaultdict[str, dict[str, Booking]]:
+    booked: defaultdict[str, dict[str, Booking]] = defaultdict(dict)
+    for id in doc.instances:
+        for member, booking in bookings_of(doc, id).items():
+            booked[member][id] = booking
+    return booked
+
+
+def _unused(member: Member, booked: Sequence[Amounts]) -> Resources:
+    cpu = round(member.cpu - sum(each.millicores for each in booked) / 1000, 3)
+    watts = None if member.watts is None else round(member.watts - sum(each.milliwatts for each in booked) / 1000, 3)
+    return Resources(cpu, member.mem - sum(each.mem for each in booked), watts)
+
+
+def _member(doc: Document, member: Member, booked: dict[str, Booking]) -> MemberStatus:
+    marks = doc.marks_of(member.name)
     return MemberStatus(
         up=doc.is_up(member.name),
         cordoned=marks.cordoned,
         draining=marks.draining,
         busy=doc.busy_reason(member.name),
         capacity=Resources(member.cpu, member.mem, member.watts),
-        unused=Resources(round(member.cpu - booked.millicores / 1000, 3), member.mem - booked.mem, watts),
+        unused=_unused(member, [each.amounts for each in booked.values()]),
         sensors=_sensors(doc, member.name),
         address=member.address,
         labels=member.labels,
@@ -147,7 +161,7 @@ def _member(doc: Document, member: Member, books: Books) -> MemberStatus:
         unenforced=member.unenforced,
         owned=member.owned,
         allowed_users=member.allowed_users,
-        gpus=tuple(_gpus(member, books.allocations[member.name])),
+        gpus=tuple(_gpus(member, {id: each.allocation for id, each in booked.items() if each.allocation})),
     )
 
 

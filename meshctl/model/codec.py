@@ -1,7 +1,8 @@
 """The stored form of a value: the msgpack array `[format, {field: value}]`."""
 
 from functools import cache
-from typing import Any, TypeVar
+from types import GenericAlias
+from typing import Any, Literal, TypeVar
 
 import msgpack
 import msgspec
@@ -12,6 +13,7 @@ FORMAT = 1
 
 T = TypeVar("T", bound=msgspec.Struct)
 
+_FAULTS = (msgspec.DecodeError, UnicodeError, RecursionError)
 _envelope = msgspec.msgpack.Decoder(tuple[int, msgspec.Raw])
 
 
@@ -30,18 +32,27 @@ def encode(value: msgspec.Struct, replaces: bytes = b"") -> bytes:
 
 def decode(kind: type[T], data: bytes, where: str) -> T:
     try:
+        value: T = _whole_decoder(kind).decode(data)[1]
+    except _FAULTS:
+        return _decode_in_steps(kind, data, where)
+    return value
+
+
+def _decode_in_steps(kind: type[T], data: bytes, where: str) -> T:
+    """Slower, but it tells another format from damage."""
+    try:
         version, body = _envelope.decode(data)
         if version > FORMAT:
             raise NewerFormat(f"{where} has format {version}, and this meshctl reads up to {FORMAT}: upgrade meshctl")
-        value: T = _decoder(kind).decode(body)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        value: T = msgspec.msgpack.decode(body, type=kind)
+    except _FAULTS as error:
         raise Undecodable(f"{where} cannot be read: {error}") from None
     return value
 
 
 @cache
-def _decoder(kind: type[msgspec.Struct]) -> msgspec.msgpack.Decoder[Any]:
-    return msgspec.msgpack.Decoder(kind)
+def _whole_decoder(kind: type[msgspec.Struct]) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(GenericAlias(tuple, (Literal[FORMAT], kind)))
 
 
 def _carry_unknown(value: msgspec.Struct, fields: dict[str, Any], old_fields: dict[str, Any]) -> None:

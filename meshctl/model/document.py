@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from meshctl.model.codec import Undecodable, decode
 from meshctl.model.groups import Group, RoundTrips, Survey
@@ -30,7 +32,7 @@ _DEFAULT_CONTROL = Control()
 _UNREADABLE_CONTROL = Control(paused=True)
 
 
-class Change(NamedTuple):
+class Change(Struct, frozen=True):
     key: str
     record: Record | None  # None: deleted, or not readable
     revision: int  # 0: deleted
@@ -174,9 +176,10 @@ class Document:
         return gone + [change for change in listing if self.entries.get(change.key) != change]
 
     def _add(self, record: Record) -> None:
-        self._tables[record.TABLE][record.ident] = record
+        ident = record.ident
+        self._tables[record.TABLE][ident] = record
         if isinstance(record, Instance):
-            self._held_by[record.holder][record.ident] = record
+            self._held_by[record.holder][ident] = record
             self._replicas[record.program][record.index] = record
         elif isinstance(record, Move):
             self.move_of.update(dict.fromkeys(record.instances, record))

@@ -49,7 +49,7 @@ def test_others_text_cannot_drive_the_terminal(cli, store, read, monkeypatch, te
     seed(store, Track("web", reason=Reason("waiting", "", text)), notes=[Note("waiting", text, seq=1)])
     monkeypatch.setattr("sys.stdout.isatty", lambda: terminal)
     monkeypatch.setenv("NO_COLOR", "1")
-    for command in (["status"], ["notes"], ["notes", "--json"], ["sched", "explain", "web"]):
+    for command in (["status"], ["status", "--json"], ["notes"], ["notes", "--json"], ["sched", "explain", "web"]):
         out = cli.ok(*command)
         assert "[red]x[/]" in out
         assert out.replace("\n", "").isprintable()
