@@ -46,7 +46,7 @@ async def logs(
 ) -> None:
     if wanted.lines is not None and wanted.lines < 0:
         raise BadInput("the number of lines cannot be negative")
-    async with trailing(mesh, reference, reports=False) as trail, Tickets(mesh) as tickets:
+    async with trailing(mesh, reference, readiness=False) as trail, Tickets(mesh) as tickets:
         if wanted.member is not None:
             operators.find_member(trail.doc, wanted.member)
         await tickets.secret()

@@ -70,7 +70,7 @@ class _Proxy:
         """Returns the event of the next change."""
         trail = self._trail
         if self._routed_by is not trail.bell.next_ring:
-            self._router.update(trail.doc, trail.program, trail.instances)
+            self._router.update(trail.doc, trail.program, trail.instances, trio.current_time())
             self._routed_by = trail.bell.next_ring
         return trail.bell.next_ring
 

@@ -8,6 +8,9 @@ from meshctl.model.programs import Instance, Program
 
 # After a failed connect, a target that has rivals is left alone for as long as the attempt took.
 MIN_REST_S = 0.05
+# The source hears of a handoff as soon as a proxy does, and would drop the last connections. So these are held from
+# the end of the pre-copy, but no longer than this: with no leader, the handoff may not come.
+FOREWARNED_S = 1.0
 
 
 class Target(NamedTuple):
@@ -25,23 +28,25 @@ class Router:
         self._unvouched: list[Target] = []
         self._gone: set[Target] = set()
         self._rests_until: dict[Target, float] = {}
+        self._forewarned: dict[str, str] = {}  # the move, by instance
         self._turn = 0
 
     @property
     def targets(self) -> list[Target]:
         return self._vouched or [each for each in self._unvouched if each not in self._gone]
 
-    def update(self, doc: Document, program: Program | None, instances: list[Instance]) -> None:
+    def update(self, doc: Document, program: Program | None, instances: list[Instance], now: float) -> None:
         self._vouched, self._unvouched = [], []
         for instance in instances:
             if program and (target := self._target(doc, program, instance)):
                 self._known[instance.ident] = target
+                self._heed_move(doc, instance.ident, target, now)
                 if doc.is_up(instance.holder):
                     self._vouched.append(target)
                 elif instance.fence_s is None:  # with a fence, it is about to be frozen
                     self._unvouched.append(target)
         self._gone.intersection_update(self._unvouched)
-        self._rests_until = {each: at for each, at in self._rests_until.items() if each in self.targets}
+        self._rests_until = {each: at for each, at in self._rests_until.items() if at > now}
 
     def choose(self, now: float) -> Target | None:
         rested = [each for each in self.targets if self._rests_until.get(each, now) <= now]
@@ -52,6 +57,12 @@ class Router:
         self._rests_until[target] = now + max(took_s if self.targets[1:] else 0, MIN_REST_S)
         if refused and target in self._unvouched:
             self._gone.add(target)
+
+    def _heed_move(self, doc: Document, id: str, target: Target, now: float) -> None:
+        move = doc.move_of.get(id)
+        outcome = doc.outcome_of(move, move.target) if move and move.phase == "copying" else None
+        if outcome and outcome.stage == "copied" and self._forewarned.get(id) != outcome.move:
+            self._forewarned[id], self._rests_until[target] = outcome.move, now + FOREWARNED_S
 
     def _target(self, doc: Document, program: Program, instance: Instance) -> Target | None:
         process = doc.process_of(instance)

@@ -1,4 +1,4 @@
-"""Following one program: its own records, members and moves, and the reports of its holders alone."""
+"""Following one program: its own records and the members, and for its readiness the moves and its holders' reports."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,7 +9,7 @@ from meshctl.agent.bell import Bell
 from meshctl.model.document import Change, Document
 from meshctl.model.errors import StoreUnreachable, unwrapped
 from meshctl.model.members import Alive, Member, Report
-from meshctl.model.moves import Move
+from meshctl.model.moves import Move, Outcome
 from meshctl.model.names import split_instance
 from meshctl.model.programs import Instance, Program, Track
 from meshctl.model.record import Record
@@ -26,10 +26,10 @@ Span = tuple[str, str]
 class Trail:
     """Its document stands still through an outage. Its watches are separate, so one may be a moment behind another."""
 
-    def __init__(self, mesh: MeshStore, doc: Document, reference: str, reports: bool) -> None:
+    def __init__(self, mesh: MeshStore, doc: Document, reference: str, readiness: bool) -> None:
         self.doc, self.bell = doc, Bell()
         self.name, self.index = split_instance(reference)
-        self._mesh, self._reports = mesh, reports
+        self._mesh, self._readiness = mesh, readiness
         self._watches: dict[Span, trio.CancelScope] = {}
         self._listed: set[Span] = set()
 
@@ -63,9 +63,11 @@ class Trail:
             (f"{replicas}:", f"{replicas};"),
             _all(Member),
             _all(Alive),
-            _all(Move),
         }
-        holders = {each.holder for each in self.instances if each.holder} if self._reports else set()
+        if not self._readiness:
+            return spans
+        spans |= {_all(Move), _all(Outcome)}
+        holders = {each.holder for each in self.instances if each.holder}
         if len(holders) > MAX_REPORT_WATCHES:
             return spans | {_all(Report)}
         return spans | {_only(Report.key_of(holder)) for holder in holders}
@@ -90,14 +92,14 @@ class Trail:
 
 
 @asynccontextmanager
-async def trailing(mesh: MeshStore, reference: str, *, reports: bool = True) -> AsyncIterator[Trail]:
+async def trailing(mesh: MeshStore, reference: str, *, readiness: bool = True) -> AsyncIterator[Trail]:
     """Needs the store at its start, and then rides out outages."""
     name = split_instance(reference)[0]
     doc = await mesh.read_keys([Program.key_of(name), Track.key_of(name)])
     if name not in doc.programs:
         doc = await mesh.read(Program)  # to suggest another
     operators.find_replicas(doc, reference)
-    trail = Trail(mesh, doc, reference, reports)
+    trail = Trail(mesh, doc, reference, readiness)
     with unwrapped():
         async with trio.open_nursery() as nursery:
             trail.adjust_watches(nursery)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 LOADING_S = 0.15
 MEMBER, INDEX, EPOCH = (os.environ[f"MESH_{name}"] for name in ("MEMBER", "INDEX", "EPOCH"))
-ready, stopping = threading.Event(), threading.Event()
+ready = threading.Event()
 
 
 class Answer(socketserver.StreamRequestHandler):
@@ -26,7 +26,7 @@ class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address, daemon_threads, request_queue_size = True, True, 1024
 
 
-signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 server = Server(("127.0.0.1", int(os.environ["MESH_PORT_MAIN"])), Answer)
 threading.Thread(target=server.serve_forever, daemon=True).start()
 time.sleep(LOADING_S)
@@ -34,7 +34,7 @@ ready.set()
 Path(f"ready-{EPOCH}").touch()
 saved = Path("count")
 count = int(saved.read_text()) if saved.exists() else 0
-while not stopping.wait(0.01):
+while not signal.sigtimedwait([signal.SIGTERM], 0.01):
     count += 1
     sys.stdout.write(f"{count} {MEMBER}\n")
     sys.stdout.flush()
