@@ -37,7 +37,8 @@ def median(runs: Sequence[Took]) -> Took:
 
 def _once(command: Sequence[str], mesh: Mesh) -> Took:
     began, before = time.monotonic(), os.times()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=mesh.env, timeout=300)
+    # With no pipe to wait on, a timeout makes this poll for the exit, up to 50 ms late.
+    subprocess.run(command, check=True, stdout=subprocess.PIPE, env=mesh.env, timeout=300)
     after = os.times()
     cpu_s = after.children_user + after.children_system - before.children_user - before.children_system
     return Took(time.monotonic() - began, cpu_s)
