@@ -17,6 +17,7 @@ from meshctl.agent.data_dir import occupy
 from meshctl.agent.election import OnTick, stand
 from meshctl.agent.guarding import confirm_fenced, watch_state
 from meshctl.agent.local import Local
+from meshctl.agent.log_calls import sweep_logs
 from meshctl.agent.owner_socket import OwnerSocket
 from meshctl.agent.reporting import LoadWatch, report_holdings
 from meshctl.agent.round_trips import report_round_trips
@@ -149,6 +150,7 @@ class _Agent:
             nursery.start_soon(serve, listener, local.identity, partial(answer, local, source))
             nursery.start_soon(source.forget_ended_moves)
             nursery.start_soon(watch_state, local)
+            nursery.start_soon(sweep_logs, local)
             nursery.start_soon(report_round_trips, local)
             nursery.start_soon(self._sizes.keep_measuring)
 

@@ -19,7 +19,10 @@ _PATHS = {"FILE": "file", "FILE...": "file", "OUT": "file", "DIR": "dir"}
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print the script that completes commands, programs and members."""
+    """Print a shell's completion script.
+
+    It completes commands, options, programs and members.
+    """
     script = get_completion_class(shell)
     assert script is not None
     print(script(context.find_root().command, {}, "meshctl", "_MESHCTL_COMPLETE").source(), flush=True)

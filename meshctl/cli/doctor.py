@@ -30,7 +30,7 @@ def doctor(context: click.Context, as_json: bool) -> None:
     if as_json:
         say_json(diagnosis)
     else:
-        say(f"mesh {diagnosis.mesh} at {diagnosis.store}")
+        say(f"mesh {diagnosis.mesh} in {diagnosis.store}")
         for file in config_files().files:
             say(f"config from {file.path}")
         for finding in diagnosis.findings:

@@ -19,7 +19,7 @@ EXAMPLES = {
     "export": ["export > mesh.toml"],
     "status": ["status", "status --json"],
     "top": ["top"],
-    "logs": ["logs cache", "logs web:1 -f"],
+    "logs": ["logs cache", "logs web:1 -f -n 20"],
     "where": ["where cache", "where web --json"],
     "proxy": ["proxy cache --listen 127.0.0.1:6379"],
     "notes": ["notes -f", "notes --program cache --since 120"],

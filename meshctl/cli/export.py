@@ -14,7 +14,10 @@ from meshctl.cli.output import inert, say_json
 @json_option
 @store_options()
 def export(as_json: bool) -> None:
-    """Print the policy and the programs as a mesh file, with the values of `env`."""
+    """Print the policy and the programs as a mesh file.
+
+    It holds the values of `env`.
+    """
     text = client().export()
     if as_json:
         say_json(tomllib.loads(text))

@@ -32,12 +32,7 @@ _BETWEEN_BLANKS = re.compile(r"[^\n\t]+")
 @json_option
 @store_options()
 def logs(program: str, follow: bool, lines: int | None, member: str | None, as_json: bool) -> None:
-    """Print a program's output, from every member that it has run on.
-
-    \b
-    Example:
-      meshctl logs cache -f -n 20
-    """
+    """Print a program's output, wherever it has run."""
     write = _Screen().write if sys.stdout.isatty() else _write
     whole = _WholeLines(_show_json if as_json else lambda piece, found: write(_prefixed(piece, found)))
 

@@ -22,10 +22,6 @@ def where(program: str, port: str | None, as_json: bool) -> None:
     """Print the addresses at which a program is ready.
 
     One HOST:PORT a line, with the port's name after it if there are several. Exit 1 if it is ready nowhere.
-
-    \b
-    Example:
-      curl "http://$(meshctl where web --port http)/"
     """
     places = client().where(program, port)
     if as_json:
@@ -53,10 +49,6 @@ def proxy(program: str, listen: str, port: str | None, wait_for: float) -> None:
     """Give a program an address that follows it.
 
     New connections are held through a move. Open ones end when the old process closes them.
-
-    \b
-    Example:
-      meshctl proxy cache --listen 127.0.0.1:6379
     """
     from meshctl.client import connect
 

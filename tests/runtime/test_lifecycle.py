@@ -2,7 +2,6 @@ import os
 import signal
 import sys
 import tempfile
-from pathlib import Path
 
 import psutil
 import pytest
@@ -143,9 +142,8 @@ async def test_a_program_runs_as_its_user(each):
 async def test_the_log_is_bounded_and_loses_nothing_recent(rig):
     await rig.start("seq 3000000; echo last >&2", job=True)
     await rig.reaches("done")
-    files = [Path(f"{log_path(rig.data_dir, 'p:0')}{suffix}") for suffix in (".1", "")]
-    assert set(files[0].parent.iterdir()) == set(files)
-    assert all(file.stat().st_size <= LOG_BYTES for file in files)
+    files = sorted(log_path(rig.data_dir, "p:0").with_suffix("").iterdir())
+    assert LOG_BYTES / 2 < sum(file.stat().st_size for file in files) <= LOG_BYTES
     _, *numbers, last = b"".join(file.read_bytes() for file in files).split()
     assert last == b"last" and len(numbers) == 3000000 - int(numbers[0]) + 1
 

@@ -42,7 +42,7 @@ def directory_of(log: str) -> str:
 class Output:
     """Keeps the tail, and appends to a bounded log. A full disk loses output, not the program."""
 
-    def __init__(self, log: str | None, epoch: int = 0) -> None:
+    def __init__(self, log: str | None, epoch: int) -> None:
         self._log, self._epoch = log, epoch
         self._segment: Segment | None = None
         self.tail = b""

@@ -37,7 +37,7 @@ class Warden:
         self._token = token
         self._listener = listener
         self._enclosure = enclose(os.getpid(), cgroups)
-        self._output = Output(launch["log"] if listener else None)
+        self._output = Output(launch["log"] if listener else None, launch.get("epoch", 0))
         self._loop = Loop()
         self._loop.on_signal(signal.SIGCHLD, self._reap)
         self._keeper = Channel(self._loop, keeper, self._take_order, self._lose_keeper)

@@ -26,7 +26,7 @@ def report_edit(doc: Document, old: Report | None, new: Report) -> Edit:
     for process in exits[:_MAX_NOTICES]:
         id = f"{new.name}-{process.id}-{process.epoch}-{process.restarts}"
         then = {"done": "it is done", "failed": "it has failed"}.get(process.state, "it is started again")
-        text = f"{process.id} on {new.name}: {process.reason or 'it exited'}; {then}"
+        text = f"{process.id} on {new.name}: {process.reason or 'exited with status 0'}; {then}"
         edit.notice(id, "exited", text, program_of(process.id), new.name)
     return edit
 
