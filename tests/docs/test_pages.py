@@ -1,0 +1,70 @@
+"""What no session covers: each command line parses, each file is accepted, and each link leads somewhere."""
+
+import re
+import shlex
+import tomllib
+
+import click
+import pytest
+
+from meshctl.cli.main import meshctl
+from meshctl.model.meshfile import parse_mesh_file
+from meshctl.sim.scenario.reading import read_scenario
+from tests.support.manual import PAGES, ROOT, blocks
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+
+
+def command_lines(page):
+    lines = [line for text in blocks(page, "sh") for line in text.replace("\\\n", "").splitlines()]
+    lines += re.findall(r"`(meshctl [a-z][^`…]*)`", page.read_text())
+    return [found[1] for line in lines if (found := re.search(r"(?:^|\$\()meshctl ([^)>|&]*)", line))]
+
+
+def parse(command, words):
+    """With no callback run. In running text a command may stand without its arguments."""
+    try:
+        parser_result = command.make_parser(click.Context(command)).parse_args(list(words))
+    except click.UsageError as error:
+        pytest.fail(f"{' '.join(words)}: {error}")
+    if isinstance(command, click.Group) and (rest := parser_result[1]):
+        below = command.get_command(None, rest[0])
+        assert below, f"no command {rest[0]}"
+        parse(below, rest[1:])
+
+
+def test_command_lines():
+    lines = [line for page in PAGES for line in command_lines(page)]
+    assert len(lines) > 50
+    for line in lines:
+        parse(meshctl, shlex.split(line, comments=True))
+
+
+@each_page
+def test_mesh_and_scenario_files(page):
+    for text in blocks(page, "toml"):
+        if "members" in (tables := tomllib.loads(text)):
+            assert read_scenario(text.encode(), page.name).members
+        elif "programs" in tables:
+            assert parse_mesh_file(text.encode(), page.name).programs
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("docs/examples/*.toml")), ids=lambda file: file.stem)
+def test_example_files(file):
+    assert parse_mesh_file(file.read_bytes(), file.name).programs
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
