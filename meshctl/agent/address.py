@@ -4,7 +4,8 @@ import ipaddress
 import socket
 from contextlib import suppress
 
-from meshctl.agent.settings import AgentSettings, split_address
+from meshctl.agent.settings import AgentSettings
+from meshctl.model.addresses import join_address, split_address
 from meshctl.store.settings import StoreSettings
 
 LOOPBACK = "127.0.0.1"
@@ -27,7 +28,7 @@ def advertised_address(settings: AgentSettings, store: StoreSettings, host: str,
         port = given_port or port
     elif host in _EVERY_ADDRESS:
         host = _address_toward(store) or (LOOPBACK if store.scheme == "sqlite" else socket.gethostname())
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return join_address(host, port)
 
 
 def _address_toward(store: StoreSettings) -> str | None:

@@ -136,9 +136,7 @@ class _Agent:
 
         metrics = Metrics(self._local.mesh, self._local.name, address)
         self._on_tick = metrics.ticks.observe
-        log.info(
-            "%s serves metrics at http://%s:%d/metrics", self._local.name, address.rpartition(":")[0], metrics.port
-        )
+        log.info("%s serves metrics at http://%s/metrics", self._local.name, metrics.address)
         return metrics.count_moves
 
     async def _work(self, listener: Listener) -> None:

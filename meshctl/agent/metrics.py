@@ -9,8 +9,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, disable_cre
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from meshctl.agent.settings import split_address
 from meshctl.agent.trouble import Trouble
+from meshctl.model.addresses import join_address, split_address
 from meshctl.model.document import Document
 from meshctl.model.errors import BadInput, MeshError
 from meshctl.model.groups import Group
@@ -46,7 +46,7 @@ class Metrics(Collector):
         registry.register(self)
         host, port = split_address(address, "--metrics")
         try:
-            self.port = start_http_server(port or 0, host, registry)[0].server_port
+            self.address = join_address(host, start_http_server(port or 0, host, registry)[0].server_port)
         except (OSError, ValueError) as error:
             raise BadInput(f"--metrics: cannot listen on {address}: {getattr(error, 'strerror', error)}") from None
 

@@ -4,6 +4,7 @@ import socket
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from meshctl.model.addresses import split_address
 from meshctl.model.errors import BadInput
 from meshctl.model.names import check_name
 from meshctl.store.settings import user_state_dir
@@ -15,16 +16,6 @@ def default_name() -> str:
 
 def default_data_dir(mesh: str, name: str) -> Path:
     return user_state_dir() / mesh / name
-
-
-def split_address(text: str, option: str, *, needs_port: bool = True) -> tuple[str, int | None]:
-    """`HOST:PORT` or `[IPV6]:PORT`."""
-    host, colon, port = text.rpartition(":")
-    if not needs_port and text and (not colon or text.endswith("]")):
-        return text.strip("[]"), None
-    if not (host and port.isascii() and port.isdigit() and int(port) < 65536) or (":" in host and host[0] != "["):
-        raise BadInput(f"{option}: {text!r} is not HOST:PORT")
-    return host.strip("[]"), int(port)
 
 
 @dataclass(frozen=True)

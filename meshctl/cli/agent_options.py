@@ -10,9 +10,10 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from meshctl.agent.settings import AgentSettings, default_data_dir, default_name, split_address
+from meshctl.agent.settings import AgentSettings, default_data_dir, default_name
 from meshctl.cli import config
 from meshctl.cli.options import F, config_files, mesh_name
+from meshctl.model.addresses import split_address
 from meshctl.model.errors import BadInput
 from meshctl.model.fields import Check, at, boolean, in_source, list_of, name_of, number, text, word
 from meshctl.model.names import check_name, shown

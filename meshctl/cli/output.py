@@ -40,7 +40,16 @@ def say(text: str = "", colour: str | None = None) -> None:
 
 
 def say_json(value: object) -> None:
-    print(json.dumps(msgspec.to_builtins(value)), flush=True)
+    print(_plain_json(value) or json.dumps(msgspec.to_builtins(value)), flush=True)
+
+
+def _plain_json(value: object) -> str | None:
+    """msgspec is four times as fast, but escapes less, so it serves only if all is printable ASCII."""
+    try:
+        text = msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    except UnicodeEncodeError:
+        return None
+    return text if text.isascii() and text.isprintable() else None
 
 
 def complain(text: str) -> None:

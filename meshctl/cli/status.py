@@ -2,10 +2,9 @@
 
 import gc
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import click
-import msgspec
 
 from meshctl.cli.options import client, json_option, store_options
 from meshctl.cli.output import say, say_json
@@ -57,7 +56,7 @@ def status(programs: tuple[str, ...], everything: bool, as_json: bool) -> None:
     wanted = [split_instance(each) for each in programs]
     mesh = narrowed(client().status(), wanted) if wanted else client().status()
     if as_json:
-        _say_large_json(mesh)
+        say_json(mesh)
         return
     say(f"mesh {mesh.mesh} in {mesh.store}")
     headline = f"leader {mesh.leader}" if mesh.leader else "no leader: nothing is placed or moved until an agent runs"
@@ -69,16 +68,6 @@ def status(programs: tuple[str, ...], everything: bool, as_json: bool) -> None:
     _show_programs(lines_of(mesh, history=bool(wanted)), everything or bool(wanted))
     _show_moves(mesh, everything)
     _show_warnings(mesh, everything)
-
-
-def _say_large_json(mesh: Status) -> None:
-    """msgspec is four times as fast as `say_json`, but escapes less, so it serves only if all is printable ASCII."""
-    with suppress(UnicodeEncodeError):
-        text = msgspec.json.format(msgspec.json.encode(mesh), indent=0).decode()
-        if text.isascii() and text.isprintable():
-            print(text, flush=True)
-            return
-    say_json(mesh)
 
 
 def _tell(text: str, colour: str | None = None) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from meshctl.client.differences import policy_changes, program_change
-from meshctl.client.editing import attempts, commit, kept_changing, new_token, refuse_unreadable
+from meshctl.client.editing import attempts, commit, document_after, kept_changing, new_token, refuse_unreadable
 from meshctl.client.values import Applied, FieldChange, ProgramChange
 from meshctl.model.codec import encode
-from meshctl.model.document import Change, Document
+from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.leading import Control
 from meshctl.model.members import Member
@@ -36,7 +36,7 @@ async def apply(mesh: MeshStore, data: bytes, source: str, *, dry_run: bool, sto
                 break
             written.append(batch)
         else:
-            return _summary(file, written, source, never_fitting(_after(doc, edits), file.programs))
+            return _summary(file, written, source, never_fitting(document_after(doc, edits), file.programs))
     raise kept_changing()
 
 
@@ -53,11 +53,6 @@ def _runs_that_fit(edits: Iterable[Edit]) -> Iterator[list[Edit]]:
         run.append(edit)
         room -= size
     yield run
-
-
-def _after(doc: Document, edits: Iterable[Edit]) -> Document:
-    writes = (Change(key, record, 1) for edit in edits for key, record in edit.writes.items())
-    return Document(chain(doc.entries.values(), writes))
 
 
 def _summary(file: MeshFile, written: Iterable[Edit], source: str, too_large: Iterable[str]) -> Applied:

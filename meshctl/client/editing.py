@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 
 import trio
 
-from meshctl.model.document import Document
+from meshctl.model.document import Change, Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError, StoreUnreachable
 from meshctl.model.record import Record
@@ -34,6 +34,11 @@ async def change(mesh: MeshStore, tables: Tables, decide: Callable[[Document], E
 def attempts(mesh: MeshStore, tables: Tables) -> AsyncIterator[Document]:
     """A fresh reading for each try, a bounded number of times."""
     return _Attempts(mesh, tables)
+
+
+def document_after(doc: Document, edits: Iterable[Edit]) -> Document:
+    writes = (Change(key, record, 1) for edit in edits for key, record in edit.writes.items())
+    return Document([*doc.entries.values(), *writes])
 
 
 def kept_changing() -> MeshError:

@@ -2,6 +2,7 @@
 
 from meshctl.client.status import program_status
 from meshctl.client.trail import Trail, trailing
+from meshctl.model.addresses import host_of, join_address
 from meshctl.model.document import Document
 from meshctl.model.errors import BadInput, MeshError
 from meshctl.model.frozen import Frozen
@@ -56,13 +57,11 @@ def is_serving(doc: Document, program: Program, instance: Instance) -> bool:
 
 def place_of(doc: Document, program: Program, instance: Instance, only_port: str | None = None) -> Place:
     member = doc.members[instance.holder or ""]
-    host = member.address.rpartition(":")[0].strip("[]")
+    host = host_of(member.address)
     ports = {name: port for name, port in ports_of(program.spec, instance).items() if only_port in (None, name)}
-    return Place(instance.index, member.name, host, ports, {name: address(host, port) for name, port in ports.items()})
-
-
-def address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return Place(
+        instance.index, member.name, host, ports, {name: join_address(host, port) for name, port in ports.items()}
+    )
 
 
 def _why_not(trail: Trail, program: Program) -> str:

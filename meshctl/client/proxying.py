@@ -7,11 +7,11 @@ from typing import NoReturn
 
 import trio
 
-from meshctl.agent.settings import split_address
-from meshctl.client.places import address, choose_port
+from meshctl.client.places import choose_port
 from meshctl.client.relay import relay, reset_on_close
 from meshctl.client.routing import MIN_REST_S, Router, Target
 from meshctl.client.trail import Trail, trailing
+from meshctl.model.addresses import join_address, split_address
 from meshctl.model.errors import first_of, unwrapped
 from meshctl.model.quantities import format_duration
 from meshctl.sched import operators
@@ -36,7 +36,7 @@ async def proxy(
         with trio.socket.from_stdlib_socket(listener.socket) as sock:
             sock.listen(socket.SOMAXCONN)
             if listening:
-                listening(address(host, listener.port))
+                listening(join_address(host, listener.port))
             await _Proxy(trail, router, wait_s, warn).serve(trio.SocketListener(sock))
 
 
@@ -115,7 +115,7 @@ class _Proxy:
 
     async def _connect(self, target: Target) -> trio.SocketStream | str:
         """The connection, or why there is none."""
-        began, at = trio.current_time(), address(target.host, target.port)
+        began, at = trio.current_time(), join_address(target.host, target.port)
         try:
             with trio.fail_after(CONNECT_S):
                 stream = await trio.open_tcp_stream(target.host, target.port)

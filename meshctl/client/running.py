@@ -5,9 +5,9 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from meshctl.client.editing import attempts, commit, kept_changing, new_token, refuse_unreadable
+from meshctl.client.editing import attempts, commit, document_after, kept_changing, new_token, refuse_unreadable
 from meshctl.client.status import program_status
-from meshctl.model.document import Change, Document
+from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
 from meshctl.model.fields import BadField
@@ -16,6 +16,7 @@ from meshctl.model.meshfile import MeshFile, parse_program, warnings
 from meshctl.model.programs import Program
 from meshctl.sched import applying
 from meshctl.sched.never import never_fitting
+from meshctl.sched.states import shown_instances
 from meshctl.store.mesh import MeshStore
 
 Action = Literal["created", "rerun", "revived"]
@@ -39,7 +40,9 @@ async def run(
         edit = _edit(doc, file, name, lineage, stopped)
         refuse_unreadable([edit])
         if await commit(mesh, edit):
-            return Submitted(name, action, (*warnings(file), *never_fitting(_after(edit), file.programs)))
+            return Submitted(
+                name, action, (*warnings(file), *never_fitting(document_after(doc, [edit]), file.programs))
+            )
     raise kept_changing()
 
 
@@ -56,8 +59,7 @@ def _action(doc: Document, name: str) -> Action:
 
 def _has_ended(doc: Document, program: Program) -> bool:
     """Once true, it stays so until the program's record changes, on which the edit is conditional."""
-    known = doc.replicas_of(program.name)
-    replicas = [known.get(each.index) for each in program_status(doc, program).instances]
+    replicas = shown_instances(doc, program).values()
     return bool(replicas) and all(each and each.finished(program) for each in replicas)
 
 
@@ -77,7 +79,3 @@ def _edit(doc: Document, file: MeshFile, name: str, lineage: str, stopped: bool)
         new = edit.writes.get(old.key)
         edit.put(replace(new if isinstance(new, Program) else old, generation=old.generation + 1, stopped=stopped))
     return edit
-
-
-def _after(edit: Edit) -> Document:
-    return Document([*edit.doc.entries.values(), *(Change(key, record, 1) for key, record in edit.writes.items())])

@@ -18,7 +18,6 @@ from meshctl.client.values import (
     Resources,
     SchedStatus,
     Sensors,
-    State,
     Status,
     Totals,
     UnknownCopy,
@@ -33,6 +32,7 @@ from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program
 from meshctl.sched.books import Amounts, Booking, bookings_of
 from meshctl.sched.gpus import free_gpu_mem
+from meshctl.sched.states import has_finished_its_part, shown_instances, state_of, why_held_back
 
 
 def status_of(doc: Document, store: str, mesh: str) -> Status:
@@ -60,21 +60,14 @@ def leader_of(doc: Document) -> str | None:
 
 
 def program_status(doc: Document, program: Program) -> ProgramStatus:
-    known, replicas = doc.replicas_of(program.name), program.spec.replicas
+    shown, track = shown_instances(doc, program), doc.track_of(program.name)
+    group = doc.groups.get(program.name, Group(program.name)) if program.spec.lockstep else None
     instances = []
-    for index in sorted({*known, *(() if replicas == "all" else range(replicas))}):
-        instance = known.get(index)
-        if program.declares(index) or (instance and instance.active):
-            instances.append(_instance(doc, program, instance) if instance else InstanceStatus(index, "pending"))
-    track = doc.track_of(program.name)
-    status = ProgramStatus(doc.why(program.name), bool(track.reason or not track.last), tuple(instances))
-    if not program.spec.lockstep:
-        return status
-    group = doc.groups.get(program.name) or Group(program.name)
-    if any(each.finished(program) for each in known.values()):  # perhaps before it could grow
-        instances = instances[: len(group.members)]
-    ranks = tuple(_as_rank(each, known[each.index], group) if each.member else each for each in instances)
-    return replace(status, instances=ranks, group=_group(group))
+    for index, instance in shown.items():
+        status = _instance(doc, program, instance) if instance else InstanceStatus(index, "pending")
+        instances.append(_as_rank(status, instance, group) if group and instance and instance.holder else status)
+    waiting = bool(track.reason or not track.last)
+    return ProgramStatus(doc.why(program.name), waiting, tuple(instances), _group(group) if group else None)
 
 
 def _group(group: Group) -> GroupStatus:
@@ -84,18 +77,14 @@ def _group(group: Group) -> GroupStatus:
 
 
 def _as_rank(status: InstanceStatus, rank: Instance, group: Group) -> InstanceStatus:
-    """Its epoch and its restarts are its group's, and between two rounds it waits for the other ranks."""
+    """Its epoch and its restarts are its group's."""
     status = replace(status, epoch=group.epoch, restarts=group.restarts)
     part = rank.part if rank.part and rank.part.round == group.round else None
     if status.state == "failed":
         return replace(status, reason=part.reason if part and part.reason else "another rank has failed")
-    if status.state not in ("starting", "running"):
-        return status
-    if part and part.ending == "done" and rank.call:
-        return replace(status, state="running", pid=None, exit_code=0, reason="it has exited; other ranks have not")
-    if rank.call is None:
-        return replace(status, state="starting" if rank.active else "pending", reason=status.reason if part else None)
-    return status if part and not part.ending else replace(status, state="starting", pid=None)
+    if status.state == "running" and has_finished_its_part(rank):
+        return replace(status, exit_code=0, reason="it has exited; other ranks have not")
+    return status
 
 
 def move_status(doc: Document, move: Move) -> MoveStatus:
@@ -187,9 +176,9 @@ def _sum(parts: Sequence[Resources]) -> Resources:
 
 def _instance(doc: Document, program: Program, instance: Instance) -> InstanceStatus:
     if instance.holder is None:
-        return InstanceStatus(instance.index, "pending", epoch=instance.epoch)
+        return InstanceStatus(instance.index, "pending", epoch=instance.fencing_token)
     process, member = doc.process_of(instance), doc.members.get(instance.holder)
-    state = _state(doc, program, instance, process)
+    state = state_of(doc, program, instance)
     ending = instance.result if instance.finished(program) else process
     allocation = instance.allocated or Allocation()
     return InstanceStatus(
@@ -197,7 +186,7 @@ def _instance(doc: Document, program: Program, instance: Instance) -> InstanceSt
         state=state,
         member=instance.holder,
         pid=process.pid if process and not process.over and state in ("starting", "running", "frozen") else None,
-        epoch=instance.epoch,
+        epoch=instance.fencing_token,
         state_dir=state_path(member.data_dir, instance.ident) if member else None,
         ports=instance.ports | {name: port for name, port in program.spec.ports.items() if port != "auto"},
         restarts=process.restarts if process else 0,
@@ -207,20 +196,6 @@ def _instance(doc: Document, program: Program, instance: Instance) -> InstanceSt
         cpus={str(core): pieces for core, pieces in allocation.cores.items()},
         gpus=allocation.gpus,
     )
-
-
-def _state(doc: Document, program: Program, instance: Instance, process: Process | None) -> State:
-    if not doc.is_up(instance.holder) or instance.missing:
-        return "lost"
-    if instance.result and instance.finished(program):
-        return instance.result.state
-    if not instance.wanted(program) and not instance.active:
-        return "stopped"
-    if process and process.frozen and not process.over:
-        return "frozen"
-    if _why_held_back(doc, program, instance, process):
-        return "pending"
-    return "running" if process and process.state == "running" else "starting"
 
 
 def _reason(doc: Document, program: Program, instance: Instance, holder: str, process: Process | None) -> str | None:
@@ -234,18 +209,7 @@ def _reason(doc: Document, program: Program, instance: Instance, holder: str, pr
         return "it is being stopped"
     if process and process.frozen and not process.over:
         return f"frozen for: {', '.join(process.frozen)}"
-    return _why_held_back(doc, program, instance, process) or (process.reason if process else None)
-
-
-def _why_held_back(doc: Document, program: Program, instance: Instance, process: Process | None) -> str | None:
-    holder, on_owner = instance.holder or "", program.spec.on_owner
-    if on_owner not in ("freeze", "evict") or not instance.wanted(program):
-        return None
-    report = doc.reports.get(holder)  # it is current with no leader too
-    busy = doc.busy_reason(holder) or (report.sensed if report else None)
-    if busy is None or (process and not process.over and process.state != "stopping"):
-        return None
-    return f"{'evicted' if on_owner == 'evict' else 'not started'}, as {holder} is busy: {busy}"
+    return why_held_back(doc, program, instance, process) or (process.reason if process else None)
 
 
 def _unknown_copies(doc: Document) -> Iterator[UnknownCopy]:

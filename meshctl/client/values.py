@@ -5,8 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from meshctl.model.policy import Policy
-
-State = Literal["pending", "starting", "running", "frozen", "stopped", "done", "failed", "lost"]
+from meshctl.sched.states import State
 
 
 class Value(Struct, frozen=True):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from meshctl.model.moves import Request
-from meshctl.model.programs import Instance
+from meshctl.model.programs import Instance, program_of
 from meshctl.sched.choice import choose
 from meshctl.sched.filter import Rejection, rejections
 from meshctl.sched.parcel import Parcel, parcel_of
@@ -49,7 +49,7 @@ def push_unit(tick: Tick, anchor: str) -> None:
 
 
 def _close(tick: Tick, request: Request, text: str, *, done: bool = False) -> None:
-    program = request.instance.rpartition(":")[0]
+    program = program_of(request.instance)
     edit = tick.edit().delete(request.key)
     tick.commit(edit.note("move_done" if done else "move_failed", text, program, request.target, request.id))
 

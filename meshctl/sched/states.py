@@ -14,7 +14,7 @@ def shown_instances(doc: Document, program: Program) -> dict[int, Instance | Non
     known, replicas = doc.replicas_of(program.name), program.spec.replicas
     if (group := doc.groups.get(program.name)) and any(each.finished(program) for each in known.values()):
         return {index: known.get(index) for index in range(len(group.members)) if program.declares(index)}
-    indices = sorted({*known, *(() if replicas == "all" else range(replicas))})
+    indices = sorted(known if replicas == "all" else {*known, *range(replicas)})
     return {i: known.get(i) for i in indices if program.declares(i) or (i in known and known[i].active)}
 
 

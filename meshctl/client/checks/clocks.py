@@ -8,6 +8,7 @@ from cryptography import x509
 
 from meshctl.client.checks.endpoints import Seen
 from meshctl.client.checks.findings import Finding
+from meshctl.model.addresses import host_of
 from meshctl.model.document import Document
 from meshctl.store.settings import StoreSettings
 
@@ -21,7 +22,7 @@ def judge_clocks(doc: Document, endpoints: Sequence[Seen], now: float, boot: str
     """`boot` names this machine, as members name theirs."""
     ahead = {seen.address: seen.ahead_s for seen in endpoints if seen.ahead_s is not None}
     if doc.leader and (leader := doc.members.get(doc.leader.name)):
-        beside = [s for address, s in ahead.items() if _host(address) == _host(leader.address)]
+        beside = [s for address, s in ahead.items() if host_of(address) == host_of(leader.address)]
         alive = doc.alive.get(leader.name)
         if alive and alive.boot == boot:
             yield Finding("clocks", "ok", f"the leader runs here, on the same clock; {_UNUSED}")
@@ -47,10 +48,6 @@ def judge_certificates(settings: StoreSettings, endpoints: Sequence[Seen], now: 
     if found and not faults:
         first = min(each.not_valid_after_utc for each in found.values())
         yield Finding("clocks", "ok", f"every certificate is valid until {first:%Y-%m-%d} or later")
-
-
-def _host(address: str) -> str:
-    return address.rpartition(":")[0]
 
 
 def _offset(whose: str, ahead_s: float) -> Finding:

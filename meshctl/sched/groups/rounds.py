@@ -7,6 +7,7 @@ fence or an operator's word. So no ranks of two rounds, and none of two epochs, 
 
 from msgspec.structs import replace
 
+from meshctl.model.addresses import host_of
 from meshctl.model.edit import Edit
 from meshctl.model.groups import Fault, Group
 from meshctl.model.programs import Instance, Reservation, Result
@@ -169,7 +170,7 @@ def _call(tick: Tick, gang: Gang) -> None:
     if group.generation != program.generation:
         group = replace(group, generation=program.generation, restarts=0, backoff_s=0.0)
     round = 1 + max(group.round, *(each.part.round if each.part else 0 for each in _replicas(tick, gang.name)))
-    host = tick.doc.members[first.holder or ""].address.rpartition(":")[0].strip("[]")
+    host = host_of(tick.doc.members[first.holder or ""].address)
     named = program.spec.ports.get(MASTER_PORT_NAME)
     port = first.ports.get(MASTER_PORT_NAME) if named == "auto" else named
     call = Call(round, gang.size, host, port or first.master_port or 0)
