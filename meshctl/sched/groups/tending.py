@@ -37,7 +37,7 @@ class Groups:
 
     def disband_former(self, tick: Tick) -> None:
         """Programs that are no longer lockstep."""
-        for name in sorted(tick.doc.groups.keys() - tick.world.lockstep):
+        for name in sorted({*tick.doc.groups, *tick.doc.surveys} - tick.world.lockstep):
             if name in tick.doc.programs:
                 self._proposer.forget(tick, name)
                 tick.commit(withdraw_calls(tick, name).delete(Group.key_of(name)).expect(tick.doc.programs[name].key))

@@ -149,8 +149,6 @@ def _program(name: str, keys: object, members: Mapping[str, Member]) -> tuple[Sp
         given = record(keys, _PROGRAM)
     spec = parse_program(name, {key: given[key] for key in given if key not in _HABITS}, need_command=False)
     with at("programs", name):
-        if spec.on_owner in ("freeze", "evict"):
-            raise BadField(f'"{spec.on_owner}" is not supported yet', "on_owner")
         return spec, _habits(given, spec, members)
 
 

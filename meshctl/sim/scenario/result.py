@@ -24,7 +24,7 @@ class MoveMade:
 
 class Place(NamedTuple):
     member: str
-    state: str  # running, stopped or lost
+    state: str  # as in `status`
     allocation: Allocation
 
 

@@ -19,7 +19,7 @@ from meshctl.sim.scenario.leader import SimulatedLeader, Stopwatch
 from meshctl.sim.scenario.ledger import Ledger
 from meshctl.sim.scenario.result import MoveMade, Place, Result
 from meshctl.sim.scenario.script import Command, Event, MemberEvent, Scenario
-from meshctl.sim.scenario.workers import Workers
+from meshctl.sim.scenario.workers import Workers, is_yielding
 
 _LINEAGE = "sim"
 
@@ -134,7 +134,11 @@ class Simulation:
 
 
 def _state(doc: Document, instance: Instance) -> str:
-    return "lost" if not doc.is_up(instance.holder) else "running" if instance.active else "stopped"
+    if not doc.is_up(instance.holder):
+        return "lost"
+    if instance.active and is_yielding(doc, instance):
+        return "frozen" if doc.programs[instance.program].spec.on_owner == "freeze" else "pending"
+    return "running" if instance.active else "stopped"
 
 
 def _booked(doc: Document, instance: Instance, member: str, reservation: Reservation) -> Instance:

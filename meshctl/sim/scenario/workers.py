@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from meshctl.model.copies import CURRENT, Copy
+from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.groups import UNKNOWN_RTT_S, Group, RoundTrips, Survey
-from meshctl.model.members import Alive, Report, Use
+from meshctl.model.members import Alive, Marks, Report, Standing, Use
 from meshctl.model.moves import Move, Outcome, Stage
 from meshctl.model.programs import Instance, Program, program_of
 from meshctl.sched.worker.acknowledge import should_run, wanted_fence
@@ -59,6 +60,8 @@ class Workers:
                 self._to_visit.add(change.record.ident)
             elif isinstance(change.record, Program):
                 self.revisit([change.record.name])
+            elif isinstance(change.record, Standing | Marks):
+                self._to_visit.update(self._doc.held_by(change.record.name))
             elif isinstance(change.record, Survey):
                 surveyed.update(change.record.members)
             # The leader's own writes wake it, and a group takes several in a row.
@@ -93,7 +96,9 @@ class Workers:
             return False
         runs = should_run(program, instance)
         self._homes[id] = holder
-        self.machines[holder].set_use(id, self._use(program.name, runs, now), now)
+        self.machines[holder].set_use(
+            id, self._use(program.name, runs and not is_yielding(self._doc, instance), now), now
+        )
         if id in self._copies[holder]:
             self._report(holder, {other: copy for other, copy in self._copies[holder].items() if other != id})
         taken = replace(instance, has_state=True, active=runs, fence_s=wanted_fence(self._doc, program))
@@ -154,6 +159,12 @@ class Workers:
     def _report(self, member: str, copies: dict[str, Copy]) -> None:
         self._copies[member] = copies
         self._ledger.put(Report(member, copies=tuple(copy for _, copy in sorted(copies.items()))))
+
+
+def is_yielding(doc: Document, instance: Instance) -> bool:
+    """Frozen or evicted for its member's owner."""
+    on_owner = doc.programs[instance.program].spec.on_owner
+    return on_owner in ("freeze", "evict") and doc.busy_reason(instance.holder or "") is not None
 
 
 def _order(move: Move) -> str:
