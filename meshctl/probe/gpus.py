@@ -71,7 +71,10 @@ def open_nvml() -> Nvml | None:
     try:
         ctypes.CDLL(LIBRARY)  # first, so that a machine with no driver does not pay for the import
         import pynvml
-    except (OSError, ImportError):
+    except OSError:
+        return None
+    except ImportError:
+        log.warning("no GPU is offered, though there is an NVIDIA driver: install meshctl[gpu]")
         return None
     try:
         pynvml.nvmlInit()
