@@ -4,9 +4,6 @@ import socket
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from meshctl.model.addresses import split_address
-from meshctl.model.errors import BadInput
-from meshctl.model.names import check_name
 from meshctl.store.settings import user_state_dir
 
 
@@ -32,14 +29,3 @@ class AgentSettings:
     owner_probe: tuple[str, ...] = ()
     allowed_users: tuple[str, ...] = ()  # none: any
     metrics: str | None = None  # HOST:PORT
-
-    def __post_init__(self) -> None:
-        check_name("member", self.name)
-        if self.listen is not None:
-            split_address(self.listen, "--listen")
-        if self.metrics is not None:
-            split_address(self.metrics, "--metrics")
-        if self.advertise is not None:
-            split_address(self.advertise, "--advertise", needs_port=False)
-        if "name" in self.labels:
-            raise BadInput("--label: `name` is built in; set it with --name")

@@ -1,16 +1,14 @@
 """`apply`, `stop`, `start`, `rm` and `wait`."""
 
-import sys
 from collections.abc import Iterable
 
 import click
 
+from meshctl.cli.inputs import read_input
 from meshctl.cli.options import as_duration, client, json_option, store_options
 from meshctl.cli.output import complain, say, say_json
 from meshctl.client.values import Applied, FieldChange
 from meshctl.client.waiting import Goal
-from meshctl.model.errors import BadInput
-from meshctl.model.reader import MAX_FILE_BYTES
 
 
 @click.command()
@@ -24,8 +22,7 @@ def apply(file: str, dry_run: bool, stopped: bool, as_json: bool) -> None:
 
     FILE is TOML or JSON; `-` reads standard input. Programs that it does not name are left alone.
     """
-    source = "standard input" if file == "-" else file
-    applied = client().apply(_read(file), source, dry_run=dry_run, stopped=stopped)
+    applied = client().apply(*read_input(file), dry_run=dry_run, stopped=stopped)
     for warning in applied.warnings:
         complain(f"warning: {warning}")
     if as_json:
@@ -72,16 +69,6 @@ def wait(program: str, goal: Goal, timeout: float | None, as_json: bool) -> None
         say_json(status)
     else:
         say(f"{program} is {goal}")
-
-
-def _read(file: str) -> bytes:
-    try:
-        if file == "-":
-            return sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
-        with open(file, "rb") as opened:
-            return opened.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"{file}: cannot be read: {error.strerror}") from None
 
 
 def _show_applied(applied: Applied, dry_run: bool) -> None:

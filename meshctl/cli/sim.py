@@ -5,13 +5,12 @@ from pathlib import Path
 
 import click
 
+from meshctl.cli.inputs import read_input
 from meshctl.cli.options import json_option, store_options
 from meshctl.cli.output import say, say_json
 from meshctl.model.errors import BadInput, MeshError
-from meshctl.model.reader import MAX_FILE_BYTES
 from meshctl.sim.scenario.reading import read_scenario
 from meshctl.sim.scenario.result import Result, to_json
-from meshctl.sim.scenario.script import Scenario
 from meshctl.sim.scenario.simulation import simulate
 from meshctl.sim.scenario.timeline import story
 
@@ -26,7 +25,7 @@ _PICTURES = ("", ".png", ".svg", ".pdf", ".jpg", ".jpeg")
 @store_options()
 def sim(files: tuple[str, ...], as_json: bool, plot: Path | None) -> None:
     """Run scenario files through the real scheduler. Needs no store."""
-    scenarios = [_read(file) for file in files]
+    scenarios = [read_scenario(*read_input(file)) for file in files]
     draw = _painter(plot, len(files)) if plot else None
     to_draw = []
     for position, scenario in enumerate(scenarios):
@@ -46,15 +45,6 @@ def _show(result: Result, *, first: bool) -> None:
     cost = "The scheduler took {median} ms a call (median; 99th percentile {p99} ms).".format(**result.tick_ms)
     for line in (f"{result.scenario.source}:", *story(result), cost):
         say(line)
-
-
-def _read(file: str) -> Scenario:
-    try:
-        with click.open_file(file, "rb") as stream:
-            data = stream.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"{file}: cannot be read: {error.strerror}") from None
-    return read_scenario(data, "standard input" if file == "-" else file)
 
 
 def _painter(out: Path, count: int) -> Callable[[Sequence[Result], Path], None]:
