@@ -5,18 +5,19 @@ from contextlib import suppress
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
-from meshctl.cli.options import mesh_name, store_settings
+from meshctl.cli.options import mesh_name, store_options, store_settings
 from meshctl.model.names import check_name
 
 _STORE_S = 0.7
 # By a parameter's name, or by its command and name.
-_NAMES = {"program": "program", "member": "member", "members": "member", "pin": "member"}
+_NAMES = {"program": "program", "programs": "program", "member": "member", "members": "member", "pin": "member"}
 _NAMES |= {"member forget name": "member", "recover source": "member"}
 _PATHS = {"FILE": "file", "FILE...": "file", "OUT": "file", "DIR": "dir"}
 
 
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@store_options()
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
     """Print a shell's completion script.

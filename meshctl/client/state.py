@@ -21,6 +21,8 @@ async def get_state(mesh: MeshStore, reference: str, directory: Path) -> int:
     directory = directory.resolve()
     if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
         raise BadInput(f"{directory} exists and is not an empty directory")
+    if directory.is_mount():  # the rename would fail, after the whole copy had gone to another disk
+        raise BadInput(f"{directory} is a mount point; name a new directory in it")
     draft = directory.with_name(f".{directory.name[:100]}.{secrets.token_hex(4)}")
     receiver = TreeReceiver(draft, owner=(os.geteuid(), os.getegid()) if os.geteuid() else None)
     try:

@@ -80,7 +80,8 @@ def _has_reached(doc: Document, reference: str, goal: Goal) -> bool:
 
 def _hindrance(status: ProgramStatus) -> str:
     states = ", ".join(sorted({each.state for each in status.instances})) or "pending"
-    return f"it is {states} ({next((each.reason for each in status.instances if each.reason), status.why)})"
+    reasons = [*(each.reason for each in status.instances), status.why if states != "stopped" else None]
+    return f"it is {states}" + next((f" ({reason})" for reason in reasons if reason), "")
 
 
 async def for_drain(mesh: MeshStore, member: str, report: Callable[[DrainProgress], object] | None) -> None:
