@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from tests.support.etcd import EtcdCluster
 from tests.support.ledger import Ledger
 from tests.support.mesh import Mesh
@@ -20,6 +22,11 @@ class Rig(NamedTuple):
 
     def counter(self, **keys: object) -> dict[str, object]:
         return {"command": self.ledger.command(), "ready": {"command": ["test", "-s", "count"]}, **keys}
+
+
+def agent_and_keeper(mesh: Mesh, name: str) -> list[psutil.Process]:
+    data_dir = str(mesh.data_dir(name))
+    return [process for process in psutil.process_iter(["cmdline"]) if data_dir in str(process.info["cmdline"])]
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 from bench.findings import Finding, at_most
-from bench.rig import rig
+from bench.rig import agent_and_keeper, rig
 
 from tests.support.mesh import MESHCTL, Mesh
 
@@ -29,7 +29,10 @@ def idle() -> Iterator[Finding]:
             mesh.start("leader")
             mesh.start("follower")
         time.sleep(5)
-        trees = {f"{name} on {store}": _tree(mesh, name) for store, mesh in meshes.items() for name in mesh.agents}
+        trees = {
+            f"{name} on {store}": agent_and_keeper(mesh, name) for store, mesh in meshes.items() for name in mesh.agents
+        }
+        assert all(len(tree) == 2 for tree in trees.values()), trees
         before = {what: _cpu_s(tree) for what, tree in trees.items()}
         time.sleep(IDLE_S)
         for what, tree in trees.items():
@@ -41,14 +44,6 @@ def idle() -> Iterator[Finding]:
         for store, mesh in meshes.items():
             took = _median_s([*MESHCTL, "status"], mesh.env)
             yield at_most(f"status on {store}, median ({took / bare:.1f}x its libraries' import)", took, 0.6, " s")
-
-
-def _tree(mesh: Mesh, name: str) -> list[psutil.Process]:
-    """The agent and its keeper."""
-    data_dir = str(mesh.data_dir(name))
-    found = [process for process in psutil.process_iter(["cmdline"]) if data_dir in str(process.info["cmdline"])]
-    assert len(found) == 2, found
-    return found
 
 
 def _cpu_s(tree: list[psutil.Process]) -> float:

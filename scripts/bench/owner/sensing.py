@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import psutil
 from bench.findings import Finding, at_most
 from bench.owner.desk import SPARE, SPIN, declare, keep_off_the_core, owner_runs, start_desk
-from bench.rig import rig
+from bench.rig import agent_and_keeper, rig
 
 from meshctl.model.policy import Policy
 from tests.support.mesh import Mesh, wait_for
@@ -102,6 +102,4 @@ def cost() -> Iterator[Finding]:
 
 def _cpu_s(mesh: Mesh, name: str) -> float:
     """Of the agent, the probes that it has run, and the keeper."""
-    data_dir = str(mesh.data_dir(name))
-    tree = [process for process in psutil.process_iter(["cmdline"]) if data_dir in str(process.info["cmdline"])]
-    return sum(sum(process.cpu_times()[:4]) for process in tree)
+    return sum(sum(process.cpu_times()[:4]) for process in agent_and_keeper(mesh, name))

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import mean
 
 import trio
+from bench.findings import Finding
 from bench.interrupts import run_until_interrupted
 from bench.soak.run import SAMPLES, Plan, Results, Soak, rates
 
@@ -27,23 +28,24 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def findings(results: Results) -> Iterator[tuple[str, bool | None]]:
+def findings(results: Results) -> Iterator[Finding]:
     cpu, writes = rates(*results.idle)
-    yield f"idle: {writes:.1f} writes a second; the leader takes {cpu:.1%} of a core", None
+    yield Finding(f"idle: {writes:.1f} writes a second; the leader takes {cpu:.1%} of a core")
     done, failed = results.notes["move_done"], results.notes["move_failed"]
-    yield f"{done} moves done, {failed} failed; {results.rejoins} light members' leases lapsed", done > 0
-    yield "one leader led for the whole soak", results.led_throughout
+    yield Finding(f"{done} moves done, {failed} failed; {results.rejoins} light members' leases lapsed", done > 0)
+    yield Finding("one leader led for the whole soak", results.led_throughout)
     quarter = SAMPLES // 4
     third, last = results.readings[-2 * quarter : -quarter], results.readings[-quarter:]
     full = third[0].notes >= NOTES_KEPT
     if not full:
-        yield f"too short to judge growth: the notes had not reached their cap of {NOTES_KEPT:,} by half time", None
+        yield Finding(f"too short to judge growth: the notes had not reached their cap of {NOTES_KEPT:,} by half time")
     for what, name in (("the leader's memory", "rss"), ("the database", "database")):
         ratio = mean(getattr(each, name) for each in last) / mean(getattr(each, name) for each in third)
         text = f"{what}, last quarter against third: {ratio:.3f}x (target: at most {LEVEL}x)"
-        yield text, ratio <= LEVEL if full else None
+        yield Finding(text, ratio <= LEVEL if full else None)
     times = ", ".join(f"{each:.1f}" for each in results.takeovers_s)
-    yield f"takeover after SIGKILL: {times} s (target: under {TAKEOVER_S:g} s)", max(results.takeovers_s) < TAKEOVER_S
+    text = f"takeover after SIGKILL: {times} s (target: under {TAKEOVER_S:g} s)"
+    yield Finding(text, max(results.takeovers_s) < TAKEOVER_S)
 
 
 def soak(plan: Plan, directory: Path) -> Results:
@@ -74,9 +76,8 @@ def main() -> int:
     plan = Plan(options.members, options.programs, 60 * options.minutes, options.takeovers, options.seed)
     with tempfile.TemporaryDirectory(prefix="meshctl-soak-") as directory:
         found = list(findings(soak(plan, Path(directory))))
-    for text, met in found:
-        print(f"{'' if met is None else 'met' if met else 'MISSED':<7}{text}")
-    return int(any(met is False for _, met in found))
+    print(*found, sep="\n")
+    return int(any(each.met is False for each in found))
 
 
 if __name__ == "__main__":

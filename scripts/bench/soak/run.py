@@ -5,6 +5,7 @@ import json
 import random
 import signal
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -134,7 +135,7 @@ class Soak:
             async for note in notes:
                 self.results.notes[note.kind] += 1
 
-    async def _until(self, condition, what: str) -> None:
+    async def _until(self, condition: Callable[[], object], what: str) -> None:
         with trio.move_on_after(STAGE_DEADLINE_S):
             while not condition():  # noqa: ASYNC110
                 await trio.sleep(0.05)
