@@ -8,11 +8,7 @@ from bench.soak.members import Crowd
 from meshctl.client.applying import apply
 from meshctl.sched import operators
 from tests.support.mesh import Mesh
-
-
-async def until(condition):
-    while not condition():  # noqa: ASYNC110
-        await trio.sleep(0.02)
+from tests.support.processes import until
 
 
 async def there_and_back(store):

@@ -8,11 +8,11 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.support.etcd import require_etcd
 from tests.support.mesh import wait_for
+from tests.support.processes import processes_naming
 
 ROOT = Path(__file__).parents[2]
 
@@ -39,14 +39,6 @@ def chaos(directory, *options):
             run.terminate()
 
 
-def processes_in(directory):
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            found += [process] if str(directory) in " ".join(process.cmdline()) else []
-    return found
-
-
 def cgroups_of(processes):
     lines = []
     for process in processes:
@@ -59,15 +51,15 @@ def test_the_promises_hold_through_a_few_faults(tmp_path):
     with chaos(tmp_path, "--moves=10", "--faults=4", "--minutes=4") as run:
         output, _ = run.communicate(timeout=600)
     assert run.returncode == 0 and "no overlap, no count lost, no move left open" in output, output
-    assert not processes_in(tmp_path) and not list(tmp_path.iterdir())
+    assert not processes_naming(tmp_path) and not list(tmp_path.iterdir())
 
 
 def test_an_interrupt_during_a_fault_leaves_nothing(tmp_path):
     with chaos(tmp_path, "--minutes=4") as run:
         wait_for(lambda: any("FAULT" in story.read_text() for story in tmp_path.glob("*/story.log")), 240)
-        cgroups = cgroups_of(processes_in(tmp_path))
+        cgroups = cgroups_of(processes_naming(tmp_path))
         run.send_signal(signal.SIGINT)
         output, _ = run.communicate(timeout=120)
     assert run.returncode == 130 and "Traceback" not in output, output
-    assert not processes_in(tmp_path) and not list(tmp_path.iterdir())
+    assert not processes_naming(tmp_path) and not list(tmp_path.iterdir())
     assert not cgroups & {name for _, names, _ in os.walk("/sys/fs/cgroup") for name in names}

@@ -14,7 +14,7 @@ from meshctl.model.members import Alive, Load, Report
 from meshctl.model.moves import Move
 from meshctl.model.notes import Note
 from meshctl.model.programs import Reason, Track
-from tests.client.seeding import GIB, member, on_store, placed, report, seed
+from tests.support.seeding import GIB, member, on_store, placed, report, seed
 
 WEB = '[programs.web]\ncommand = ["serve"]\n'
 

@@ -8,8 +8,6 @@ import trio
 
 from meshctl.client.checks import clocks, members
 from meshctl.client.checks.endpoints import Seen
-from meshctl.model.codec import encode
-from meshctl.model.document import Document, read_change
 from meshctl.model.errors import StoreFull
 from meshctl.model.leading import Clock, Leader
 from meshctl.model.members import Alive, Load, Member
@@ -19,12 +17,9 @@ from meshctl.store.settings import StoreSettings
 from meshctl.transfer.channel import listen, serve
 from meshctl.transfer.identity import load_identity
 from tests.support.etcd import EtcdCluster, require_etcd
+from tests.support.seeding import document
 
 A = Member("a", "id", 1, 1, address="127.0.0.2:1")
-
-
-def document(*records):
-    return Document(read_change(record.key, encode(record), 1) for record in records)
 
 
 def told(findings):
@@ -52,7 +47,7 @@ def test_a_full_database_is_a_problem(cli, tmp_path):
                 await store.txn([], [Put("/ballast", bytes(100_000))])
 
     require_etcd()
-    with EtcdCluster(tmp_path, flags=["--quota-backend-bytes=1000000"], election_ms=100) as etcd:
+    with EtcdCluster(tmp_path, flags=["--quota-backend-bytes=1000000"]) as etcd:
         with pytest.raises(StoreFull):
             trio.run(fill, etcd.url)
         ran = cli("doctor", "--json", "--store", etcd.url)

@@ -1,20 +1,13 @@
 import json
-import os
 
 import pytest
 import tomli_w
-import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from meshctl.model.document import Document
-from meshctl.model.edit import Edit
-from meshctl.model.members import Member
 from meshctl.model.meshfile import parse_mesh_file, parse_program
 from meshctl.model.writer import program_table
-from meshctl.store.connect import open_store
-from meshctl.store.mesh import MeshStore
-from meshctl.store.settings import StoreSettings
+from tests.support.seeding import member, seed
 
 FILE = """
 [policy]
@@ -66,22 +59,14 @@ def test_an_export_says_only_what_is_not_a_default(cli):
     assert json.loads(cli.ok("export", "--json")) == {"policy": {}, "programs": {"p": expected}}
 
 
-def test_pin_refuses_what_a_file_could_not_say(cli):
+def test_pin_refuses_what_a_file_could_not_say(cli, store):
     cli.apply('programs.p = { command = "true", replicas = "all" }')
-    seed_member()
+    seed(store, *member("a"))
     ran = cli("pin", "p", "a")
     assert ran.status == 2 and 'contradicts replicas = "all"' in ran.err
 
 
-def seed_member():
-    async def join():
-        async with open_store(StoreSettings(os.environ["MESHCTL_STORE"])) as store:
-            await MeshStore(store, "default").commit(Edit(Document()).put(Member("a", "a", 1, 1)))
-
-    trio.run(join)
-
-
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(max_examples=60)
 @given(st.integers(0, 2**60), st.floats(0.001, 1e9), st.floats(0, 1e6))
 def test_quantities_read_back_exactly(size, seconds, cores):
     spec = parse_program("p", {"command": "true", "mem": f"{size}B", "stop_timeout": seconds, "cpu": cores})

@@ -11,15 +11,11 @@ from pathlib import Path
 
 import click
 import pytest
-import trio
 
 from meshctl.cli.examples import EXAMPLES
 from meshctl.cli.main import meshctl
-from meshctl.model.edit import Edit
-from meshctl.model.members import Member
-from meshctl.store.connect import open_store
-from meshctl.store.mesh import MeshStore
-from meshctl.store.settings import StoreSettings
+from tests.support.mesh import wait_for
+from tests.support.seeding import member, seed
 
 
 def commands(group=meshctl, words=""):
@@ -59,13 +55,9 @@ def offered(cli, capsys, monkeypatch):
     return complete
 
 
-def test_member_names_are_offered(offered, store):
-    async def join():
-        async with open_store(StoreSettings(store)) as opened:
-            mesh = MeshStore(opened, "default")
-            await mesh.commit(Edit(await mesh.read()).put(Member("attic", "1", 1, 1), Member("shed", "2", 1, 1)))
-
-    trio.run(join)
+def test_member_names_are_offered(offered, store, monkeypatch):
+    monkeypatch.setattr("meshctl.cli.completion._STORE_S", 60)
+    seed(store, *member("attic"), *member("shed"))
     assert offered("move cache ") == ["plain,attic", "plain,shed"]
     assert offered("member forget a") == offered("owner busy --member a") == ["plain,attic"]
 
@@ -89,9 +81,10 @@ SHELLS = {
 @pytest.mark.parametrize("shell", SHELLS)
 def test_a_shell_completes_program_names(cli, shell, tmp_path):
     if not shutil.which(shell):
-        pytest.skip(f"there is no `{shell}` on PATH")
+        pytest.skip(f"COMPLETION NOT TESTED: there is no `{shell}` on PATH")
     cli.apply("\n".join(f'programs.{name}.command = ["true"]' for name in ("cache", "cold", "cut", "web")))
     cli.ok("rm", "cut")
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "HOME": str(tmp_path)}
-    done = subprocess.run([shell, "-c", SHELLS[shell]], env=env, capture_output=True, text=True, timeout=60)
-    assert done.stdout.split() == ["cache", "cold"], done.stderr
+    # On a loaded machine, completion may offer nothing sooner than keep the shell waiting.
+    offered = wait_for(lambda: subprocess.check_output([shell, "-c", SHELLS[shell]], env=env, timeout=60).split())
+    assert offered == [b"cache", b"cold"]

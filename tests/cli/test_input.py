@@ -9,7 +9,7 @@ import pytest
 from meshctl.cli.main import meshctl
 from meshctl.cli.options import store_options, store_settings
 from meshctl.model.errors import StoreUnreachable
-from tests.client.seeding import member, on_store, placed, seed
+from tests.support.seeding import member, on_store, placed, seed
 
 
 @pytest.mark.parametrize(
@@ -52,6 +52,9 @@ from tests.client.seeding import member, on_store, placed, seed
         ("agent --cpus x", "--cpus"),
         ("agent --listen 80", "--listen"),
         ("agent --data-dir=", "--data-dir"),
+        ("agent --owner-probe=\t", "--owner-probe: the command is empty"),
+        ("agent --owner-probe='x", "is not a command: no closing quotation"),
+        ("agent --allow-user no-such-user", "--allow-user: there is no user"),
         ("agent stop --data-dir /nowhere", "not a member's data directory"),
     ],
 )

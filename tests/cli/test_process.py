@@ -1,36 +1,17 @@
 """What only a real process shows: imports, signals, pipes, locales, and real agents."""
 
 import json
-import os
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
-import psutil
 import pytest
 
-from meshctl.cli.demo.ledger import check_ledger
-from meshctl.model.errors import MeshError
 from meshctl.model.notes import Note
-from tests.client.seeding import seed
-
-PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-
-
-@contextmanager
-def started(*arguments, **env):
-    with subprocess.Popen([sys.executable, "-m", "meshctl", *map(str, arguments)], env=os.environ | env, **PIPES) as it:
-        try:
-            yield it
-        finally:
-            it.terminate()
-
-
-def finished(process):
-    out, err = process.communicate(timeout=120)
-    return process.returncode, out, err
+from tests.cli.spawning import PIPES, finished, started
+from tests.support.seeding import seed
 
 
 @pytest.mark.parametrize(
@@ -103,38 +84,3 @@ def test_waiting_on_real_agents(cli, agents):
     assert cli.ok("drain", "b", "--wait").endswith("b is drained\n")
     (web,) = cli.json("status")["programs"]["web"]["instances"]
     assert web["member"] == "a"
-
-
-def left_behind(directory):
-    running = [each.info for each in psutil.process_iter(["cmdline"]) if str(directory) in str(each.info["cmdline"])]
-    return running + list(directory.iterdir())
-
-
-@pytest.fixture
-def scratch(store, tmp_path):
-    (tmp_path / "scratch").mkdir()
-    return tmp_path / "scratch"
-
-
-def test_the_demo(scratch):
-    with started("demo", TMPDIR=str(scratch)) as demo:
-        status, out, err = finished(demo)
-    assert (status, err) == (0, "")
-    for part in ("bob is busy", "moved from bob to cyd", "takes over the move", "moved from cyd to bob", "No count"):
-        assert part in out
-        out = out.partition(part)[2]
-    assert not left_behind(scratch)
-
-
-def test_an_interrupted_demo_cleans_up(scratch):
-    with started("demo", TMPDIR=str(scratch)) as demo:
-        assert any(line.startswith("3.") for line in demo.stdout)
-        demo.send_signal(signal.SIGINT)
-        assert finished(demo)[::2] == (130, "")
-    assert not left_behind(scratch)
-
-
-@pytest.mark.parametrize("ledger", ["1 a 1\n3 b 2\n", "1 a 1\n1 b 2\n", "1 a 1\n2 b 2\n3 a 1\n", "1 a 1\n", ""])
-def test_the_demos_check_can_fail(ledger):
-    with pytest.raises(MeshError, match="the ledger is wrong"):
-        check_ledger(ledger, ["a", "b"])

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from meshctl.client import Client, MeshError, connect
 from meshctl.model.programs import Result
-from tests.client.seeding import member, on_store, placed, report, seed
+from tests.support.seeding import member, on_store, placed, report, seed
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from meshctl.model.members import Standing
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.notes import Kind, Note
 from meshctl.model.programs import Reason, Result, Track
-from tests.client.seeding import GIB, member, placed, report, seed
+from tests.support.seeding import GIB, member, placed, report, seed
 
 LONG = "a-name-that-goes-on-" * 3
 

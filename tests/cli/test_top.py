@@ -20,8 +20,8 @@ from meshctl.model.leading import Board, Candidate, Clock, Leader
 from meshctl.model.members import Load, Standing, Use
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.notes import Note
-from tests.client.seeding import GIB, first_overview, member, placed, report, seed
 from tests.support.mesh import MESHCTL, wait_for
+from tests.support.seeding import GIB, first_overview, member, placed, report, seed
 
 HOSTILE = "[red]x[/] \x1b]0;t\x07 \x9b2J \u202e\r\n"
 ENTER, LEAVE, SHOW_CURSOR = b"\x1b[?1049h", b"\x1b[?1049l", b"\x1b[?25h"

@@ -10,8 +10,7 @@ from meshctl.model.members import Marks
 from meshctl.model.moves import Move, Outcome, Request
 from meshctl.model.notes import Note
 from meshctl.model.programs import Program, Reason, Track
-from tests.client.seeding import damage, member, open_mesh, placed, report, write
-from tests.support.etcd import EtcdCluster, require_etcd
+from tests.support.seeding import damage, member, open_mesh, placed, report, write
 
 
 @pytest.fixture
@@ -177,16 +176,15 @@ async def test_ready_means_the_present_command(mesh):
         await client.wait("web", timeout=0.05)
 
 
-async def test_a_follower_rides_out_an_outage(tmp_path):
-    require_etcd()
-    with EtcdCluster(tmp_path) as cluster, trio.fail_after(90):
-        async with open_mesh(cluster.url) as mesh:
+async def test_a_follower_rides_out_an_outage(own_etcd):
+    with trio.fail_after(90):
+        async with open_mesh(own_etcd.url) as mesh:
             await write(mesh, *member("a"), *member("b"), *placed("web", "a"))
             first, *rest = leader_steps(mesh, "move_done")
 
             async def restart_first(doc):
-                cluster.kill(0)
-                await trio.to_thread.run_sync(cluster.start, 0)
+                own_etcd.kill(0)
+                await trio.to_thread.run_sync(own_etcd.start, 0)
                 await first(doc)
 
             result, _ = await in_turn(mesh, [restart_first, *rest], lambda p: AsyncClient(mesh).move("web", "b", p))

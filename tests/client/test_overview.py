@@ -7,8 +7,7 @@ from meshctl.client.overview import LATEST_NOTES, follow_overview
 from meshctl.model.errors import BadInput
 from meshctl.model.leading import Board, Candidate, Clock, Leader
 from meshctl.model.notes import Note
-from tests.client.seeding import member, open_mesh, write
-from tests.support.etcd import EtcdCluster, require_etcd
+from tests.support.seeding import member, open_mesh, write
 
 
 class Follower:
@@ -41,18 +40,16 @@ async def test_it_follows_changes_and_timers_from_one_listing(tmp_path):
             await follow_overview(mesh, print, 0)
 
 
-async def test_it_tells_of_an_outage_and_recovers(tmp_path):
-    require_etcd()
-    with EtcdCluster(tmp_path, election_ms=100) as etcd:
-        async with open_mesh(etcd.url) as mesh, trio.open_nursery() as nursery:
-            await write(mesh, *member("a"))
-            follower = Follower(nursery, mesh)
-            await follower.until(lambda view: not view.unreachable)
-            etcd.kill()
-            stale = await follower.until(lambda view: view.unreachable)
-            assert etcd.endpoints[0] in stale.unreachable and "a" in stale.status.members
-            await trio.to_thread.run_sync(etcd.start)
-            await follower.until(lambda view: not view.unreachable)
-            await write(mesh, *member("b"))
-            await follower.until(lambda view: "b" in view.status.members)
-            nursery.cancel_scope.cancel()
+async def test_it_tells_of_an_outage_and_recovers(own_etcd):
+    async with open_mesh(own_etcd.url) as mesh, trio.open_nursery() as nursery:
+        await write(mesh, *member("a"))
+        follower = Follower(nursery, mesh)
+        await follower.until(lambda view: not view.unreachable)
+        own_etcd.kill()
+        stale = await follower.until(lambda view: view.unreachable)
+        assert own_etcd.endpoints[0] in stale.unreachable and "a" in stale.status.members
+        await trio.to_thread.run_sync(own_etcd.start)
+        await follower.until(lambda view: not view.unreachable)
+        await write(mesh, *member("b"))
+        await follower.until(lambda view: "b" in view.status.members)
+        nursery.cancel_scope.cancel()

@@ -4,12 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from meshctl.client.routing import FOREWARNED_S, Router
-from meshctl.model.document import Change, Document
 from meshctl.model.members import Alive, Member, Report
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program, Reservation
 from meshctl.model.spec import Spec
+from tests.support.seeding import document
 
 PROGRAM = Program("web", "line", Spec(("serve",), ports={"main": 80}))
 INSTANCE = Instance("web", 0, "line", holder="a", epoch=2, reservation=Reservation(), generation=1, active=True)
@@ -23,7 +23,7 @@ def reported(**changes):
 
 def chosen(router, *records, up=True, now=0.0):
     usual = [PROGRAM, INSTANCE, Member("a", "id", 1, 1, address="[::1]:7"), reported(), *([Alive("a")] if up else [])]
-    doc = Document(Change(each.key, each, 1) for each in (*usual, *records))
+    doc = document(*usual, *records)
     router.update(doc, doc.programs["web"], list(doc.instances.values()), now)
     return router.choose(now)
 

@@ -3,17 +3,12 @@ from msgspec.structs import replace
 
 from meshctl.client.status import sched_status_of, status_of
 from meshctl.model.copies import CURRENT, INCOMING, Copy
-from meshctl.model.document import Change, Document
 from meshctl.model.leading import Board, Candidate, Clock, Leader, Tally
 from meshctl.model.members import Report
 from meshctl.model.programs import Result
-from tests.client.seeding import GIB, member, placed, report
+from tests.support.seeding import GIB, document, member, placed, report
 
 PROGRAM, INSTANCE = placed("web", "a", cpu=0.5, mem=GIB, watts=30.0)
-
-
-def document(*records):
-    return Document(Change(record.key, record, 1) for record in records)
 
 
 def status(*records):

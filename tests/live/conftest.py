@@ -6,7 +6,7 @@ from tests.support.mesh import Mesh
 
 def _mesh(url, directory):
     with Mesh(url, directory) as mesh:
-        mesh.ignore_real_load()
+        mesh.apply()
         yield mesh
     print(mesh.logs())
     assert "Traceback" not in mesh.logs()
@@ -23,11 +23,15 @@ def mesh_on_each_store(store_url, tmp_path):
 
 
 @pytest.fixture
+def mesh_on_own_etcd(own_etcd, tmp_path):
+    yield from _mesh(own_etcd.url, tmp_path)
+
+
+@pytest.fixture
 def ledger(tmp_path):
     return Ledger(tmp_path / "ledger")
 
 
 @pytest.fixture
 def counter(ledger):
-    """A spec that is ready at its first step."""
-    return {"command": ledger.command(), "ready": {"command": ["test", "-s", "count"]}}
+    return ledger.spec()

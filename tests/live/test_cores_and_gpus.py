@@ -60,9 +60,9 @@ def test_gpus_are_handed_over_by_uuid_and_follow_a_move(mesh, tmp_path):
     shown = [(gpu["uuid"], gpu["unused_mem"], gpu["instances"]) for gpu in mesh.status()["members"]["a"]["gpus"]]
     assert shown == [(one, 0, ["fit:0"]), (two, 8 * nvml.GIB, ["half:0"])]
 
-    mesh.run("move", "fit", "b", "--wait")
+    mesh.cli("move", "fit", "b", "--wait")
     wait_for(lambda: sees("b", "fit") == "[GPU-b]")
-    assert "GPU-b" in mesh.run("status")
+    assert "GPU-b" in mesh.cli("status")
 
     nvml.describe(tmp_path / "a.json", {"compute": {os.getpid(): 80}}, {"compute": {mesh.pid("half"): 100}})
     mesh.until(lambda doc: doc.loads["a"].gpu_share == 0.2)

@@ -34,12 +34,13 @@ class Gang:
 
     def start(self, size, **keys):
         self.size = size
+        self.mesh.apply(policy=QUICK)  # first, as a new lease makes each member join again, and any may then lead
         self.mesh.start("a")
         self.mesh.edit(operators.cordon, "a")
         self.mesh.start("b", "c", "d")
         command = [sys.executable, "-IS", str(ALLREDUCE), str(self.ledger)]
         spec = {"command": command, "kind": "job", "lockstep": True, "group_size": size}
-        self.mesh.apply(policy=QUICK, sum=spec | keys)
+        self.mesh.apply(sum=spec | keys)
         return self.working(1)
 
     def flag(self, name):
@@ -94,7 +95,7 @@ def test_a_gang_that_loses_a_member_is_reformed_and_goes_on_from_its_checkpoint(
     wait_for(lambda: mesh.notes("group_proposed"))
     group = mesh.doc().groups["sum"]
     assert list(group.proposal.members) == ["a", old[1].member, old[2].member] and group.epoch == old[0].epoch
-    mesh.run("group", "reform", "sum")
+    mesh.cli("group", "reform", "sum")
     new = gang.working(2)
     assert [rank.member for rank in new] == list(group.proposal.members) and new[0].epoch > old[0].epoch
     assert any("empty state" in note.text for note in mesh.notes("lost"))
@@ -105,9 +106,9 @@ def test_a_gang_that_loses_a_member_is_reformed_and_goes_on_from_its_checkpoint(
     gang.flag("2.linger").touch()
     gang.flag("finish").touch()
     wait_for(lambda: not psutil.pid_exists(new[0].pid) and not psutil.pid_exists(new[1].pid))
-    assert "is not done" in mesh.run("wait", "sum", "--for", "done", "--timeout", "500ms", status=1)
+    assert "is not done" in mesh.cli("wait", "sum", "--for", "done", "--timeout", "500ms", status=1)
     gang.flag("2.linger").unlink()
-    mesh.run("wait", "sum", "--for", "done")
+    mesh.cli("wait", "sum", "--for", "done")
     mesh.until(lambda doc: not any(each.reservation for each in doc.instances.values()))
     assert len(mesh.notes("group_reformed")) == 1
     gang.assert_exact_sum()
@@ -123,8 +124,9 @@ def test_a_crash_restarts_every_rank_and_a_reform_outlives_its_leader(mesh, gang
     mesh.edit(operators.drain, old[0].member)
     wait_for(lambda: mesh.notes("group_proposed"))
     gang.flag("hold").touch()
-    mesh.run("sched", "autoreform", "on")
-    mesh.until(lambda doc: doc.process_of(doc.instances["sum:0"]).state == "stopping")
+    mesh.cli("sched", "autoreform", "on")
+    doc = mesh.until_process("sum:0", lambda process: process.state == "stopping")
+    assert doc.leader.name == "a"
     mesh.signal("a", signal.SIGKILL)
     assert mesh.until(lambda doc: doc.leader and doc.leader.name != "a").groups["sum"].target
     gang.flag("hold").unlink()
@@ -134,7 +136,7 @@ def test_a_crash_restarts_every_rank_and_a_reform_outlives_its_leader(mesh, gang
     assert [rank.member for rank in new] == [spare, old[1].member] and new[0].epoch > old[0].epoch
     assert [rank.step for rank in new] == [gang.reached(rank) for rank in old]
     gang.flag("finish").touch()
-    mesh.run("wait", "sum", "--for", "done")
+    mesh.cli("wait", "sum", "--for", "done")
     assert len(mesh.notes("group_reformed")) == 1
     gang.assert_exact_sum()
     gang.assert_starts_never_overlapped(3)

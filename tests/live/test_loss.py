@@ -4,12 +4,19 @@ import shutil
 import signal
 
 import psutil
+import pytest
 
 from meshctl.agent.stopping import stop_member
 from tests.support.ledger import Ledger
 from tests.support.mesh import wait_for
 
 QUICK = {"lease": "2s", "fence": "2s", "replace_after": "2.5s"}
+
+
+@pytest.fixture(autouse=True)
+def _quick(mesh):
+    """Before the agents start: a new lease makes each join again, and any of them may then lead."""
+    mesh.apply(policy=QUICK)
 
 
 def power_off(mesh, name):
@@ -22,7 +29,7 @@ def test_with_its_agent_hung_an_exclusive_program_is_replaced_and_never_runs_twi
     waiter = Ledger(tmp_path / "waiter")
     mesh.start("a")
     mesh.start("b")
-    mesh.apply(on="b", policy=QUICK, count=counter | {"on_loss": "replace"}, waits={"command": waiter.command()})
+    mesh.apply(on="b", count=counter | {"on_loss": "replace"}, waits=waiter.spec())
     mesh.running("count")
     mesh.running("waits")
     fenced = ledger.last().pid
@@ -42,10 +49,10 @@ def test_with_its_agent_hung_an_exclusive_program_is_replaced_and_never_runs_twi
 def test_a_replacement_starts_on_the_newest_sealed_copy(mesh, ledger, counter):
     mesh.start("a")
     mesh.start("b", "c")
-    mesh.apply(on="a", policy=QUICK, count=counter | {"on_loss": "replace"})
+    mesh.apply(on="a", count=counter | {"on_loss": "replace"})
     for target in "cb":
         mesh.running("count")
-        mesh.run("move", "count", target, "--wait")
+        mesh.cli("move", "count", target, "--wait")
     left_c_at = max(step.count for step in ledger.steps() if step.member == "c")
     power_off(mesh, "b")
     first = wait_for(lambda: next((step for step in ledger.steps() if step.epoch == 4), None))
@@ -56,17 +63,17 @@ def test_a_replacement_starts_on_the_newest_sealed_copy(mesh, ledger, counter):
 def test_a_waiting_program_starts_elsewhere_only_on_an_operators_word(mesh, ledger, counter):
     mesh.start("a")
     mesh.start("b")
-    mesh.apply(on="a", policy=QUICK, count=counter)
+    mesh.apply(on="a", count=counter)
     mesh.running("count")
-    mesh.run("move", "count", "b", "--wait")
+    mesh.cli("move", "count", "b", "--wait")
     left_a_at = max(step.count for step in ledger.steps() if step.member == "a")
-    assert "is not lost" in mesh.run("recover", "count", "--yes", status=1)
+    assert "is not lost" in mesh.cli("recover", "count", "--yes", status=1)
     power_off(mesh, "b")
     wait_for(lambda: mesh.notes("lost"))
-    assert "left behind" in mesh.run("recover", "count", status=1)
+    assert "left behind" in mesh.cli("recover", "count", status=1)
     assert mesh.doc().instances["count:0"].holder == "b"
 
-    mesh.run("recover", "count", "--yes")
+    mesh.cli("recover", "count", "--yes")
     first = wait_for(lambda: next((step for step in ledger.steps() if step.epoch == 3), None))
     assert (first.member, first.count) == ("a", left_a_at + 1)
 
@@ -78,11 +85,11 @@ def test_a_waiting_program_starts_elsewhere_only_on_an_operators_word(mesh, ledg
 def test_a_source_that_dies_sealed_starts_again_on_its_last_bytes(mesh, ledger, counter):
     mesh.start("a")
     mesh.start("b", "c")
-    mesh.apply(on="b", policy=QUICK, count=counter)
-    instance = mesh.running("count")
+    mesh.apply(on="b", count=counter)
+    mesh.running("count")
     ledger.hold_stops()
-    mesh.run("move", "count", "c")
-    mesh.until(lambda doc: doc.process_of(instance).state == "stopping")
+    mesh.cli("move", "count", "c")
+    mesh.until_process("count:0", lambda process: process.state == "stopping")
     mesh.signal("c", signal.SIGSTOP)
     mesh.signal("a", signal.SIGSTOP)
     ledger.hold_stops(False)
@@ -117,16 +124,16 @@ def test_a_holder_whose_state_is_gone_says_so_and_does_not_start_empty(mesh, led
 def test_a_name_belongs_to_one_data_directory_until_it_is_forgotten(mesh, counter):
     mesh.start("a")
     mesh.start("b")
-    mesh.apply(on="b", policy=QUICK, count=counter)
+    mesh.apply(on="b", count=counter)
     mesh.running("count")
     assert "another agent is using" in mesh.run("agent", "--name", "b", "--data-dir", mesh.data_dir("b"), status=1)
-    assert "b is up" in mesh.run("member", "forget", "b", "--yes", status=1)
+    assert "b is up" in mesh.cli("member", "forget", "b", "--yes", status=1)
     power_off(mesh, "b")
     assert "belongs to member b" in mesh.run("agent", "--name", "c", "--data-dir", mesh.data_dir("b"), status=2)
     shutil.rmtree(mesh.data_dir("b"))
     assert "another member named b" in mesh.run("agent", "--name", "b", "--data-dir", mesh.data_dir("b"), status=1)
 
-    assert "empty state" in mesh.run("member", "forget", "b", status=1)
-    mesh.run("member", "forget", "b", "--yes")
+    assert "empty state" in mesh.cli("member", "forget", "b", status=1)
+    mesh.cli("member", "forget", "b", "--yes")
     assert mesh.running("count", on="a").epoch == 2
     mesh.start("b")

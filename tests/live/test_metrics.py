@@ -5,8 +5,7 @@ import urllib.request
 from prometheus_client.parser import text_string_to_metric_families
 
 from meshctl.sched import operators
-from tests.support.etcd import EtcdCluster, require_etcd
-from tests.support.mesh import Mesh, wait_for
+from tests.support.mesh import wait_for
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -19,33 +18,31 @@ def scrape(mesh, member):
     return {(each.name, *(value for _, value in sorted(each.labels.items()))): each.value for each in samples}
 
 
-def test_any_agent_speaks_for_the_mesh_and_says_when_it_cannot(tmp_path, counter):
-    require_etcd()
-    with EtcdCluster(tmp_path / "etcd") as etcd, Mesh(etcd.url, tmp_path) as mesh:
-        mesh.apply(p=counter, huge={"command": ["true"], "gpus": 99})
-        mesh.start("a", options=("--metrics", "127.0.0.1:0"))
-        mesh.running("p")
-        mesh.start("b", options=("--metrics", "127.0.0.1:0"))
-        mesh.edit(operators.move, "p", "b", "request")
-        mesh.running("p", on="b")
-        mesh.edit(operators.owner_busy, "a", "claim")
-        expected = {
-            ("meshctl_member_up", "a"): 1,
-            ("meshctl_member_busy", "a"): 1,
-            ("meshctl_member_busy", "b"): 0,
-            ("meshctl_instance_state", "0", "b", "p", "running"): 1,
-            ("meshctl_instance_state", "0", "", "huge", "pending"): 1,
-            ("meshctl_moves_total", "done"): 1,
-            ("meshctl_moves_total", "failed"): 0,
-            ("meshctl_move_gap_seconds_count",): 1,
-        }
-        for member, leads in (("a", True), ("b", False)):
-            found = wait_for(lambda m=member: now if expected.items() <= (now := scrape(mesh, m)).items() else None)
-            assert found["meshctl_leader",] == (found["meshctl_tick_seconds_count",] > 0) == leads
-        etcd.kill()
-        found = wait_for(lambda: None if (now := scrape(mesh, "a"))["meshctl_store_up",] else now)
-        assert found["meshctl_moves_total", "done"] == 1 and ("meshctl_member_up", "a") not in found
-    assert "Traceback" not in mesh.logs()
+def test_any_agent_speaks_for_the_mesh_and_says_when_it_cannot(own_etcd, mesh_on_own_etcd, counter):
+    etcd, mesh = own_etcd, mesh_on_own_etcd
+    mesh.apply(p=counter, huge={"command": ["true"], "gpus": 99})
+    mesh.start("a", options=("--metrics", "127.0.0.1:0"))
+    mesh.running("p")
+    mesh.start("b", options=("--metrics", "127.0.0.1:0"))
+    mesh.edit(operators.move, "p", "b", "request")
+    mesh.running("p", on="b")
+    mesh.edit(operators.owner_busy, "a", "claim")
+    expected = {
+        ("meshctl_member_up", "a"): 1,
+        ("meshctl_member_busy", "a"): 1,
+        ("meshctl_member_busy", "b"): 0,
+        ("meshctl_instance_state", "0", "b", "p", "running"): 1,
+        ("meshctl_instance_state", "0", "", "huge", "pending"): 1,
+        ("meshctl_moves_total", "done"): 1,
+        ("meshctl_moves_total", "failed"): 0,
+        ("meshctl_move_gap_seconds_count",): 1,
+    }
+    for member, leads in (("a", True), ("b", False)):
+        found = wait_for(lambda m=member: now if expected.items() <= (now := scrape(mesh, m)).items() else None)
+        assert found["meshctl_leader",] == (found["meshctl_tick_seconds_count",] > 0) == leads
+    etcd.kill()
+    found = wait_for(lambda: None if (now := scrape(mesh, "a"))["meshctl_store_up",] else now)
+    assert found["meshctl_moves_total", "done"] == 1 and ("meshctl_member_up", "a") not in found
 
 
 def test_a_taken_port_is_named(mesh):

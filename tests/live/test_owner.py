@@ -7,15 +7,12 @@ import subprocess
 from contextlib import ExitStack
 
 import psutil
-import pytest
 
 from meshctl.agent import owner_socket
-from meshctl.cli.main import run
 from meshctl.client.status import status_of
 from meshctl.sched import operators
-from tests.support.etcd import EtcdCluster, require_etcd
 from tests.support.ledger import Ledger
-from tests.support.mesh import MESHCTL, Mesh, wait_for
+from tests.support.mesh import MESHCTL, wait_for
 
 QUICK = {"owner_hold": "250ms", "hold": "1h"}
 # So that a test sees a freeze in /proc, wherever it runs.
@@ -53,7 +50,7 @@ def tell(mesh, request):
 
 def test_a_person_freezes_and_evicts_and_the_guests_leave_cleanly(mesh, ledger, counter, tmp_path):
     present, other = tmp_path / "present", Ledger(tmp_path / "other")
-    frozen = counter | {"command": other.command(), "on_owner": "freeze", "before_stop": ["touch", "saved"]}
+    frozen = other.spec() | {"on_owner": "freeze", "before_stop": ["touch", "saved"]}
     mesh.apply(policy=QUICK | {"moves_per_min": 0}, evicted=counter | {"on_owner": "evict"}, frozen=frozen)
     mesh.start("a", options=probe(present))
     pid = mesh.pid("evicted")
@@ -76,38 +73,36 @@ def test_a_person_freezes_and_evicts_and_the_guests_leave_cleanly(mesh, ledger, 
         each.assert_counts_by_one()
 
 
-def test_the_owner_needs_no_store_and_outlasts_the_agent(tmp_path, ledger, counter):
-    require_etcd()
-    with EtcdCluster(tmp_path / "etcd") as etcd, Mesh(etcd.url, tmp_path) as mesh:
-        mesh.env |= BY_SIGNALS
-        sleeper = {"command": ["sleep", "600"], "on_owner": "freeze"}
-        mesh.apply(policy=QUICK, evicted=counter | {"on_owner": "evict"}, frozen=sleeper)
-        mesh.start("a")
-        evicted, frozen = mesh.pid("evicted"), mesh.pid("frozen")
-        etcd.pause()
-        assert as_local_user(mesh, "owner", "busy", "--for", "1h") == "a is its owner's for 1h\n"
-        wait_for(lambda: is_frozen(frozen) and not psutil.pid_exists(evicted))
+def test_the_owner_needs_no_store_and_outlasts_the_agent(own_etcd, mesh_on_own_etcd, tmp_path, ledger, counter):
+    etcd, mesh = own_etcd, mesh_on_own_etcd
+    mesh.env |= BY_SIGNALS
+    sleeper = {"command": ["sleep", "600"], "on_owner": "freeze"}
+    mesh.apply(policy=QUICK, evicted=counter | {"on_owner": "evict"}, frozen=sleeper)
+    mesh.start("a")
+    evicted, frozen = mesh.pid("evicted"), mesh.pid("frozen")
+    etcd.pause()
+    assert as_local_user(mesh, "owner", "busy", "--for", "1h") == "a is its owner's for 1h\n"
+    wait_for(lambda: is_frozen(frozen) and not psutil.pid_exists(evicted))
 
-        mesh.signal("a", signal.SIGKILL)
-        mesh.spawn("a")
-        etcd.resume()
-        claim = mesh.until(lambda doc: doc.marks_of("a").claim).marks["a"].claim
-        assert 0 < claim.for_s <= 3600 and is_frozen(frozen)
-        mesh.edit(operators.owner_auto, "a")
-        wait_for(lambda: not is_frozen(frozen) and ledger.last().pid != evicted)
-        assert mesh.pid("frozen") == frozen
+    mesh.signal("a", signal.SIGKILL)
+    mesh.spawn("a")
+    etcd.resume()
+    claim = mesh.until(lambda doc: doc.marks_of("a").claim).marks["a"].claim
+    assert 0 < claim.for_s <= 3600 and is_frozen(frozen)
+    mesh.edit(operators.owner_auto, "a")
+    wait_for(lambda: not is_frozen(frozen) and ledger.last().pid != evicted)
+    assert mesh.pid("frozen") == frozen
 
-        etcd.kill()
-        tell(mesh, "busy")
-        wait_for(lambda: is_frozen(frozen))
-        mesh.signal("a", signal.SIGKILL)
-        mesh.spawn("a", *probe(tmp_path / "present"))
-        tell(mesh, "auto")
-        wait_for(lambda: not is_frozen(frozen))
-        (tmp_path / "present").touch()
-        wait_for(lambda: is_frozen(frozen))
-        ledger.assert_counts_by_one()
-    assert "Traceback" not in mesh.logs()
+    etcd.kill()
+    tell(mesh, "busy")
+    wait_for(lambda: is_frozen(frozen))
+    mesh.signal("a", signal.SIGKILL)
+    mesh.spawn("a", *probe(tmp_path / "present"))
+    tell(mesh, "auto")
+    wait_for(lambda: not is_frozen(frozen))
+    (tmp_path / "present").touch()
+    wait_for(lambda: is_frozen(frozen))
+    ledger.assert_counts_by_one()
 
 
 def test_either_way_of_auto_lifts_either_claim_and_a_claim_ends_by_itself(mesh):
@@ -121,22 +116,10 @@ def test_either_way_of_auto_lifts_either_claim_and_a_claim_ends_by_itself(mesh):
     mesh.running("guest")
     tell(mesh, "busy")
     mesh.until(lambda doc: doc.marks["a"].claim)
+    wait_for(lambda: shown(mesh, "guest")[0] == "frozen")
     tell(mesh, "busy 0.2")
     mesh.until(lambda doc: not doc.marks["a"].claim)
     mesh.running("guest")
-
-
-@pytest.mark.parametrize(
-    ("option", "value", "cause"),
-    [
-        ("--owner-probe", " ", "the command is empty"),
-        ("--owner-probe", "test 'x", "no closing quotation"),
-        ("--allow-user", "no-such-user", "there is no user"),
-    ],
-)
-def test_a_bad_option_is_named(option, value, cause, capsys, tmp_path):
-    assert run(["agent", "--data-dir", str(tmp_path), "--store", f"sqlite://{tmp_path}/db", option, value]) == 2
-    assert f"{option}: " in (said := capsys.readouterr().err) and cause in said
 
 
 def exchange(agent, data):

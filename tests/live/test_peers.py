@@ -12,10 +12,10 @@ from meshctl.transfer.receiver import TreeReceiver
 def test_state_is_refused_to_all_but_the_target_and_to_it_until_sealed(mesh, ledger, counter, tmp_path):
     mesh.start("a", "b", "c")
     mesh.apply(on="b", count=counter, other={"command": ["sleep", "600"]})
-    instance = mesh.running("count")
+    mesh.running("count")
     ledger.hold_stops()
-    mesh.run("move", "count", "c")
-    doc = mesh.until(lambda doc: doc.process_of(instance).state == "stopping")
+    mesh.cli("move", "count", "c")
+    doc = mesh.until_process("count:0", lambda process: process.state == "stopping")
     (move,), source = doc.moves, doc.members["b"]
     bystander, target = (load_identity(mesh.data_dir(name)).secret for name in "ac")
 

@@ -7,15 +7,16 @@ import sys
 import psutil
 
 from tests.support.mesh import wait_for
+from tests.support.processes import processes_naming
 
 
 def test_stop_keeps_the_state_and_apply_revives_a_removed_program(mesh, ledger, counter):
     mesh.start("a")
     mesh.apply(count=counter)
-    for away, back in (("stop", lambda: mesh.run("start", "count")), ("rm", lambda: mesh.apply(count=counter))):
+    for away, back in (("stop", lambda: mesh.cli("start", "count")), ("rm", lambda: mesh.apply(count=counter))):
         mesh.running("count")
         pid = ledger.last().pid
-        mesh.run(away, "count")
+        mesh.cli(away, "count")
         mesh.until(lambda doc: doc.instances["count:0"].reservation is None)
         assert not psutil.pid_exists(pid)
         back()
@@ -27,10 +28,10 @@ def test_old_copies_and_removed_programs_go_after_keep_copies_for(mesh, counter)
     mesh.start("a", "b")
     mesh.apply(on="b", policy={"keep_copies_for": "1s"}, count=counter)
     mesh.running("count")
-    mesh.run("move", "count", "a", "--wait")
+    mesh.cli("move", "count", "a", "--wait")
     wait_for(lambda: not mesh.state_dir("b", "count").exists())
     assert mesh.state_dir("a", "count").exists()
-    mesh.run("rm", "count")
+    mesh.cli("rm", "count")
     mesh.until(lambda doc: not doc.programs and not doc.instances)
     wait_for(lambda: not list(mesh.directory.glob("?/instances/*/*")) + list(mesh.directory.glob("?/trash/*")))
     mesh.apply(count=counter)
@@ -79,7 +80,7 @@ def test_a_crash_is_noted_and_the_program_started_again(mesh, ledger, counter):
     psutil.Process(ledger.last().pid).kill()
     (note,) = wait_for(lambda: mesh.notes("exited"))
     assert (note.program, note.member) == ("count", "a") and "SIGKILL" in note.text
-    mesh.until(lambda doc: doc.process_of(doc.instances["count:0"]).restarts == 1)
+    mesh.until_process("count:0", lambda process: process.restarts == 1)
 
 
 def test_programs_outlive_their_agent_and_end_with_agent_stop(mesh, ledger, counter):
@@ -93,9 +94,9 @@ def test_programs_outlive_their_agent_and_end_with_agent_stop(mesh, ledger, coun
     assert len({step.pid for step in ledger.steps()}) == 1
 
     pid = ledger.last().pid
-    mesh.run("agent", "stop", "--data-dir", mesh.data_dir("a"))
+    mesh.cli("agent", "stop", "--data-dir", mesh.data_dir("a"))
     assert mesh.agents["a"].wait(10) == 0 and not psutil.pid_exists(pid) and not mesh.doc().is_up("a")
-    assert not [p for p in psutil.process_iter(["cmdline"]) if str(mesh.data_dir("a")) in str(p.info)]
+    assert not processes_naming(mesh.data_dir("a"))
 
     mesh.start("a")
     wait_for(lambda: ledger.last().pid != pid)

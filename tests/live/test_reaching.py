@@ -22,8 +22,7 @@ from meshctl.client.calling import Tickets
 from meshctl.model.edit import Edit
 from meshctl.model.members import Alive
 from meshctl.transfer.channel import MAX_CONNECTIONS, PeerError, dial
-from tests.support.etcd import EtcdCluster, require_etcd
-from tests.support.mesh import MESHCTL, Mesh, wait_for
+from tests.support.mesh import MESHCTL, wait_for
 from tests.support.reaching import TALKER, call, proxy, started, steady_calls
 
 ODD = b"\x1b[31mred\x1b[0m\t\x1b]0;title\x07\xc2\x9b\xff\r\nlast"
@@ -36,79 +35,78 @@ def members_in(output):
     return "".join(member for member, _ in groupby(member for _, member in lines))
 
 
-def test_a_proxy_and_a_follower_through_moves_restarts_and_an_outage(tmp_path):
-    require_etcd()
-    with EtcdCluster(tmp_path / "etcd") as etcd, Mesh(etcd.url, tmp_path) as mesh, ExitStack() as stack:
-        client, followed = Client(etcd.url, mesh.name), tmp_path / "followed"
-        mesh.ignore_real_load()
-        mesh.start("a", "b")
-        mesh.apply(on="a", talk=TALKER)
-        follower = stack.enter_context(
-            started(mesh, "logs", "talk", "-f", stdout=stack.enter_context(followed.open("w")))
-        )
-        server, port = stack.enter_context(proxy(mesh, "talk"))
-        wait_for(lambda: members_in(followed.read_text()) == "a")
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
 
-        def goes_on():
-            size = followed.stat().st_size
-            wait_for(lambda: followed.stat().st_size > size + 50)
-            assert call(port).outcome == "a:0"
 
-        with steady_calls(port) as calls:
-            client.move("talk", "b")
-            wait_for(lambda: members_in(followed.read_text()) == "ab")
-            follower.send_signal(
-                signal.SIGSTOP
-            )  # so that it sleeps through a whole epoch, and comes back to old output
-            for member in "aba":
-                client.move("talk", member)
-                wait_for(lambda member=member: calls[-1].outcome == f"{member}:0")
-            follower.send_signal(signal.SIGCONT)
-        seen = Counter(each.outcome for each in calls)
-        assert seen.keys() - {"reset"} == {"a:0", "b:0"}  # the program drops what it has accepted when it stops
-        wait_for(lambda: members_in(followed.read_text()) == "ababa")
+def test_a_proxy_and_a_follower_through_moves_restarts_and_an_outage(own_etcd, mesh_on_own_etcd, tmp_path, stack):
+    etcd, mesh = own_etcd, mesh_on_own_etcd
+    client, followed = Client(etcd.url, mesh.name), tmp_path / "followed"
+    mesh.start("a", "b")
+    mesh.apply(on="a", talk=TALKER)
+    follower = stack.enter_context(started(mesh, "logs", "talk", "-f", stdout=stack.enter_context(followed.open("w"))))
+    server, port = stack.enter_context(proxy(mesh, "talk"))
+    wait_for(lambda: members_in(followed.read_text()) == "a")
 
-        mesh.signal("a", signal.SIGTERM)
-        mesh.edit(lambda doc: Edit(doc).drop(Alive.key_of("a")))  # as its lease would, later
+    def goes_on():
+        size = followed.stat().st_size
+        wait_for(lambda: followed.stat().st_size > size + 50)
         assert call(port).outcome == "a:0"
-        with pytest.raises(MeshError, match="a is down"):
-            client.where("talk")
-        mesh.start("a")
-        goes_on()
-        etcd.pause()
-        goes_on()
-        etcd.resume()
 
-        client.stop("talk")
-        mesh.until(lambda doc: not doc.instances["talk:0"].active)
-        whole = mesh.run("logs", "talk")
-        assert members_in(whole) == "ababa"
-        lines, pieces = whole.splitlines(keepends=True), []
-        on_b = [line for line in lines if line.endswith("b\n")]
-        for wanted, member, expected in ((0, None, []), (len(lines) - 2, None, lines[2:]), (3, "b", on_b[-3:])):
-            pieces.clear()
-            client.logs("talk", pieces.append, lines=wanted, member=member)
-            assert b"".join(each.data for each in pieces).decode() == "".join(expected)
+    with steady_calls(port) as calls:
+        client.move("talk", "b")
+        wait_for(lambda: members_in(followed.read_text()) == "ab")
+        follower.send_signal(signal.SIGSTOP)  # it sleeps through a whole epoch, and comes back to old output
+        for member in "aba":
+            client.move("talk", member)
+            wait_for(lambda member=member: calls[-1].outcome == f"{member}:0")
+        follower.send_signal(signal.SIGCONT)
+    seen = Counter(each.outcome for each in calls)
+    assert seen.keys() - {"reset"} == {"a:0", "b:0"}  # the program drops what it has accepted when it stops
+    wait_for(lambda: members_in(followed.read_text()) == "ababa")
 
-        with socket.create_server(("127.0.0.1", mesh.doc().instances["talk:0"].ports["main"])) as stranger:
-            with proxy(mesh, "talk", "--wait-for", "200ms") as (impatient, other_port):
-                assert call(other_port).outcome == "reset"
-                impatient.send_signal(signal.SIGINT)
-                assert impatient.wait(20) == 130 and impatient.stderr.read().count(b"\n") == 1
-            stranger.setblocking(False)
-            with pytest.raises(BlockingIOError):
-                stranger.accept()
-        client.start("talk")
-        assert call(port).outcome in ("a:0", "wrong")  # its mark of readiness is that of its first run
-        goes_on()
+    mesh.signal("a", signal.SIGTERM)
+    mesh.edit(lambda doc: Edit(doc).drop(Alive.key_of("a")))  # as its lease would, later
+    assert call(port).outcome == "a:0"
+    with pytest.raises(MeshError, match="a is down"):
+        client.where("talk")
+    mesh.start("a")
+    goes_on()
+    etcd.pause()
+    goes_on()
+    etcd.resume()
 
-        client.remove("talk")
-        assert follower.wait(30) == 0 and follower.stderr.read() == b""
-        assert followed.read_text().count("\n") == int((mesh.state_dir("a", "talk") / "count").read_text())
-        assert members_in(followed.read_text()) == "ababa"
-        server.terminate()
-        assert server.wait(20) == 0 and server.stderr.read() == b""
-    assert "Traceback" not in mesh.logs()
+    client.stop("talk")
+    mesh.until(lambda doc: not doc.instances["talk:0"].active)
+    whole = mesh.run("logs", "talk")
+    assert members_in(whole) == "ababa"
+    lines, pieces = whole.splitlines(keepends=True), []
+    on_b = [line for line in lines if line.endswith("b\n")]
+    for wanted, member, expected in ((0, None, []), (len(lines) - 2, None, lines[2:]), (3, "b", on_b[-3:])):
+        pieces.clear()
+        client.logs("talk", pieces.append, lines=wanted, member=member)
+        assert b"".join(each.data for each in pieces).decode() == "".join(expected)
+
+    with socket.create_server(("127.0.0.1", mesh.doc().instances["talk:0"].ports["main"])) as stranger:
+        with proxy(mesh, "talk", "--wait-for", "200ms") as (impatient, other_port):
+            assert call(other_port).outcome == "reset"
+            impatient.send_signal(signal.SIGINT)
+            assert impatient.wait(20) == 130 and impatient.stderr.read().count(b"\n") == 1
+        stranger.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            stranger.accept()
+    client.start("talk")
+    assert call(port).outcome in ("a:0", "wrong")  # its mark of readiness is that of its first run
+    goes_on()
+
+    client.remove("talk")
+    assert follower.wait(30) == 0 and follower.stderr.read() == b""
+    assert followed.read_text().count("\n") == int((mesh.state_dir("a", "talk") / "count").read_text())
+    assert members_in(followed.read_text()) == "ababa"
+    server.terminate()
+    assert server.wait(20) == 0 and server.stderr.read() == b""
 
 
 def test_replicas_odd_output_and_crowds(mesh):
@@ -134,11 +132,11 @@ def test_replicas_odd_output_and_crowds(mesh):
 
 def _check_where(mesh, client, replicas):
     addresses = [f"127.0.0.1:{each.ports['main']}" for each in replicas]
-    assert mesh.run("where", "web", "--port", "main").split() == addresses
-    (place,) = json.loads(mesh.run("where", "web:1", "--json"))["instances"]
+    assert mesh.cli("where", "web", "--port", "main").split() == addresses
+    (place,) = json.loads(mesh.cli("where", "web:1", "--json"))["instances"]
     assert (place["member"], place["ports"]) == (replicas[1].holder, replicas[1].ports)
     client.wait("odd", "done")
-    assert "odd is not running anywhere: it is done" in mesh.run("where", "odd", status=1)
+    assert "odd is not running anywhere: it is done" in mesh.cli("where", "odd", status=1)
     for attempt, why in (
         (lambda: client.where("wbe"), "did you mean 'web'"),
         (lambda: client.where("web:2"), "no replica 2"),

@@ -2,16 +2,18 @@
 
 import os
 import signal
-import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 import trio
 
 from meshctl.agent.calls import Done, GetState
+from meshctl.agent.stopping import stop_member
 from meshctl.client.calling import call_holder
 from meshctl.transfer.channel import PeerError
 from meshctl.transfer.receiver import TreeReceiver
+from tests.support.disks import tmpfs
 from tests.support.mesh import wait_for
 
 # After a crash at any instant, the first file is equal to the second or one ahead.
@@ -33,23 +35,23 @@ def test_existing_data_is_brought_in_moved_and_taken_out(mesh, ledger, counter, 
     (data / "count").write_text("41")
     (data / "deep" / "link").symlink_to("../count")
     mesh.start("a", "b")
-    mesh.apply("--stopped", on="b", count=counter)
-    mesh.run("state", "put", "count", data)
-    assert "has state already" in mesh.run("state", "put", "count", data, status=1)
-    mesh.run("start", "count")
+    mesh.apply(stopped=True, on="b", count=counter)
+    mesh.cli("state", "put", "count", data)
+    assert "has state already" in mesh.cli("state", "put", "count", data, status=1)
+    mesh.cli("start", "count")
     assert wait_for(ledger.steps)[0].count == 42
-    assert "is not stopped" in mesh.run("state", "put", "count", data, "--replace", status=1)
+    assert "is not stopped" in mesh.cli("state", "put", "count", data, "--replace", status=1)
 
-    mesh.run("move", "count", "a", "--wait")
-    mesh.run("stop", "count")
-    mesh.run("state", "put", "count", data, "--replace")
+    mesh.cli("move", "count", "a", "--wait")
+    mesh.cli("stop", "count")
+    mesh.cli("state", "put", "count", data, "--replace")
     (aside,) = mesh.data_dir("a").glob("instances/count/0/aside-*/state/count")
     assert int(aside.read_text()) == ledger.last().count
 
-    mesh.run("state", "get", "count", tmp_path / "out")
+    mesh.cli("state", "get", "count", tmp_path / "out")
     assert (tmp_path / "out" / "deep" / "link").read_text() == "41"
-    assert "not an empty directory" in mesh.run("state", "get", "count", tmp_path / "out", status=2)
-    assert "not a directory" in mesh.run("state", "put", "count", tmp_path / "nowhere", status=2)
+    assert "not an empty directory" in mesh.cli("state", "get", "count", tmp_path / "out", status=2)
+    assert "not a directory" in mesh.cli("state", "put", "count", tmp_path / "nowhere", status=2)
 
 
 @pytest.mark.parametrize("containment", ["", "process"])
@@ -60,7 +62,7 @@ def test_a_copy_of_a_running_program_is_of_one_instant(mesh, tmp_path, containme
         busy={"command": ["nice", sys.executable, "-c", TWO_FILES], "ready": {"command": ["test", "-s", "z-second"]}}
     )
     pid = mesh.pid("busy")
-    mesh.run("state", "get", "busy", tmp_path / "out")
+    mesh.cli("state", "get", "busy", tmp_path / "out")
     first, second = (int((tmp_path / "out" / name).read_text()) for name in ("a-first", "z-second"))
     assert first - second in (0, 1) and mesh.pid("busy") == pid
 
@@ -68,7 +70,7 @@ def test_a_copy_of_a_running_program_is_of_one_instant(mesh, tmp_path, containme
 def test_a_program_thaws_if_its_agent_dies_during_a_copy(mesh, ledger, counter, tmp_path):
     mesh.start("a")
     mesh.apply(count=counter)
-    instance = mesh.running("count")
+    mesh.running("count")
 
     async def stall_in_the_last_pass(store):
         async with call_holder(store, "count") as holder:
@@ -76,7 +78,7 @@ def test_a_program_thaws_if_its_agent_dies_during_a_copy(mesh, ledger, counter, 
             receiver = TreeReceiver(tmp_path / "out")
             for _ in range(2):
                 await receiver.receive_pass(holder.channel, False)
-            await trio.to_thread.run_sync(mesh.until, lambda doc: doc.process_of(instance).frozen)
+            await trio.to_thread.run_sync(mesh.until_process, "count:0", lambda process: process.frozen)
             mesh.signal("a", signal.SIGKILL)
 
     mesh.call(stall_in_the_last_pass)
@@ -97,28 +99,23 @@ def test_a_client_without_a_ticket_is_refused(mesh, counter):
     mesh.call(call_with_another_secret)
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small disk takes root")
 def test_a_short_disk_gives_up_spare_copies_or_fails_the_move_before_the_stop(mesh, ledger, counter):
     small = mesh.data_dir("a") / "instances"
-    mesh.data_dir("a").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=48m", "tmpfs", mesh.data_dir("a")], check=True)
-    try:
+    with tmpfs(mesh.data_dir("a"), 48, lazy=True), ExitStack() as stack:
         mesh.start("a", "b")
+        stack.callback(stop_member, mesh.data_dir("a"))
         mesh.apply(on="b", count=counter, old={"command": ["sleep", "600"]})
         for name in ("count", "old"):
             mesh.running(name)
             (mesh.state_dir("b", name) / "blob").write_bytes(os.urandom(30 << 20))
-        mesh.run("move", "old", "a", "--wait")
-        said = mesh.run("move", "count", "a", "--wait", status=1)
+        mesh.cli("move", "old", "a", "--wait")
+        said = mesh.cli("move", "count", "a", "--wait", status=1)
         assert "space" in said or "not enough free disk" in said
         assert len({step.pid for step in ledger.steps()}) == 1
 
-        mesh.run("move", "old", "b", "--wait")
+        mesh.cli("move", "old", "b", "--wait")
         assert (small / "old" / "0" / "current").exists()
-        mesh.until(lambda doc: doc.loads["a"].free_disk > 32 << 20)
-        mesh.run("move", "count", "a", "--wait")
+        mesh.until(lambda doc: doc.loads["a"].free_disk > 32 << 20, timeout_s=240)  # it measures seldom under load
+        mesh.cli("move", "count", "a", "--wait")
         assert not (small / "old" / "0").exists()
         ledger.assert_counts_by_one()
-    finally:
-        mesh.run("agent", "stop", "--data-dir", mesh.data_dir("a"))
-        subprocess.run(["umount", "--lazy", mesh.data_dir("a")], check=True)

@@ -15,7 +15,7 @@ def test_a_successor_ends_the_move_that_a_killed_leader_began(mesh_on_each_store
     mesh.apply(on="b", count=counter)
     mesh.running("count", on="b")
     ledger.hold_stops()
-    mesh.run("move", "count", "c")
+    mesh.cli("move", "count", "c")
     (move,) = mesh.until(lambda doc: any(move.phase == "handoff" for move in doc.moves.values())).moves
     mesh.signal("a", signal.SIGKILL)
     wait_for(lambda: mesh.notes("move_resumed"))
@@ -36,22 +36,23 @@ def test_pause_busy_dwell_the_budget_and_the_notes_outlive_a_leader(mesh, counte
     try:
         mesh.apply(on="b", policy={"hold": 0, "dwell": "1h", "moves_per_min": 1}, count=counter)
         mesh.running("count", on="b")
-        mesh.run("move", "count", "c", "--wait")
-        mesh.run("owner", "busy", "--member", "c")
-        mesh.run("cordon", "a")
-        mesh.run("sched", "pause")
+        mesh.cli("move", "count", "c", "--wait")
+        mesh.cli("owner", "busy", "--member", "c")
+        wait_for(lambda: mesh.notes("busy"))
+        mesh.cli("cordon", "a")
+        mesh.cli("sched", "pause")
         assert mesh.signal("a", signal.SIGTERM) == 0
         wait_for(lambda: len(mesh.notes("leader")) == 2)
 
         status = mesh.status()
         assert status["paused"] and status["members"]["c"]["busy"] and status["members"]["a"]["cordoned"]
-        mesh.run("sched", "set", "min_gain=0.1")
+        mesh.cli("sched", "set", "min_gain=0.1")
         wait_for(lambda: mesh.notes("dwell"))
-        mesh.run("sched", "set", "dwell=0s")
+        mesh.cli("sched", "set", "dwell=0s")
         wait_for(lambda: any("paused" in note.text for note in mesh.notes("waiting")))
-        mesh.run("sched", "resume")
+        mesh.cli("sched", "resume")
         wait_for(lambda: mesh.notes("budget"))
-        mesh.run("sched", "set", "moves_per_min=2")
+        mesh.cli("sched", "set", "moves_per_min=2")
         mesh.running("count", on="b")
 
         last = mesh.notes()[-1].seq
@@ -72,7 +73,7 @@ def test_a_leader_that_wakes_from_a_pause_is_a_follower(mesh, ledger, counter):
     mesh.until(lambda doc: doc.leader and doc.leader.name == "b" and not doc.standings["a"].up)
     mesh.signal("a", signal.SIGCONT)
     mesh.until(lambda doc: doc.is_up("a") and "a" in doc.loads)
-    mesh.run("move", "count", "a", "--wait")
+    mesh.cli("move", "count", "a", "--wait")
     assert [note.member for note in mesh.notes("leader")] == ["a", "b"]
     assert [note.seq for note in mesh.notes()] == list(range(1, len(mesh.notes()) + 1))
     ledger.assert_counts_by_one()

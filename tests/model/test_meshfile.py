@@ -188,7 +188,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=150)
+@settings(max_examples=150)
 @given(VALUES)
 def test_any_value_gives_a_storable_spec_or_a_printable_error(value):
     for key in PROGRAM_CHECKS:

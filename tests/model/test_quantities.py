@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from meshctl.model.errors import BadInput
@@ -54,7 +54,6 @@ def test_formats():
     assert {size: format_size(size) for size in sizes} == sizes
 
 
-@settings(derandomize=True, deadline=None, database=None)
 @given(st.integers(0, 10**12))
 def test_a_formatted_duration_reads_back(ms):
     assert parse_duration(format_duration(ms / 1000)) == ms / 1000

@@ -29,7 +29,7 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
     max_leaves=6,
 )
-seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
+thorough = settings(max_examples=300)
 
 
 def assert_read_or_reported(key, raw):
@@ -45,7 +45,7 @@ def test_a_record_reads_back_as_it_was(record):
     assert read_change(record.key, encode(record), 7).record == record
 
 
-@seeded
+@thorough
 @given(st.sampled_from(RECORDS), st.integers(0, 200), st.integers(0, 4), st.binary(max_size=6))
 def test_damaged_bytes_are_read_or_reported(record, at, cut, patch):
     raw = encode(record)
@@ -53,7 +53,7 @@ def test_damaged_bytes_are_read_or_reported(record, at, cut, patch):
     assert_read_or_reported(record.key, raw[:at] + patch + raw[at + cut :])
 
 
-@seeded
+@thorough
 @given(st.sampled_from(RECORDS), st.data())
 def test_a_field_of_any_type_is_read_or_reported(record, data):
     version, fields = msgpack.unpackb(encode(record))

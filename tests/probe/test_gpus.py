@@ -27,14 +27,15 @@ def test_gpus_are_found_by_uuid(driver):
     assert open_nvml().gpus == (Gpu(first, 16 * nvml.GIB, "NVIDIA T4"), Gpu(second, 5, "NVIDIA T4"))
 
 
-def test_no_library_and_no_binding_are_silent(driver, monkeypatch, caplog):
+def test_no_library_is_silent_and_no_binding_is_named(driver, monkeypatch, caplog):
     driver({})
     with monkeypatch.context() as patch:
         patch.setattr(gpus, "LIBRARY", "libmeshctl-absent.so")
         assert open_nvml() is None
+    assert not caplog.messages
     monkeypatch.setitem(sys.modules, "pynvml", None)
     assert open_nvml() is None
-    assert not caplog.messages
+    assert caplog.messages == ["no GPU is offered, though there is an NVIDIA driver: install meshctl[gpu]"]
 
 
 def test_a_failing_driver_gets_one_line(driver, caplog):

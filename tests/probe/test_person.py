@@ -7,7 +7,7 @@ import trio
 
 from meshctl.probe import person
 from meshctl.probe.person import OwnerProbe, Presence, login_terminals, seat_in_use, typed_lately
-from tests.runtime.rig import alive, until
+from tests.support.processes import alive, until
 
 
 @pytest.mark.parametrize(

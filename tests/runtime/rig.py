@@ -2,39 +2,19 @@
 
 import contextlib
 import os
-import socket
 
-import psutil
 import trio
 
 from meshctl.model.process import Launch
 from meshctl.runtime.clock import boottime
 from meshctl.runtime.logs import log_path
+from tests.support.processes import until
 
 PATIENCE_S = 20
 
 # Leaves a helper that has its own session, no parent and no environment; then prints "up".
 DETACH = "(setsid env -i sh -c 'echo $$ > helper; echo up; exec sleep 300' &)"
 TICK = "while :; do echo >> ticks; sleep 0.01; done"
-
-
-async def until(condition):
-    with trio.fail_after(PATIENCE_S):
-        while not (result := condition()):  # noqa: ASYNC110
-            await trio.sleep(0.005)
-    return result
-
-
-def alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 class Rig:
@@ -52,7 +32,12 @@ class Rig:
     async def start(self, command, **fields):
         launch = self.launch(command, **fields)
         await self.keeper.start(launch)
-        return self.keeper.processes[launch.id]
+
+        def begun():  # on a loaded machine, the keeper's client may not wait as long as the exec takes
+            process = self.keeper.processes[launch.id]
+            return (process.pid or process.frozen or process.state != "starting") and process
+
+        return await until(begun)
 
     @property
     def process(self):

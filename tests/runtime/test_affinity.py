@@ -5,7 +5,8 @@ import sys
 import psutil
 import pytest
 
-from tests.runtime.rig import DETACH, until
+from tests.runtime.rig import DETACH
+from tests.support.processes import until
 
 CORES = tuple(sorted(os.sched_getaffinity(0)))
 THREADS = "import threading, time; threading.Thread(target=time.sleep, args=(300,)).start(); print('threads')"
@@ -20,7 +21,7 @@ def affinities(pids):
 async def test_new_cores_reach_every_thread_and_outlast_a_restart(each):
     await each.start(f'{DETACH}; exec {sys.executable} -uc "{THREADS}"', cores=CORES[:1], bound=True)
     await each.says("threads")
-    pids = {await until(lambda: each.process.pid), await each.helper()}
+    pids = {each.process.pid, await each.helper()}
     assert await each.keeper.pids() == pids
     assert affinities(pids) == [CORES[:1]] * 3
     for cores in ((), CORES[1:2]):
@@ -33,7 +34,6 @@ async def test_new_cores_reach_every_thread_and_outlast_a_restart(each):
 
 async def test_a_program_cannot_leave_its_cpuset(rig):
     pid = (await rig.start("exec sleep 300", cores=CORES[:1], bound=True)).pid
-    pid = pid or await until(lambda: rig.process.pid)
     if "meshctl-" not in rig.read(f"/proc/{pid}/cpuset"):
         pytest.skip("this user can make no cpuset")
     os.sched_setaffinity(pid, CORES)

@@ -6,7 +6,8 @@ import pytest
 
 from meshctl.runtime.client import KeeperError, open_keeper
 from meshctl.runtime.clock import boottime
-from tests.runtime.rig import DETACH, TICK, alive, until
+from tests.runtime.rig import DETACH, TICK
+from tests.support.processes import alive, until
 
 LONG_S = 300.0
 SHORT_S = 1e-6  # has run out by the time it is set

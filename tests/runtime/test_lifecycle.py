@@ -10,7 +10,8 @@ import trio
 from meshctl.runtime.client import KeeperError
 from meshctl.runtime.keeper.output import LOG_BYTES
 from meshctl.runtime.logs import log_path
-from tests.runtime.rig import DETACH, TICK, alive, until
+from tests.runtime.rig import DETACH, TICK
+from tests.support.processes import alive, until
 
 
 async def test_stop_ends_the_whole_tree(each):

@@ -12,7 +12,7 @@ from meshctl.runtime.client import KeeperError, open_keeper
 from meshctl.runtime.keeper import cgroups, limits, procs
 from meshctl.runtime.keeper.cgroups import UNIFIED
 from meshctl.runtime.terms import Terms, own_user
-from tests.runtime.rig import alive, until
+from tests.support.processes import alive, until
 
 MIB = 1 << 20
 HOG = f"{sys.executable} -ISc 'import time; held = b\"x\" * (96 << 20); time.sleep(300)'"
@@ -76,7 +76,7 @@ async def test_a_program_without_limits_is_left_as_it_is(rig):
 @pytest.mark.parametrize("level", cgroups.LEVELS)
 async def test_a_guest_runs_behind_everything_until_it_is_asked_to_stop(bare, monkeypatch, level):
     async with on_terms(bare, monkeypatch, level, Terms(yields=True)) as rig:
-        pid = (await rig.start(["sleep", "300"], stop_signal="SIGWINCH")).pid or await until(lambda: rig.process.pid)
+        pid = (await rig.start(["sleep", "300"], stop_signal="SIGWINCH")).pid
         assert priorities(pid) == (os.SCHED_IDLE, 19, psutil.IOPRIO_CLASS_IDLE, 1000)
         assert priorities(rig.keeper.pid) == priorities(psutil.Process(pid).ppid()) == priorities(os.getpid())
         cgroup = cpu_cgroup(rig, pid)
@@ -98,7 +98,7 @@ async def test_without_cgroups_a_helper_that_detaches_is_demoted_too(bare, monke
         warden = psutil.Process(rig.keeper.pid).children()[0]
 
         def helpers():
-            return [each.pid for each in warden.children() if each.cmdline() == ["sleep", "300"]]
+            return [each.pid for each in warden.children() if procs.read(f"/proc/{each.pid}/comm") == b"sleep\n"]
 
         [helper] = await until(helpers)
         await until(lambda: session_nice(helper) == 19)

@@ -7,12 +7,12 @@ import pytest
 import trio
 
 from meshctl.agent.log_calls import sweep_logs
-from meshctl.model.document import Change, Document
 from meshctl.model.programs import Instance
 from meshctl.runtime.keeper import output
 from meshctl.runtime.keeper.output import Output, segments_of
 from meshctl.runtime.logs import log_path, logged_ids, read_from, stretches_of
-from tests.support.mesh import wait_for
+from tests.support.processes import until
+from tests.support.seeding import document
 
 
 @pytest.fixture
@@ -82,12 +82,12 @@ async def test_output_goes_once_the_member_has_nothing_else_of_its_instance(tmp_
         settings=SimpleNamespace(data_dir=tmp_path),
         copies={"copied:0": {}},
         keeper=SimpleNamespace(processes={"running:0": None}),
-        doc=Document([Change(held.key, held, 1)]),
+        doc=document(held),
     )
     with trio.fail_after(30):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(sweep_logs, local, 0.01)
-            await trio.to_thread.run_sync(wait_for, lambda: len(logged_ids(tmp_path)) <= 3)
+            await until(lambda: len(logged_ids(tmp_path)) <= 3)
             nursery.cancel_scope.cancel()
     assert logged_ids(tmp_path) == {"copied:0", "running:0", "held:0"}
     assert len(list((tmp_path / "logs").iterdir())) == 6

@@ -1,12 +1,11 @@
-import shutil
 import socket
 import sys
 
-import pytest
-
 from meshctl.model.spec import Ready
 from meshctl.runtime.clock import boottime
-from tests.runtime.rig import free_port, until
+from tests.support.etcd import reserve_port
+from tests.support.processes import until
+from tests.support.redis import require_redis
 
 
 async def test_without_a_check_it_is_ready_after_a_second(rig):
@@ -25,22 +24,21 @@ async def test_a_late_program_is_unready_until_its_check_passes(rig):
     assert (ready.unready, ready.reason) == (False, None)
 
 
-async def test_http_needs_a_good_status_and_ignores_proxies(rig):
-    port = free_port()
-    await rig.start(
-        [sys.executable, "-m", "http.server", "-b", "127.0.0.1", str(port)],
-        ready=Ready(http=f"http://127.0.0.1:{port}/flag?a=b"),
-        env={"http_proxy": f"http://127.0.0.1:{free_port()}"},
-    )
-    await rig.says("404")
-    assert rig.process.state == "starting"
-    (rig.cwd / "flag").touch()
-    await rig.reaches("running")
+async def test_http_needs_a_good_status_and_ignores_proxies(rig, port):
+    with reserve_port() as closed:
+        await rig.start(
+            [sys.executable, "-m", "http.server", "-b", "127.0.0.1", str(port)],
+            ready=Ready(http=f"http://127.0.0.1:{port}/flag?a=b"),
+            env={"http_proxy": f"http://127.0.0.1:{closed.getsockname()[1]}"},
+        )
+        await rig.says("404")
+        assert rig.process.state == "starting"
+        (rig.cwd / "flag").touch()
+        await rig.reaches("running")
 
 
-async def test_a_stranger_on_the_port_does_not_make_it_ready(each):
-    with socket.create_server(("127.0.0.1", 0)) as stranger:
-        port = stranger.getsockname()[1]
+async def test_a_stranger_on_the_port_does_not_make_it_ready(each, port):
+    with socket.create_server(("127.0.0.1", port)):
         serve = f"import socket, time; server = socket.create_server(('127.0.0.1', {port})); time.sleep(300)"
         script = f'until [ -e flag ]; do sleep 0.01; done; {sys.executable} -Sc "{serve}"'
         await each.start(script, ready=Ready(tcp=port), ready_timeout=0.1)
@@ -50,9 +48,8 @@ async def test_a_stranger_on_the_port_does_not_make_it_ready(each):
     await each.reaches("running")
 
 
-@pytest.mark.skipif(not shutil.which("redis-server"), reason="needs redis-server")
-async def test_redis_in_the_background_is_followed_and_saves_at_a_stop(each):
-    port = free_port()
+async def test_redis_in_the_background_is_followed_and_saves_at_a_stop(each, port):
+    require_redis()
     options = f"--bind 127.0.0.1 --port {port} --daemonize yes --pidfile pid --dir ."
     await each.start(["redis-server", *options.split()], ready=Ready(tcp=port))
     await each.reaches("running")

@@ -10,7 +10,8 @@ import trio
 
 from meshctl.runtime.client import KeeperError, open_keeper, stop_keeper
 from meshctl.runtime.link import connect
-from tests.runtime.rig import DETACH, alive, until
+from tests.runtime.rig import DETACH
+from tests.support.processes import alive, until
 
 GATED = "until [ -e flag ]; do echo waiting; sleep 0.01; done; echo through; exit 7"
 

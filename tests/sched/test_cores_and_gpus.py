@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from meshctl.model.document import Change, Document
+from meshctl.model.document import Change
 from meshctl.model.hardware import Allocation, Gpu, NumaNode
 from meshctl.model.members import Member
 from meshctl.model.meshfile import MeshFile, parse_program
@@ -23,6 +23,7 @@ from meshctl.sim.scenario.reading import scenario_of
 from meshctl.sim.scenario.result import to_json
 from meshctl.sim.scenario.simulation import Simulation, simulate
 from tests.sched.meshes import instants, random_mesh, with_hardware
+from tests.support.seeding import document
 
 SEEDS = range(int(os.environ.get("MESHCTL_SEEDS", "6")))
 TWO_NODES = (NumaNode((0, 1), 10), NumaNode((2, 3), 20))
@@ -176,13 +177,13 @@ def test_a_gpu_is_not_handed_on_while_its_last_user_lives(its_own, waits):
         Instance(name, 0, "l", "a", 1, reservation=Reservation(gpu_mem=1), allocation=Allocation(gpus=(uuid,)))
         for name, uuid in (("old", its_own), ("new", "x"))
     )
-    doc = Document(Change(each.key, each, 1) for each in (old, new))
+    doc = document(old, new)
     has = Holdings("a", "", {}, {"old:0": Process("old:0", "l", 1, 1, "running", gpus=("x",))}, {}, (), int)
     assert awaits_gpus(doc, has, new) == waits
 
 
 def applied(members, **programs):
-    doc = Document(Change(each.key, each, 1) for each in members)
+    doc = document(*members)
     specs = {name: parse_program(name, keys, need_command=False) for name, keys in programs.items()}
     for edit in apply(doc, MeshFile(programs=specs), "f", "l"):
         for key, record in edit.writes.items():

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from meshctl.client.status import program_status
-from meshctl.model.document import Change, Document
+from meshctl.model.document import Document
 from meshctl.model.errors import BadInput
 from meshctl.model.groups import Survey
 from meshctl.model.members import Alive, Member
@@ -16,6 +16,7 @@ from meshctl.sched.groups.field import EXTRA_CANDIDATES
 from meshctl.sched.worker.surveyed import MAX_PEERS, is_news, peers_to_measure
 from meshctl.sim.scenario.reading import scenario_of
 from meshctl.sim.scenario.simulation import Simulation
+from tests.support.seeding import document
 
 GANG = {"lockstep": True, "group_size": 2, "cpu": 6}
 
@@ -154,7 +155,7 @@ def test_what_is_measured_does_not_grow_with_the_mesh():
 def test_a_member_measures_a_bounded_number_of_peers_and_writes_only_news():
     names = [f"m{n}" for n in range(200)]
     records = [Survey("g", tuple(names)), *(Member(name, "", 1, 1) for name in names), *map(Alive, names)]
-    doc = Document(Change(each.key, each, 1) for each in records)
+    doc = document(*records)
     assert (len(peers_to_measure(doc, "m0")), peers_to_measure(doc, "stranger")) == (MAX_PEERS, {})
     news = [is_news({"a": 0.01}, now) for now in ({"a": 0.011}, {"a": 0.02}, {}, {"a": 0.01, "b": 0.01})]
     assert news == [False, True, True, True]

@@ -4,7 +4,6 @@ import pytest
 from msgspec.structs import replace
 
 from meshctl.model.copies import CURRENT, Copy
-from meshctl.model.document import Change, Document
 from meshctl.model.members import Marks, OwnerClaim
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.process import Process
@@ -13,6 +12,7 @@ from meshctl.model.spec import Spec
 from meshctl.sched.worker.actions import Holdings
 from meshctl.sched.worker.claims import Claim, following, to_store
 from meshctl.sched.worker.steps import next_actions
+from tests.support.seeding import document
 
 HANDOFF = Move("m", ("p",), 0, "a", "b", "handoff")
 
@@ -20,7 +20,7 @@ HANDOFF = Move("m", ("p",), 0, "a", "b", "handoff")
 def steps(on_owner, *, busy, process=None, move=None, known=True, hook=(), **has):
     program = Program("p", "l", Spec(("x",), on_owner=on_owner, before_stop=hook))
     instance = Instance("p", 0, "l", "a", 1, reservation=Reservation(), generation=1, has_state=True, active=True)
-    doc = Document(Change(each.key, each, 1) for each in (program, instance, move) if each and known)
+    doc = document(*(each for each in (program, instance, move) if each and known))
     launched = {"state": "running", "on_owner": "stay" if known else on_owner}
     processes = {} if process is None else {"p:0": Process("p:0", "l", 1, 1, **launched | process)}
     holdings = Holdings("a", "/d", {"p:0": {CURRENT: Copy("p:0", CURRENT, "l", 1)}}, processes, {}, (), int)

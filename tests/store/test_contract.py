@@ -21,7 +21,16 @@ from meshctl.store.interface import (
     Update,
 )
 from meshctl.store.settings import StoreSettings
+from tests.support.etcd import EtcdCluster, require_etcd
 from tests.support.store import Mirror, next_update, put
+
+
+@pytest.fixture(scope="module")
+def etcd_url(tmp_path_factory):
+    """Revisions are counted here, and on the shared etcd the lease of some earlier test's agent may run out."""
+    require_etcd()
+    with EtcdCluster(tmp_path_factory.mktemp("etcd")) as cluster:
+        yield cluster.url
 
 
 @pytest.fixture
@@ -179,6 +188,7 @@ async def test_only_a_refreshed_lease_outlasts_its_time(store, p):
             await trio.sleep(0.1)
     assert names(await store.range(*span(p))) == ["kept"]
     assert not await store.refresh(dropped)
+    await store.revoke(kept)  # or its end would take a revision in a later test
 
 
 async def test_expiry_reaches_a_follower_though_nobody_writes(store, other, p):

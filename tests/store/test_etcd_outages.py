@@ -20,12 +20,6 @@ def _etcd():
 
 
 @pytest.fixture
-def single(tmp_path):
-    with EtcdCluster(tmp_path, election_ms=100) as cluster:
-        yield cluster
-
-
-@pytest.fixture
 def three(tmp_path):
     with EtcdCluster(tmp_path, nodes=3) as cluster:
         yield cluster
@@ -95,42 +89,42 @@ async def test_losing_the_leader_then_the_quorum_and_regaining_it(three):
 @pytest.mark.parametrize(
     ("fault", "cause"), [(EtcdCluster.kill, "connection refused"), (EtcdCluster.pause, "no answer")]
 )
-async def test_every_call_gives_up_on_a_store_that_is_away(single, monkeypatch, fault, cause):
+async def test_every_call_gives_up_on_a_store_that_is_away(own_etcd, monkeypatch, fault, cause):
     monkeypatch.setattr("meshctl.store.etcd_client.DEADLINE_S", 1)
 
     async def gives_up(call, *arguments):
         with pytest.raises(StoreUnreachable, match=cause):
             await call(*arguments)
 
-    fault(single)
+    fault(own_etcd)
     with trio.fail_after(20):
-        async with open_store(StoreSettings(single.url)) as store, trio.open_nursery() as nursery:
+        async with open_store(StoreSettings(own_etcd.url)) as store, trio.open_nursery() as nursery:
             nursery.start_soon(gives_up, store.range, "a", "z")
             nursery.start_soon(gives_up, put, store, "a")
             for call in (store.grant, store.refresh, store.revoke, store.compact):
                 nursery.start_soon(gives_up, call, 1)
 
 
-async def test_a_follower_lists_again_after_a_restart_and_after_a_wipe(single):
-    async with open_store(StoreSettings(single.url)) as store, store.follow("a", "z") as updates:
+async def test_a_follower_lists_again_after_a_restart_and_after_a_wipe(own_etcd):
+    async with open_store(StoreSettings(own_etcd.url)) as store, store.follow("a", "z") as updates:
         mirror = Mirror(updates)
         await put(store, "a")
         await mirror.until({"a": b"value"})
         listings = mirror.listings
-        single.kill()
-        single.start()
+        own_etcd.kill()
+        own_etcd.start()
         await store.compact((await eventually(store.txn, [], [Delete("a")])).revision)
         await mirror.until({})
         assert mirror.listings > listings
-        single.kill()
-        single.wipe()
-        single.start()
+        own_etcd.kill()
+        own_etcd.wipe()
+        own_etcd.start()
         await eventually(put, store, "b")
         await mirror.until({"b": b"value"})
 
 
 async def test_a_full_database_says_how_to_mend_it(tmp_path):
-    with EtcdCluster(tmp_path, flags=["--quota-backend-bytes=1000000"], election_ms=100) as cluster:
+    with EtcdCluster(tmp_path, flags=["--quota-backend-bytes=1000000"]) as cluster:
         async with open_store(StoreSettings(cluster.url)) as store:
             await put(store, "a")
             with pytest.raises(StoreFull, match="alarm disarm"):

@@ -72,7 +72,7 @@ async def refusal(settings):
 
 def test_agents_and_commands_work_over_tls(tls_url, pki, tmp_path):
     with Mesh(tls_url, tmp_path, ca=pki / "ca.pem", cert=pki / "client.pem", key=pki / "client.key") as mesh:
-        mesh.ignore_real_load()
+        mesh.apply()
         mesh.start("a", "b")
         mesh.apply(on="a", nap={"command": ["sleep", "600"]})
         mesh.run("move", "nap", "b", "--wait")
@@ -131,7 +131,7 @@ def password_url(tmp_path_factory):
     require_etcd()
     flags = ["--auth-token-ttl=1", "--bcrypt-cost=4"]
     with (
-        EtcdCluster(tmp_path_factory.mktemp("auth"), flags=flags, election_ms=100) as cluster,
+        EtcdCluster(tmp_path_factory.mktemp("auth"), flags=flags) as cluster,
         grpc.insecure_channel(cluster.endpoints[0], [("grpc.enable_http_proxy", 0)]) as channel,
     ):
         auth = rpc.AuthStub(channel)

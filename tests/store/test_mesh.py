@@ -12,13 +12,13 @@ from meshctl.model.notes import NOTES_KEPT, Note
 from meshctl.store.connect import open_store
 from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings
-from tests.support.etcd import EtcdCluster, require_etcd
+from tests.support.seeding import open_mesh
 
 
 @pytest.fixture
 async def mesh(store_url):
-    async with open_store(StoreSettings(store_url)) as store:
-        yield MeshStore(store, secrets.token_hex(4))
+    async with open_mesh(store_url, secrets.token_hex(4)) as opened:
+        yield opened
 
 
 async def write_notes(mesh, first, last):
@@ -52,9 +52,9 @@ async def test_the_notes_are_bounded_and_read_from_any_point(mesh):
     assert await mesh.last_seq() == last
 
 
-async def test_a_follower_misses_and_repeats_nothing_over_a_reconnect(tmp_path):
-    require_etcd()
-    with EtcdCluster(tmp_path) as etcd, trio.fail_after(90):
+async def test_a_follower_misses_and_repeats_nothing_over_a_reconnect(own_etcd):
+    etcd = own_etcd
+    with trio.fail_after(90):
         async with open_store(StoreSettings(etcd.url)) as store, MeshStore(store, "m").follow_notes(1) as notes:
             await write_notes(MeshStore(store, "m"), 1, 3)
             seen = [await anext(notes), await anext(notes)]

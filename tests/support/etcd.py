@@ -34,7 +34,8 @@ def reserve_port():
 class EtcdCluster:
     """`flags` go to every node. `tls` is the (certificate, key) to serve; `client_ca` demands client certificates."""
 
-    def __init__(self, directory, nodes=1, *, flags=(), tls=None, client_ca=None, election_ms=500):
+    def __init__(self, directory, nodes=1, *, flags=(), tls=None, client_ca=None, election_ms=None):
+        election_ms = election_ms or (500 if nodes > 1 else 100)  # a lone node waits for nobody
         self.directory = Path(directory)
         self.nodes = nodes
         self._scheme = "https" if tls else "http"

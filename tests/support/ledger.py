@@ -15,6 +15,11 @@ class Step(NamedTuple):
     count: int
 
 
+def _step(line):
+    at, member, *rest = line.split()
+    return Step(float(at), member, *map(int, rest))
+
+
 class Ledger:
     def __init__(self, path):
         self.path = Path(path)
@@ -22,18 +27,22 @@ class Ledger:
     def command(self, step_s=0.01):
         return [sys.executable, "-IS", str(COUNTER), str(self.path), str(step_s)]
 
+    def spec(self):
+        """It is ready at its first step in each epoch. Its state is no sign of that, as it comes with a move."""
+        stepped = ["grep", "-q", "^[^ ]* ${MESH_MEMBER} ${MESH_EPOCH} ", str(self.path)]
+        return {"command": self.command(), "ready": {"command": stepped}}
+
     def durable_spec(self, kind):
         """`kind` is "sqlite" or "mmap"."""
         command = [sys.executable, "-IS", str(COUNTER.with_name("durable_counter.py")), str(self.path), kind]
         return {"command": command, "ready": {"command": ["test", "-e", "ready-${MESH_EPOCH}"]}}
 
     def steps(self):
-        lines = self.path.read_text().split("\n")[:-1] if self.path.exists() else []
-        return [Step(float(at), member, *map(int, rest)) for at, member, *rest in map(str.split, lines)]
+        return list(map(_step, self._lines()))
 
     def last(self):
-        steps = self.steps()
-        return steps[-1] if steps else Step(0.0, "", 0, 0, 0)
+        lines = self._lines()
+        return _step(lines[-1]) if lines else Step(0.0, "", 0, 0, 0)
 
     def route(self):
         """The members that it has run on, in order."""
@@ -56,6 +65,9 @@ class Ledger:
         turns = [writer for writer, before in zip(writers, [None, *writers], strict=False) if writer != before]
         assert len(turns) == len(set(turns))
         assert [epoch for epoch, _ in turns] == sorted(epoch for epoch, _ in turns)
+
+    def _lines(self):
+        return self.path.read_text().split("\n")[:-1] if self.path.exists() else []
 
     def _flag(self, suffix, present):
         flag = Path(f"{self.path}.{suffix}")

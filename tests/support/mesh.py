@@ -1,21 +1,30 @@
 """Real agents on a real store, driven as an operator would. Also used by the benchmarks."""
 
+import io
 import json
 import os
 import secrets
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import redirect_stderr, redirect_stdout
+from functools import cache
 from pathlib import Path
 
 import trio
 
+from meshctl.agent.data_dir import PASSABLE
 from meshctl.agent.stopping import stop_member
+from meshctl.cli.main import run as run_command
+from meshctl.client import AsyncClient
 from meshctl.sched import operators
 from meshctl.store.connect import open_store
 from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings
+from meshctl.transfer.identity import load_identity
+from tests.support.connection import Connection
 
 # Members share this machine with other tests, so its real load must decide nothing.
 QUIET_POLICY = {"tick": "250ms", "owner_cpu": 1, "owner_psi": 1, "min_gain": 1000, "cpu_overcommit": 100}
@@ -30,13 +39,30 @@ def wait_for(probe, timeout_s=40, every_s=0.03):
     return value
 
 
+@cache
+def _identity_of(name):
+    """Making one takes a process, so members of one name share theirs from mesh to mesh."""
+    with tempfile.TemporaryDirectory(prefix=f"meshctl-{name}-") as directory:
+        load_identity(Path(directory))
+        return Path(directory, "identity.pem").read_bytes()
+
+
+def _said(status, wanted, out, err):
+    assert status == wanted and "Traceback" not in err and "internal error" not in err, out + err
+    return out + err if status else out
+
+
+def _process(doc, id):
+    return doc.process_of(doc.instances[id]) if id in doc.instances else None
+
+
 class Mesh:
     def __init__(self, url, directory, name=None, **tls):
         """`tls` is `ca`, `cert` and `key`."""
         self.url, self.directory, self.name = url, Path(directory), name or f"test-{secrets.token_hex(4)}"
-        self.env = os.environ | {"MESHCTL_STORE": url, "MESHCTL_MESH": self.name}
-        self.env |= {f"MESHCTL_{option.upper()}": str(path) for option, path in tls.items()}
-        self.agents, self._tls = {}, tls
+        self._options = {"store": url, "mesh": self.name} | tls
+        self.env = os.environ | {f"MESHCTL_{option.upper()}": str(value) for option, value in self._options.items()}
+        self.agents, self._settings, self._connection = {}, StoreSettings(url, insecure=True, **tls), None
 
     def __enter__(self):
         return self
@@ -50,6 +76,9 @@ class Mesh:
         for name in self.agents:
             if (self.data_dir(name) / "member.json").exists():
                 stop_member(self.data_dir(name))
+        if self._connection:
+            self._connection.close()
+            self._connection = None
 
     def data_dir(self, name):
         return self.directory / name
@@ -58,9 +87,15 @@ class Mesh:
         return self.data_dir(member) / "instances" / program / str(index) / "current" / "state"
 
     def spawn(self, name, *options, prefix=()):
+        if not (identity := self.data_dir(name) / "identity.pem").exists():
+            identity.parent.mkdir(PASSABLE, exist_ok=True)
+            identity.touch(0o600)
+            identity.write_bytes(_identity_of(name))
         command = [*prefix, *MESHCTL, "agent", "--name", name, "--data-dir", self.data_dir(name), *options]
         with open(self.directory / f"{name}.log", "ab") as log:
-            self.agents[name] = subprocess.Popen(command, env=self.env, stdout=log, stderr=log)
+            self.agents[name] = subprocess.Popen(
+                command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
 
     def start(self, *names, options=()):
         """Returns when each has joined anew and can take work."""
@@ -81,24 +116,31 @@ class Mesh:
         return None
 
     def run(self, *arguments, status=0, stdin=None, timeout_s=90):
+        """A command line, in a process of its own. Returns its output, and its complaints if it is to fail."""
         done = subprocess.run(
             [*MESHCTL, *map(str, arguments)],
             env=self.env,
-            input=stdin,
+            input=stdin or "",
             capture_output=True,
             text=True,
             timeout=timeout_s,
         )
-        assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
-        return done.stdout + done.stderr if status else done.stdout
+        return _said(done.returncode, status, done.stdout, done.stderr)
 
-    def apply(self, *options, on=None, policy=None, **programs):
+    def cli(self, *arguments, status=0):
+        """The same without the cost of a process."""
+        options = [f"--{option}={value}" for option, value in self._options.items()]
+        with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+            ended = run_command([*options, *map(str, arguments)])
+        return _said(ended, status, out.getvalue(), err.getvalue())
+
+    def apply(self, *, on=None, policy=None, stopped=False, **programs):
         """With `on`, the others are cordoned until the programs have been placed."""
         others = [name for name in self.doc().members if on not in (None, name)]
         for name in others:
             self.edit(operators.cordon, name)
         file = {"policy": QUIET_POLICY | (policy or {}), "programs": programs}
-        self.run("apply", "-", *options, stdin=json.dumps(file))
+        self._ask(lambda mesh: AsyncClient(mesh).apply(json.dumps(file), stopped=stopped))
         if on:
             self.until(lambda doc: all(f"{name}:0" in doc.held_by(on) for name in programs))
         for name in others:
@@ -109,30 +151,30 @@ class Mesh:
         self.edit(operators.set_policy, {"owner_cpu": 1.0, "owner_psi": 1.0})
 
     def edit(self, command, *arguments):
-        """An operator's command without the cost of a process."""
+        """Commits `command(doc, *arguments)`, as those in `operators`."""
 
         async def commit(mesh):
             return await mesh.commit(command(await mesh.read(), *arguments))
 
-        wait_for(lambda: self.call(commit))
+        wait_for(lambda: self._ask(commit))
 
     def status(self):
-        return json.loads(self.run("status", "--json"))
+        return json.loads(self.cli("status", "--json"))
 
     def call(self, use):
         """Runs `use(MeshStore)` on a connection of its own."""
 
         async def connected():
-            async with open_store(StoreSettings(self.url, insecure=True, **self._tls)) as store:
+            async with open_store(self._settings) as store:
                 return await use(MeshStore(store, self.name))
 
         return trio.run(connected)
 
     def doc(self):
-        return self.call(lambda mesh: mesh.read())
+        return self._ask(MeshStore.read)
 
     def notes(self, *kinds):
-        return [note for note in self.call(lambda mesh: mesh.notes()) if not kinds or note.kind in kinds]
+        return [note for note in self._ask(MeshStore.notes) if not kinds or note.kind in kinds]
 
     def until(self, condition, timeout_s=40):
         """Returns the first document that meets the condition."""
@@ -140,19 +182,27 @@ class Mesh:
 
     def running(self, program, on=None, index=0):
         """Waits until the instance is ready and at rest, and returns its record."""
-        id = f"{program}:{index}"
-
-        def runs(doc):
-            instance = doc.instances.get(id)
-            process = instance and doc.process_of(instance)
-            at_rest = process and process.state == "running" and not process.frozen and id not in doc.move_of
-            return at_rest and on in (None, instance.holder) and doc.is_up(instance.holder)
-
-        return self.until(runs).instances[id]
+        return self._at_rest(f"{program}:{index}", on)[0]
 
     def pid(self, program):
-        instance = self.running(program)
-        return self.doc().process_of(instance).pid
+        return self._at_rest(f"{program}:0", None)[1].pid
+
+    def until_process(self, id, condition):
+        """Returns the first document in which the instance has a process that meets the condition."""
+        return self.until(lambda doc: (process := _process(doc, id)) and condition(process))
 
     def logs(self):
         return "\n".join(f"--- {log.name}\n{log.read_text()[-6000:]}" for log in sorted(self.directory.glob("*.log")))
+
+    def _at_rest(self, id, on):
+        def runs(doc):
+            process = _process(doc, id)
+            at_rest = process and process.state == "running" and not process.frozen and id not in doc.move_of
+            return at_rest and on in (None, holder := doc.instances[id].holder) and doc.is_up(holder)
+
+        doc = self.until(runs)
+        return doc.instances[id], _process(doc, id)
+
+    def _ask(self, use):
+        self._connection = self._connection or Connection(self._settings, self.name)
+        return self._connection.call(use)

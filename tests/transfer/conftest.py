@@ -1,5 +1,3 @@
-import os
-import subprocess
 import time
 
 import pytest
@@ -7,6 +5,7 @@ import pytest
 from meshctl.transfer import proof
 from meshctl.transfer.identity import load_identity
 from meshctl.transfer.tree import remove_tree
+from tests.support.disks import tmpfs
 
 
 @pytest.fixture(scope="session")
@@ -36,10 +35,5 @@ def settle(monkeypatch):
 
 @pytest.fixture
 def small_disk(tmp_path):
-    """A tmpfs of 4 MiB."""
-    path = tmp_path / "disk"
-    path.mkdir()
-    if os.geteuid() or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", path]).returncode:
-        pytest.skip("needs the right to mount")
-    yield path
-    subprocess.run(["umount", path], check=True)  # Fails if a descriptor leaked.
+    with tmpfs(tmp_path / "disk", 4) as path:
+        yield path

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from meshctl.client.overview import follow_overview
+from meshctl.model.document import Change, Document
 from meshctl.model.edit import Edit
 from meshctl.model.members import Alive, Member, Report
 from meshctl.model.process import Process
@@ -55,6 +56,10 @@ def first_overview(url):
 
     on_store(url, follow)
     return seen[0]
+
+
+def document(*records):
+    return Document(Change(record.key, record, 1) for record in records)
 
 
 def member(name, *, up=True, **fields):
