@@ -5,8 +5,6 @@ import random
 from meshctl.sim.scenario.reading import scenario_of
 from meshctl.sim.scenario.simulation import Simulation
 
-GIB = 1 << 30
-
 
 def random_mesh(seed, *, members=5, programs=14, duration=120, events=25, anywhere=False):
     """With `anywhere`, programs begin on members at random, whether they fit or not."""
