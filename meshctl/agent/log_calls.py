@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 import trio
+from msgspec.structs import replace
 
 from meshctl.agent.calls import ListLog, LogEnd, LogListing, LogPiece, ReadLog
 from meshctl.agent.local import Local
@@ -37,13 +38,17 @@ async def give_log(local: Local, channel: Channel, call: ListLog | ReadLog) -> N
     try:
         if isinstance(call, ListLog):
             await channel.send(LogListing(await _on_disk(partial(stretches_of, path, call.last_lines))))
+        elif call.end is None and others >= MAX_FOLLOWERS:
+            # To the present end: a program that keeps writing would otherwise keep it here.
+            ends = {each.epoch: each.end for each in await _on_disk(partial(stretches_of, path))}
+            await _send(channel, path, replace(call, end=ends.get(call.epoch, 0)))
         else:
-            await _send(channel, path, call, stays=others < MAX_FOLLOWERS and call.end is None)
+            await _send(channel, path, call)
     finally:
         _readers.set(_readers.get() - 1)
 
 
-async def _send(channel: Channel, path: Path, call: ReadLog, *, stays: bool) -> None:
+async def _send(channel: Channel, path: Path, call: ReadLog) -> None:
     offset = call.offset
     while call.end is None or offset < call.end:
         start, data = await _on_disk(partial(read_from, path, call.epoch, offset, PIECE_BYTES))
@@ -52,7 +57,7 @@ async def _send(channel: Channel, path: Path, call: ReadLog, *, stays: bool) -> 
         if data:
             await channel.send(LogPiece(start, data))
             offset = start + len(data)
-        elif stays:
+        elif call.end is None:
             await _idle(channel)
         else:
             break

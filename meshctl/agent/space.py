@@ -1,6 +1,9 @@
 """How much disk the copies take, and giving up spare ones when a move needs the room."""
 
+import time
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import trio
 
@@ -10,7 +13,7 @@ from meshctl.sched.worker.spares import expendable
 from meshctl.transfer.tree import tree_bytes
 
 MEASURE_EVERY_S = 30.0
-# Walking a large tree is not free: it gets at most this share of the time.
+# Walking a large tree is not free: it gets at most this share of a core.
 MEASURING_SHARE = 0.002
 
 
@@ -34,8 +37,9 @@ class Sizes:
             copies = [copy for slots in local.copies.values() for copy in slots.values()]
             # A sealed copy does not change.
             known = {copy: self._bytes[copy] for copy in copies if copy.sealed_for and copy in self._bytes}
-            self._bytes = known | {copy: await _size(local, copy) for copy in copies if copy not in known}
-            await trio.sleep(max((trio.current_time() - began) / MEASURING_SHARE, 3))
+            walks = {copy: await _walk(local, copy) for copy in copies if copy not in known}
+            self._bytes = known | {copy: walk.size for copy, walk in walks.items()}
+            await trio.sleep(max(sum(walk.cpu_s for walk in walks.values()) / MEASURING_SHARE, 3))
             with trio.move_on_at(began + MEASURE_EVERY_S):
                 await local.bell.until(self._has_unmeasured)
                 await trio.sleep(1)  # not while a move's program is down
@@ -54,7 +58,7 @@ async def make_room(local: Local, short_bytes: int) -> bool:
     for copy in spares:
         if short_bytes > 0:
             chosen.append(copy)
-            short_bytes -= await _size(local, copy)
+            short_bytes -= (await _walk(local, copy)).size
     if short_bytes > 0:
         return False
     for copy in chosen:
@@ -65,8 +69,16 @@ async def make_room(local: Local, short_bytes: int) -> bool:
     return True
 
 
-async def _size(local: Local, copy: Copy) -> int:
-    try:
-        return await trio.to_thread.run_sync(tree_bytes, local.shelf.state(copy.id, copy.slot), abandon_on_cancel=True)
-    except OSError:
-        return 0
+class _Walk(NamedTuple):
+    size: int
+    cpu_s: float  # not wall time, which on a loaded machine says nothing of the tree
+
+
+async def _walk(local: Local, copy: Copy) -> _Walk:
+    def walk() -> _Walk:
+        began, size = time.thread_time(), 0
+        with suppress(OSError):
+            size = tree_bytes(local.shelf.state(copy.id, copy.slot))
+        return _Walk(size, time.thread_time() - began)
+
+    return await trio.to_thread.run_sync(walk, abandon_on_cancel=True)
