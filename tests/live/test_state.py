@@ -115,7 +115,7 @@ def test_a_short_disk_gives_up_spare_copies_or_fails_the_move_before_the_stop(me
 
         mesh.cli("move", "old", "b", "--wait")
         assert (small / "old" / "0" / "current").exists()
-        mesh.until(lambda doc: doc.loads["a"].free_disk > 32 << 20, timeout_s=240)  # it measures seldom under load
+        mesh.until(lambda doc: doc.loads["a"].free_disk > 32 << 20)
         mesh.cli("move", "count", "a", "--wait")
         assert not (small / "old" / "0").exists()
         ledger.assert_counts_by_one()

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 import trio
 
-from meshctl.agent.log_calls import sweep_logs
+from meshctl.agent.calls import LogEnd, LogPiece, ReadLog
+from meshctl.agent.log_calls import give_log, sweep_logs
 from meshctl.model.programs import Instance
 from meshctl.runtime.keeper import output
 from meshctl.runtime.keeper.output import Output, segments_of
@@ -71,6 +72,21 @@ def test_a_log_that_someone_deletes_comes_back(log):
     shutil.rmtree(log.parent)
     Output(str(log), 1).write(b"anew\n")
     assert read(log, 1, 13) == (0, b"anew\n")
+
+
+async def test_a_surplus_follower_ends_though_the_program_writes_as_fast_as_it_is_read(log, tmp_path, monkeypatch):
+    monkeypatch.setattr("meshctl.agent.log_calls.MAX_FOLLOWERS", 0)
+    writer, sent = Output(str(log), 1), []
+
+    async def send(message):
+        assert len(sent) < 2
+        sent.append(message)
+        writer.write(b"more\n")
+
+    writer.write(b"first\n")
+    local = SimpleNamespace(settings=SimpleNamespace(data_dir=tmp_path))
+    await give_log(local, SimpleNamespace(send=send), ReadLog(b"", "p:0", 1, 0, None))
+    assert sent == [LogPiece(0, b"first\n"), LogEnd()]
 
 
 async def test_output_goes_once_the_member_has_nothing_else_of_its_instance(tmp_path):

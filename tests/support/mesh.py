@@ -87,9 +87,9 @@ class Mesh:
         return self.data_dir(member) / "instances" / program / str(index) / "current" / "state"
 
     def spawn(self, name, *options, prefix=()):
-        if not (identity := self.data_dir(name) / "identity.pem").exists():
-            identity.parent.mkdir(PASSABLE, exist_ok=True)
-            identity.touch(0o600)
+        if not self.data_dir(name).exists():  # one that the caller has made may be for another user
+            self.data_dir(name).mkdir(PASSABLE)
+            (identity := self.data_dir(name) / "identity.pem").touch(0o600)
             identity.write_bytes(_identity_of(name))
         command = [*prefix, *MESHCTL, "agent", "--name", name, "--data-dir", self.data_dir(name), *options]
         with open(self.directory / f"{name}.log", "ab") as log:
