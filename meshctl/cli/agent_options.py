@@ -1,7 +1,6 @@
 """The agent's options, from the command line and from `[agent]` in config files."""
 
 import pwd
-import shlex
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from meshctl.model.addresses import split_address
 from meshctl.model.errors import BadInput
 from meshctl.model.fields import Check, at, boolean, in_source, list_of, name_of, number, text, word
 from meshctl.model.names import check_name, shown
+from meshctl.model.program_fields import LABEL_KEY, command
 from meshctl.model.quantities import parse_size
 from meshctl.probe.machine import parse_cpus
 
@@ -41,18 +41,18 @@ _FIELDS = {"label": "labels", "allow_user": "allowed_users"}  # of AgentSettings
 def agent_options(*keys: str) -> Callable[[F], F]:
     """These, or all of them. They may stand before or after a subcommand's name."""
 
-    def decorate(command: F) -> F:
+    def decorate(function: F) -> F:
         for key in reversed(keys or _OPTIONS):
             metavar, help = _OPTIONS[key]
-            command = click.option(
+            function = click.option(
                 flag(key) if metavar else f"{flag(key)}/{flag(f'no_{key}')}",
                 metavar=metavar,
                 multiple=key in _REPEATED,
                 help=help,
                 expose_value=False,
                 callback=_remember,
-            )(command)
-        return command
+            )(function)
+        return function
 
     return decorate
 
@@ -118,7 +118,7 @@ def _checks(base: Path | None) -> dict[str, Check[object]]:
         "mem": _memory,
         "watts": number(),
         "owned": boolean,
-        "owner_probe": partial(_command, base),
+        "owner_probe": partial(_probe, base),
         "allow_user": _users,
         "metrics": _address,
     }
@@ -149,14 +149,9 @@ def _memory(value: object) -> int:
     raise BadInput("a member needs more than 0")
 
 
-def _command(base: Path | None, value: object) -> tuple[str, ...]:
-    try:
-        words = shlex.split(text(value)) if isinstance(value, str) else list_of(text)(value)
-    except ValueError as error:
-        raise BadInput(f"{shown(value)} is not a command: {str(error).lower()}") from None
-    if not words:
-        raise BadInput("the command is empty")
-    return str(config.absolute(words[0], base)) if "/" in words[0] else words[0], *words[1:]
+def _probe(base: Path | None, value: object) -> tuple[str, ...]:
+    program, *arguments = command(value)
+    return str(config.absolute(program, base)) if "/" in program else program, *arguments
 
 
 def _users(value: object) -> tuple[str, ...]:
@@ -175,7 +170,7 @@ def _labels(value: object) -> dict[str, str]:
     labels: dict[str, str] = {}
     for pair in list_of(text)(value):
         key, _, label = (part.strip() for part in pair.partition("="))
-        if not (key and label and pair.isprintable()):
+        if not (LABEL_KEY.fullmatch(key) and label and pair.isprintable()):
             raise BadInput(f"expected KEY=VALUE, such as zone=attic, not {shown(pair)}")
         if labels.setdefault(key, label) != label:
             raise BadInput(f"{shown(key)} is given twice")

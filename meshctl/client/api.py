@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 from meshctl.client import waiting
 from meshctl.client.editing import attempts, change, commit, kept_changing, new_token, refuse_unreadable
-from meshctl.client.status import leader_of, move_status, sched_status_of, status_of
+from meshctl.client.sched_status import sched_status_of
+from meshctl.client.status import leader_of, move_status, status_of
 from meshctl.client.values import (
     Applied,
     DrainProgress,

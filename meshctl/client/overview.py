@@ -6,7 +6,8 @@ from typing import NoReturn
 
 import trio
 
-from meshctl.client.status import sched_status_of, status_of
+from meshctl.client.sched_status import sched_status_of
+from meshctl.client.status import status_of
 from meshctl.client.values import SchedStatus, Status, Value
 from meshctl.client.waiting import watching
 from meshctl.model.document import Document

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from meshctl.client.values import (
-    Budget,
-    CandidateStatus,
     GpuStatus,
     GroupStatus,
     InstanceStatus,
@@ -16,7 +14,6 @@ from meshctl.client.values import (
     MoveStatus,
     ProgramStatus,
     Resources,
-    SchedStatus,
     Sensors,
     Status,
     Totals,
@@ -67,10 +64,10 @@ def program_status(doc: Document, program: Program) -> ProgramStatus:
         status = _instance(doc, program, instance) if instance else InstanceStatus(index, "pending")
         instances.append(_as_rank(status, instance, group) if group and instance and instance.holder else status)
     waiting = bool(track.reason or not track.last)
-    return ProgramStatus(doc.why(program.name), waiting, tuple(instances), _group(group) if group else None)
+    return ProgramStatus(doc.why(program.name), waiting, tuple(instances), group_status(group) if group else None)
 
 
-def _group(group: Group) -> GroupStatus:
+def group_status(group: Group) -> GroupStatus:
     return GroupStatus(
         group.epoch, group.members, group.proposal.members if group.proposal else None, group.target or None
     )
@@ -93,30 +90,6 @@ def move_status(doc: Document, move: Move) -> MoveStatus:
     return MoveStatus(
         move.id, move.programs, move.index, move.source, move.target, move.phase, move.forced, move.why, done, total
     )
-
-
-def sched_status_of(doc: Document, wall: float) -> SchedStatus:
-    clock = doc.clock
-    now = clock.now + (max(wall - clock.wall, 0) if doc.leader else 0)  # mesh time stands still with no leader
-
-    def left(until: float) -> float:
-        return round(max(until - now, 0.0), 1)
-
-    candidates = tuple(
-        CandidateStatus(
-            c.program, c.index, c.source, c.target, c.gain, left(c.hold_until), left(c.dwell_until), c.waits_for
-        )
-        for c in doc.board.candidates
-    )
-    control, groups = doc.control, {name: _group(each) for name, each in sorted(doc.groups.items())}
-    board = (_budget(doc, now), candidates, doc.board.total)
-    return SchedStatus(leader_of(doc), control.paused, control.policy, *board, control.autoreform, groups)
-
-
-def _budget(doc: Document, now: float) -> Budget:
-    starts, limit = sorted(doc.tally.started_in_last_minute(now)), doc.policy.moves_per_min
-    next_in = 0.0 if len(starts) < limit else round(starts[-limit] + 60 - now, 1) if limit else None
-    return Budget(limit, len(starts), next_in, len(doc.moves), doc.policy.max_in_flight)
 
 
 def _bookings_by_member(doc: Document) -> defaultdict[str, dict[str, Booking]]:

@@ -28,6 +28,7 @@ from meshctl.model.spec import MAX_GROUP_SIZE, Ready
 from meshctl.model.variables import VARIABLE, port_variable
 
 MAX_REPLICAS = 10_000
+LABEL_KEY = re.compile(r"[\w./-]+")
 
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
 _PAUSING_SIGNALS = {"SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU", "SIGCONT"}
@@ -45,7 +46,7 @@ def command(value: object) -> tuple[str, ...]:
 def label(value: object) -> str:
     """The text "label=value", without spaces around either part."""
     key, _, wanted = (part.strip() for part in word(value).partition("="))
-    if not re.fullmatch(r"[\w./-]+", key) or not wanted or wanted.startswith("="):
+    if not LABEL_KEY.fullmatch(key) or not wanted or wanted.startswith("="):
         raise BadInput(f'expected "label=value", not {shown(value)}')
     return f"{key}={wanted}"
 

@@ -15,7 +15,7 @@ import pytest
 from meshctl.cli.examples import EXAMPLES
 from meshctl.cli.main import meshctl
 from tests.support.mesh import wait_for
-from tests.support.seeding import member, seed
+from tests.support.seeding import member, placed, seed
 
 
 def commands(group=meshctl, words=""):
@@ -57,7 +57,8 @@ def offered(cli, capsys, monkeypatch):
 
 def test_member_names_are_offered(offered, store, monkeypatch):
     monkeypatch.setattr("meshctl.cli.completion._STORE_S", 60)
-    seed(store, *member("attic"), *member("shed"))
+    seed(store, *member("attic"), *member("shed"), *placed("cache", "shed"))
+    assert offered("status c") == ["plain,cache"]
     assert offered("move cache ") == ["plain,attic", "plain,shed"]
     assert offered("member forget a") == offered("owner busy --member a") == ["plain,attic"]
 

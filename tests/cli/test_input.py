@@ -5,10 +5,12 @@ from pathlib import Path
 
 import click
 import pytest
+from msgspec.structs import replace
 
 from meshctl.cli.main import meshctl
 from meshctl.cli.options import store_options, store_settings
 from meshctl.model.errors import StoreUnreachable
+from tests.support.disks import tmpfs
 from tests.support.seeding import member, on_store, placed, seed
 
 
@@ -45,6 +47,7 @@ from tests.support.seeding import member, on_store, placed, seed
         ("recover web --from a --empty", "contradict"),
         ("agent --name a/b", "member name"),
         ("agent --label zone", "--label"),
+        ("agent --label a:b=c", "expected KEY=VALUE"),
         ("agent --label a=1 --label a=2", "given twice"),
         ("agent --mem 512", "--mem: '512' has no unit"),
         ("agent --mem 0", "--mem"),
@@ -52,8 +55,9 @@ from tests.support.seeding import member, on_store, placed, seed
         ("agent --cpus x", "--cpus"),
         ("agent --listen 80", "--listen"),
         ("agent --data-dir=", "--data-dir"),
-        ("agent --owner-probe=\t", "--owner-probe: the command is empty"),
-        ("agent --owner-probe='x", "is not a command: no closing quotation"),
+        ("agent --owner-probe=\t", "--owner-probe: names nothing to run"),
+        ("agent --owner-probe='x", "--owner-probe: cannot be split into arguments: no closing quotation"),
+        ("agent --owner-probe=who|wc", "--owner-probe: no shell runs this"),
         ("agent --allow-user no-such-user", "--allow-user: there is no user"),
         ("agent stop --data-dir /nowhere", "not a member's data directory"),
     ],
@@ -138,3 +142,15 @@ def test_the_manual_has_every_command_and_option(cli):
         for option in command.params:
             assert isinstance(option, click.Argument) or any(name in manual for name in option.opts), option
     assert re.fullmatch(r"meshctl \d+\.\d+\S*\n", cli.ok("--version"))
+
+
+def test_state_get_refuses_a_mount_point_before_it_copies(cli, tmp_path):
+    with tmpfs(tmp_path / "disk", 1) as disk:
+        ran = cli("state", "get", "p", disk)
+    assert ran.status == 2 and "is a mount point" in ran.err
+
+
+def test_wait_blames_nothing_else_for_a_stopped_program(cli, store):
+    program, instance = placed("p", "a")
+    seed(store, *member("a"), replace(program, stopped=True), replace(instance, active=False))
+    assert cli("wait", "p", "--timeout", "0s").err.endswith("it is stopped\n")

@@ -1,7 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from meshctl.client.status import sched_status_of, status_of
+from meshctl.client.sched_status import sched_status_of
+from meshctl.client.status import status_of
 from meshctl.model.copies import CURRENT, INCOMING, Copy
 from meshctl.model.leading import Board, Candidate, Clock, Leader, Tally
 from meshctl.model.members import Report

@@ -1,0 +1,29 @@
+"""The scheduler's policy, budget and candidates, with their timers as of now."""
+
+from meshctl.client.status import group_status, leader_of
+from meshctl.client.values import Budget, CandidateStatus, SchedStatus
+from meshctl.model.document import Document
+
+
+def sched_status_of(doc: Document, wall: float) -> SchedStatus:
+    clock = doc.clock
+    now = clock.now + (max(wall - clock.wall, 0) if doc.leader else 0)  # mesh time stands still with no leader
+
+    def left(until: float) -> float:
+        return round(max(until - now, 0.0), 1)
+
+    candidates = tuple(
+        CandidateStatus(
+            c.program, c.index, c.source, c.target, c.gain, left(c.hold_until), left(c.dwell_until), c.waits_for
+        )
+        for c in doc.board.candidates
+    )
+    control, groups = doc.control, {name: group_status(each) for name, each in sorted(doc.groups.items())}
+    board = (_budget(doc, now), candidates, doc.board.total)
+    return SchedStatus(leader_of(doc), control.paused, control.policy, *board, control.autoreform, groups)
+
+
+def _budget(doc: Document, now: float) -> Budget:
+    starts, limit = sorted(doc.tally.started_in_last_minute(now)), doc.policy.moves_per_min
+    next_in = 0.0 if len(starts) < limit else round(starts[-limit] + 60 - now, 1) if limit else None
+    return Budget(limit, len(starts), next_in, len(doc.moves), doc.policy.max_in_flight)
