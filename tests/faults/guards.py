@@ -164,7 +164,7 @@ GUARDS = {
     "pause holds autoreform back": guard(
         TAKEOVER, proposals._why_not_by_itself, "doc.control.paused", "False"),
     "a gang that finishes as it is halted is done": guard(
-        NO_LOST_STATE, rounds.wind_down, '== "job" and', '== "job" and gang.group.phase == "running" and'),
+        NO_LOST_STATE, rounds._is_done, "not is_past and", 'group.phase == "running" and'),
     "a job's result is recorded": guard(
         NO_LOST_STATE, holder.holder_step, "and result != instance.result", "and False"),
     # The data path, and reasons.

@@ -61,6 +61,17 @@ def test_a_gang_job_is_done_only_with_its_last_rank_and_then_frees_its_members()
     assert not any(each.reservation for each in mesh.doc.instances.values()) and not mesh.doc.surveys
 
 
+def test_a_gang_job_is_done_however_late_its_last_rank_says_so():
+    mesh = Mesh(g=GANG | {"kind": "job"})
+    mesh.exits(0, "done", 0)
+    mesh.ledger.put(replace(mesh.doc.instances["g:1"], missing=True, active=False))
+    mesh.run_for(5)
+    assert mesh.doc.groups["g"].phase == "idle"
+    mesh.ledger.put(replace(mesh.doc.instances["g:1"], missing=False, part=Part(1, "", "done", 0)))
+    mesh.run_for(5)
+    assert mesh.shown() == [("done", 0, 0)] * 2 and mesh.doc.groups["g"].round == 1
+
+
 def test_a_gang_job_fails_after_max_restarts_and_start_runs_it_again():
     mesh = Mesh(g=GANG | {"kind": "job", "max_restarts": 2})
     for round in (1, 2, 3):

@@ -23,13 +23,12 @@ MASTER_PORT_NAME = "master"
 
 
 def wind_down(tick: Tick, gang: Gang) -> None:
-    if gang.group.phase == "idle":
-        return
     parts = _parts(tick, gang.group)
-    done = [part for part in parts.values() if part.ending == "done"]
-    if gang.program.spec.kind == "job" and len(done) == len(gang.group.members):
-        text = f"{gang.name} is done: each of its {len(done)} ranks exited with status 0"
+    if _is_done(gang, parts):
+        text = f"{gang.name} is done: each of its {len(parts)} ranks exited with status 0"
         _finish(tick, gang, Result("done", gang.group.generation, 0), text)
+    elif gang.group.phase == "idle":
+        return
     elif gang.group.phase == "running":
         _halt_if_broken(tick, gang, parts)
     elif gang.group.fault and _is_excused(tick, gang, parts):
@@ -49,6 +48,15 @@ def _replicas(tick: Tick, name: str) -> list[Instance]:
 
 def _parts(tick: Tick, group: Group) -> dict[int, Part]:
     return {e.index: e.part for e in _replicas(tick, group.name) if e.part and e.part.round == group.round}
+
+
+def _is_done(gang: Gang, parts: dict[int, Part]) -> bool:
+    """In any phase: the last rank's word may come after its round has been halted, or even concluded."""
+    group = gang.group
+    if gang.program.spec.kind != "job" or not parts or len(parts) != len(group.members):
+        return False
+    is_past = group.phase == "idle" and (gang.result or group.generation != gang.program.generation)
+    return not is_past and all(part.ending == "done" for part in parts.values())
 
 
 def _halt_if_broken(tick: Tick, gang: Gang, parts: dict[int, Part]) -> None:
