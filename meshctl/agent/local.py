@@ -9,19 +9,19 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from meshctl.agent.bell import Bell
-from meshctl.agent.hardware import Hardware
-from meshctl.agent.owner import Owner
+from meshctl.agent.disk.state_dirs import StateDirs
+from meshctl.agent.member.hardware import Hardware
+from meshctl.agent.member.view import View
+from meshctl.agent.owner.owner import Owner
 from meshctl.agent.settings import AgentSettings
-from meshctl.agent.shelf import Shelf
-from meshctl.agent.view import View
+from meshctl.base.bell import Bell
 from meshctl.model.copies import Copy
 from meshctl.model.errors import MeshError
 from meshctl.model.moves import Outcome
+from meshctl.peer.identity import Identity
 from meshctl.runtime.client import Keeper
-from meshctl.sched.worker.actions import Holdings
+from meshctl.sched.worker.actions import LocalState
 from meshctl.store.mesh import MeshStore
-from meshctl.transfer.identity import Identity
 
 # Below the range that Linux gives to outgoing connections.
 AUTO_PORTS = range(20000, 32000)
@@ -40,9 +40,9 @@ class Local:
         self.doc = self.view.doc
         self.owner = Owner(self.name, settings.data_dir, self.view, bell)
         self.hardware = Hardware()
-        self.shelf = Shelf(settings.data_dir)
+        self.shelf = StateDirs(settings.data_dir)
         self.copies = {id: copies for id in self.shelf.ids() if (copies := self.shelf.copies(id))}
-        self.findings: dict[str, Outcome] = {}
+        self.outcomes: dict[str, Outcome] = {}
         self.cleared: set[tuple[str, str]] = set()
         self.problems: dict[str, str] = {}
         self.busy: set[str] = set()  # subjects that a task is working on
@@ -50,9 +50,9 @@ class Local:
         self._run = secrets.token_hex(4)
 
     @property
-    def holdings(self) -> Holdings:
+    def holdings(self) -> LocalState:
         data_dir, processes = str(self.settings.data_dir), self.keeper.processes
-        has = Holdings(self.name, data_dir, self.copies, processes, self.findings, self.cleared, self._spare_port)
+        has = LocalState(self.name, data_dir, self.copies, processes, self.outcomes, self.cleared, self._spare_port)
         has = has._replace(sensed=self.owner.sensed, claimed=self.owner.claimed)
         return has._replace(allows_user=self._allows_user, agent=self._run)
 
@@ -63,7 +63,7 @@ class Local:
         return self.copies.get(id, {}).get(slot)
 
     def find(self, outcome: Outcome) -> None:
-        self.findings[outcome.move] = outcome
+        self.outcomes[outcome.move] = outcome
         self.bell.ring()
 
     async def on_shelf(self, id: str, change: Callable[[], object] = lambda: None) -> None:

@@ -10,27 +10,29 @@ from functools import partial
 import msgspec
 import trio
 
-from meshctl.agent.address import advertised_address, listen_address
-from meshctl.agent.answering import answer
-from meshctl.agent.bell import Bell
-from meshctl.agent.data_dir import occupy
-from meshctl.agent.election import OnTick, stand
-from meshctl.agent.guarding import confirm_fenced, watch_state
+from meshctl.agent.disk.data_dir import occupy
+from meshctl.agent.disk.space import Sizes
+from meshctl.agent.leader.election import OnTick, campaign
 from meshctl.agent.local import Local
-from meshctl.agent.log_calls import sweep_logs
-from meshctl.agent.owner_socket import OwnerSocket
-from meshctl.agent.reporting import LoadWatch, report_holdings
-from meshctl.agent.round_trips import report_round_trips
-from meshctl.agent.serving import Source
-from meshctl.agent.session import Session, join, keep_lease, leave
+from meshctl.agent.member.address import advertised_address, listen_address
+from meshctl.agent.member.reporting import LoadWatch, report_holdings
+from meshctl.agent.member.round_trips import report_round_trips
+from meshctl.agent.member.session import Session, join, keep_lease, leave
+from meshctl.agent.owner.socket import OwnerSocket
+from meshctl.agent.owner.yielding import yield_until
+from meshctl.agent.retry import Retry
+from meshctl.agent.server.answering import answer
+from meshctl.agent.server.log_calls import sweep_logs
+from meshctl.agent.server.serving import Source
 from meshctl.agent.settings import AgentSettings
-from meshctl.agent.space import Sizes
 from meshctl.agent.stopping import STOP_MEMBER
-from meshctl.agent.trouble import Trouble
-from meshctl.agent.worker import Worker
-from meshctl.agent.yielding import yield_until
+from meshctl.agent.worker.guarding import confirm_fenced, watch_state
+from meshctl.agent.worker.loop import Worker
+from meshctl.base.bell import Bell
 from meshctl.model.errors import StoreUnreachable
 from meshctl.model.members import Member, Report
+from meshctl.peer.channel import Listener, listen, serve
+from meshctl.peer.identity import digest, load_identity
 from meshctl.probe.machine import describe
 from meshctl.runtime.client import has_keeper, open_keeper
 from meshctl.runtime.terms import Terms, own_user
@@ -39,8 +41,6 @@ from meshctl.store.connect import open_store
 from meshctl.store.interface import Store
 from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings
-from meshctl.transfer.channel import Listener, listen, serve
-from meshctl.transfer.identity import digest, load_identity
 
 log = logging.getLogger(__name__)
 
@@ -153,10 +153,10 @@ class _Agent:
             nursery.start_soon(self._sizes.keep_measuring)
 
     async def _stay_a_member(self) -> None:
-        local, trouble = self._local, Trouble("join the mesh")
+        local, retry = self._local, Retry("join the mesh")
         while True:
             report, session = report_of(local.holdings, local.problems), None
-            async with trouble.endured():
+            async with retry.logged():
                 session = self._session = await join(local.mesh, self._member, report)
             if session:
                 log.info("%s joined mesh %s at %s", local.name, local.mesh.mesh, local.mesh.store.name)
@@ -176,7 +176,7 @@ class _Agent:
             nursery.start_soon(self._load.report)
             await local.bell.until(lambda: local.view.revision >= session.revision)
             self._joined.set()
-            nursery.start_soon(stand, local.mesh, local.view, local.bell, local.name, session, self._on_tick)
+            nursery.start_soon(campaign, local.mesh, local.view, local.bell, local.name, session, self._on_tick)
             await local.bell.until(lambda: not self._is_current(session))
             nursery.cancel_scope.cancel()
 

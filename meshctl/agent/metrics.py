@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, disable_cre
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from meshctl.agent.trouble import Trouble
+from meshctl.agent.retry import Retry
 from meshctl.model.addresses import join_address, split_address
 from meshctl.model.document import Document
 from meshctl.model.errors import BadInput, MeshError
@@ -51,9 +51,9 @@ class Metrics(Collector):
             raise BadInput(f"--metrics: cannot listen on {address}: {getattr(error, 'strerror', error)}") from None
 
     async def count_moves(self) -> None:
-        trouble, since = Trouble("read the notes for the metrics"), None
+        retry, since = Retry("read the notes for the metrics"), None
         while since is None:
-            async with trouble.endured():
+            async with retry.logged():
                 since = await self._mesh.last_seq()
         async with self._mesh.follow_notes(since) as notes:
             async for note in notes:

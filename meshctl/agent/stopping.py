@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import trio
 
-from meshctl.agent.data_dir import LOCK_FILE, MEMBER_FILE
+from meshctl.agent.disk.data_dir import LOCK_FILE, MEMBER_FILE
 from meshctl.model.errors import BadInput, MeshError
 from meshctl.runtime.client import stop_keeper
 

@@ -13,31 +13,31 @@ import click
 
 from meshctl.cli.examples import attach_examples
 from meshctl.cli.options import store_options
-from meshctl.cli.output import complain, prepare_streams
+from meshctl.cli.render.output import complain, prepare_streams
 from meshctl.model.errors import MeshError
 from meshctl.model.names import shown, suggestion
 
 # By module, which is imported only when one of its commands is used.
 _COMMANDS = {
     "demo": ["demo"],
-    "agent": ["agent"],
-    "run": ["run"],
-    "programs": ["apply", "stop", "start", "rm", "wait"],
-    "export": ["export"],
-    "status": ["status"],
-    "top": ["top"],
-    "logs": ["logs"],
-    "reaching": ["where", "proxy"],
-    "notes": ["notes"],
-    "moves": ["move", "pin", "unpin"],
-    "members": ["cordon", "uncordon", "drain", "owner"],
-    "sched": ["sched"],
-    "groups": ["group"],
-    "state": ["state"],
-    "recovery": ["recover", "member"],
-    "sim": ["sim"],
-    "doctor": ["doctor"],
-    "completion": ["completion"],
+    "agent.command": ["agent"],
+    "commands.run": ["run"],
+    "commands.programs": ["apply", "stop", "start", "rm", "wait"],
+    "commands.export": ["export"],
+    "commands.status": ["status"],
+    "top.command": ["top"],
+    "commands.logs": ["logs"],
+    "commands.reaching": ["where", "proxy"],
+    "commands.notes": ["notes"],
+    "commands.moves": ["move", "pin", "unpin"],
+    "commands.members": ["cordon", "uncordon", "drain", "owner"],
+    "commands.sched": ["sched"],
+    "commands.groups": ["group"],
+    "commands.state": ["state"],
+    "commands.recovery": ["recover", "member"],
+    "commands.sim": ["sim"],
+    "commands.doctor": ["doctor"],
+    "commands.completion": ["completion"],
 }
 _MODULE_OF = {name: module for module, names in _COMMANDS.items() for name in names}
 
@@ -52,7 +52,7 @@ class _LazyGroup(click.Group):
         command: click.Command = getattr(importlib.import_module(f"meshctl.cli.{_MODULE_OF[name]}"), name)
         attach_examples(command, name)
         if ctx and ctx.resilient_parsing:
-            from meshctl.cli.completion import attach_completions
+            from meshctl.cli.commands.completion import attach_completions
 
             attach_completions(command, name)
         return command

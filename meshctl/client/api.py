@@ -24,14 +24,14 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
 from meshctl.model.groups import Group
-from meshctl.model.leading import Board, Clock, Control, Leader, Tally
+from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget
 from meshctl.model.members import Marks, Member
 from meshctl.model.meshfile import parse_policy
 from meshctl.model.moves import Move, Request
 from meshctl.model.names import check_name, split_instance
 from meshctl.model.notes import Note
-from meshctl.model.programs import Instance, Program, Track
-from meshctl.sched import operators, recovery
+from meshctl.model.programs import Instance, Program, ProgramHistory
+from meshctl.sched.commands import operators, recovery
 from meshctl.sched.groups.commands import reform
 from meshctl.store.connect import open_store
 from meshctl.store.mesh import MeshStore
@@ -157,7 +157,7 @@ class AsyncClient:
         return await waiting.for_program(self._mesh, program, goal, timeout)
 
     async def sched_status(self) -> SchedStatus:
-        doc = await self._mesh.read(Control, Leader, Clock, Tally, Board, Move, Group)
+        doc = await self._mesh.read(Control, Leader, MeshTime, MoveBudget, CandidateList, Move, Group)
         if error := doc.unreadable.get(Control.key_of()):
             raise MeshError(error)
         return sched_status_of(doc, time.time())
@@ -180,7 +180,7 @@ class AsyncClient:
             members[:] = group.proposal.members if group.proposal else group.target
             return edit
 
-        await change(self._mesh, [Program, Group, Track], decide)
+        await change(self._mesh, [Program, Group, ProgramHistory], decide)
         return tuple(members)
 
     async def set_policy(self, settings: Mapping[str, object]) -> bool:
@@ -211,7 +211,7 @@ class AsyncClient:
             requests[:] = [MoveRequest(id, r.instance, member) for r in edit.writes.values() if isinstance(r, Request)]
             return edit
 
-        await change(self._mesh, [Program, Instance, Track, Member, Move, Request], decide)
+        await change(self._mesh, [Program, Instance, ProgramHistory, Member, Move, Request], decide)
         return requests[0] if requests else None
 
     async def move(

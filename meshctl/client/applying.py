@@ -13,9 +13,9 @@ from meshctl.model.leading import Control
 from meshctl.model.members import Member
 from meshctl.model.meshfile import MeshFile, parse_mesh_file, warnings
 from meshctl.model.programs import Program
-from meshctl.sched import applying
 from meshctl.sched.batches import batches
-from meshctl.sched.never import never_fitting
+from meshctl.sched.commands import applying
+from meshctl.sched.placement.too_large import too_large
 from meshctl.store.interface import MAX_TXN_BYTES
 from meshctl.store.mesh import MeshStore
 
@@ -36,7 +36,7 @@ async def apply(mesh: MeshStore, data: bytes, source: str, *, dry_run: bool, sto
                 break
             written.append(batch)
         else:
-            return _summary(file, written, source, never_fitting(document_after(doc, edits), file.programs))
+            return _summary(file, written, source, too_large(document_after(doc, edits), file.programs))
     raise kept_changing()
 
 

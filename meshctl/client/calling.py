@@ -14,12 +14,12 @@ from meshctl.model.errors import MeshError, StoreUnreachable
 from meshctl.model.leading import Leader
 from meshctl.model.members import Alive, Member
 from meshctl.model.moves import Ticket
-from meshctl.model.programs import Instance, Program, Track
-from meshctl.sched import operators
+from meshctl.model.programs import Instance, Program, ProgramHistory
+from meshctl.peer.channel import Channel, dial
+from meshctl.peer.identity import digest
+from meshctl.sched.commands import operators
 from meshctl.store.interface import DEADLINE_S
 from meshctl.store.mesh import MeshStore
-from meshctl.transfer.channel import Channel, dial
-from meshctl.transfer.identity import digest
 
 # A ticket is shown once, at the start of a call.
 TICKET_S = 60.0
@@ -82,7 +82,7 @@ async def call_holder(mesh: MeshStore, reference: str) -> AsyncIterator[Holder]:
 async def _once_placed(mesh: MeshStore, reference: str) -> Document:
     deadline = trio.current_time() + PLACEMENT_WAIT_S
     while True:
-        doc = await mesh.read(Program, Instance, Track, Member, Alive, Leader)
+        doc = await mesh.read(Program, Instance, ProgramHistory, Member, Alive, Leader)
         program, index = operators.find_index(doc, reference)
         instance = doc.replicas_of(program.name).get(index)
         if (instance and instance.holder) or doc.leader is None or trio.current_time() > deadline:

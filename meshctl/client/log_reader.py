@@ -8,14 +8,14 @@ from typing import NamedTuple, TypeVar
 
 import trio
 
-from meshctl.agent.calls import ListLog, LogEnd, LogListing, LogPiece, ReadLog
 from meshctl.client.calling import Tickets
 from meshctl.model.document import Document
 from meshctl.model.errors import StoreUnreachable, first_of, unwrapped
+from meshctl.model.output import Stretch
 from meshctl.model.quantities import format_size
-from meshctl.runtime.logs import Stretch
+from meshctl.peer.calls import ListLog, LogEnd, LogListing, LogPiece, ReadLog
+from meshctl.peer.channel import Channel, PeerError, dial
 from meshctl.store.interface import LeaseGone
-from meshctl.transfer.channel import Channel, PeerError, dial
 
 RETRY_S = 0.5
 # Both ends beat, so a dead member is noticed long before this.

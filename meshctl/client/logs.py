@@ -10,12 +10,12 @@ import trio
 
 from meshctl.client.calling import Tickets
 from meshctl.client.log_reader import PASSING, RETRY_S, LogReader, pause
-from meshctl.client.trail import Trail, trailing
+from meshctl.client.program_watch import ProgramWatch, watching
 from meshctl.model.errors import BadInput, MeshError, StoreUnreachable, unwrapped
 from meshctl.model.frozen import Frozen
 from meshctl.model.members import Report
 from meshctl.model.programs import Instance
-from meshctl.sched import operators
+from meshctl.sched.commands import operators
 from meshctl.store.mesh import MeshStore
 
 # How long a follower waits for the member that a program has left, as through a restart of its agent.
@@ -46,11 +46,11 @@ async def logs(
 ) -> None:
     if wanted.lines is not None and wanted.lines < 0:
         raise BadInput("the number of lines cannot be negative")
-    async with trailing(mesh, reference, readiness=False) as trail, Tickets(mesh) as tickets:
+    async with watching(mesh, reference, readiness=False) as watch, Tickets(mesh) as tickets:
         if wanted.member is not None:
-            operators.find_member(trail.doc, wanted.member)
+            operators.find_member(watch.doc, wanted.member)
         await tickets.secret()
-        session = _Session(mesh, trail, tickets, wanted, each, warn or (lambda _: None))
+        session = _Session(mesh, watch, tickets, wanted, each, warn or (lambda _: None))
         await session.show_the_past()
         if wanted.follow:
             await session.follow()
@@ -60,21 +60,21 @@ class _Session:
     def __init__(
         self,
         mesh: MeshStore,
-        trail: Trail,
+        watch: ProgramWatch,
         tickets: Tickets,
         wanted: Wanted,
         each: Callable[[Output], object],
         warn: Callable[[str], object],
     ) -> None:
-        self._mesh, self._trail, self._tickets, self._wanted = mesh, trail, tickets, wanted
+        self._mesh, self._watch, self._tickets, self._wanted = mesh, watch, tickets, wanted
         self._each, self._warn = each, warn
         self._readers: dict[str, LogReader] = {}
         self._holders: dict[str, Instance] = {}  # each instance as of its reader's epoch
 
     async def show_the_past(self) -> None:
-        instances, keepers = self._current(), await self._keepers()
+        instances, keepers = self._current(), await self._waiters()
         if not instances and not self._wanted.follow:
-            raise MeshError(f"{self._trail.name} has not run yet: {self._trail.doc.why(self._trail.name)}")
+            raise MeshError(f"{self._watch.name} has not run yet: {self._watch.doc.why(self._watch.name)}")
         failures = []
         for instance in instances:
             reader, needed = self._reader(instance), self._wanted.member or instance.holder or ""
@@ -98,23 +98,23 @@ class _Session:
                     for id in {each.ident for each in self._current()} - followed:
                         followed.add(id)
                         nursery.start_soon(self._follow_replica, id)
-                    await self._trail.bell.next_ring.wait()
+                    await self._watch.bell.next_ring.wait()
                 nursery.cancel_scope.cancel()
         for instance in (self._holders | {each.ident: each for each in self._current()}).values():
             await self._catch_up(instance, instance.epoch)
 
     async def _follow_replica(self, id: str) -> None:
-        trail = self._trail
+        watch = self._watch
         while True:
-            await trail.bell.until(partial(self._placed, id))
-            instance = trail.doc.instances[id]
+            await watch.bell.until(partial(self._placed, id))
+            instance = watch.doc.instances[id]
             if self._reader(instance).epoch < instance.epoch:
                 await self._catch_up(instance, instance.epoch - 1)
             with unwrapped():
                 async with trio.open_nursery() as nursery:
                     if self._wanted.member in (None, instance.holder):
                         nursery.start_soon(self._stay_with, self._reader(instance), instance.holder or "")
-                    await trail.bell.until(partial(self._has_moved_on, instance))
+                    await watch.bell.until(partial(self._has_moved_on, instance))
                     nursery.cancel_scope.cancel()
 
     async def _stay_with(self, reader: LogReader, member: str) -> None:
@@ -148,7 +148,7 @@ class _Session:
         reader.go_to(instance.epoch)
         self._holders[instance.ident] = instance
 
-    async def _keepers(self) -> defaultdict[str, set[str]]:
+    async def _waiters(self) -> defaultdict[str, set[str]]:
         """By instance. A member keeps its output for as long as a copy of its state."""
         keepers = defaultdict[str, set[str]](set)
         for report in (await self._mesh.read(Report)).reports.values():
@@ -159,26 +159,26 @@ class _Session:
     async def _keepers_at_last(self, id: str) -> set[str]:
         while True:
             with suppress(StoreUnreachable):
-                return (await self._keepers())[id]
+                return (await self._waiters())[id]
             await pause()
 
     def _reader(self, instance: Instance) -> LogReader:
         if instance.ident not in self._readers:
             take = partial(self._take, instance.index)
-            self._readers[instance.ident] = LogReader(instance.ident, self._trail.doc, self._tickets, take, self._warn)
+            self._readers[instance.ident] = LogReader(instance.ident, self._watch.doc, self._tickets, take, self._warn)
         return self._readers[instance.ident]
 
     def _take(self, index: int, member: str, epoch: int, data: bytes) -> None:
-        trail, program = self._trail, self._trail.program
-        several = trail.index is None and (len(self._readers) > 1 or (program and program.spec.replicas != 1))
-        self._each(Output(trail.name, index, member, epoch, data, bool(several)))
+        watch, program = self._watch, self._watch.program
+        several = watch.index is None and (len(self._readers) > 1 or (program and program.spec.replicas != 1))
+        self._each(Output(watch.name, index, member, epoch, data, bool(several)))
 
     def _current(self) -> list[Instance]:
-        program = self._trail.program
-        return [each for each in self._trail.instances if each.active or (program and program.declares(each.index))]
+        program = self._watch.program
+        return [each for each in self._watch.instances if each.active or (program and program.declares(each.index))]
 
     def _placed(self, id: str) -> Instance | None:
-        instance = self._trail.doc.instances.get(id)
+        instance = self._watch.doc.instances.get(id)
         return instance if instance and instance.holder else None
 
     def _has_moved_on(self, instance: Instance) -> bool:
@@ -186,12 +186,12 @@ class _Session:
         return now is not None and now.epoch > instance.epoch
 
     def _is_over(self) -> bool:
-        program, instances = self._trail.program, self._current()
+        program, instances = self._watch.program, self._current()
         if program is None or program.removed:
             return not instances
         replicas = program.spec.replicas
         all_placed = (
-            self._trail.index is not None or replicas == "all" or program.spec.lockstep or len(instances) >= replicas
+            self._watch.index is not None or replicas == "all" or program.spec.lockstep or len(instances) >= replicas
         )
         return bool(instances) and all_placed and all(each.finished(program) for each in instances)
 

@@ -1,14 +1,14 @@
 """Where a program can be reached."""
 
+from meshctl.client.program_watch import ProgramWatch, watching
 from meshctl.client.status import program_status
-from meshctl.client.trail import Trail, trailing
 from meshctl.model.addresses import host_of, join_address
 from meshctl.model.document import Document
 from meshctl.model.errors import BadInput, MeshError
 from meshctl.model.frozen import Frozen
 from meshctl.model.names import shown, suggestion
 from meshctl.model.programs import Instance, Program
-from meshctl.sched import operators
+from meshctl.sched.commands import operators
 from meshctl.sched.worker.launch import ports_of
 from meshctl.store.mesh import MeshStore
 
@@ -24,13 +24,13 @@ class Place(Frozen, frozen=True):
 
 
 async def where(mesh: MeshStore, reference: str, port: str | None) -> list[Place]:
-    async with trailing(mesh, reference) as trail:
-        doc, program = trail.doc, operators.find_replicas(trail.doc, reference)[0]
+    async with watching(mesh, reference) as watch:
+        doc, program = watch.doc, operators.find_replicas(watch.doc, reference)[0]
         if port is not None:
             choose_port(program, port)
-        ready = [each for each in trail.instances if doc.is_up(each.holder) and is_serving(doc, program, each)]
+        ready = [each for each in watch.instances if doc.is_up(each.holder) and is_serving(doc, program, each)]
         if not ready:
-            raise MeshError(f"{reference} is not running anywhere: {_why_not(trail, program)}")
+            raise MeshError(f"{reference} is not running anywhere: {_why_not(watch, program)}")
         return [place_of(doc, program, each, port) for each in ready]
 
 
@@ -64,11 +64,11 @@ def place_of(doc: Document, program: Program, instance: Instance, only_port: str
     )
 
 
-def _why_not(trail: Trail, program: Program) -> str:
-    doc = trail.doc
-    if move := next((doc.move_of[each.ident] for each in trail.instances if each.ident in doc.move_of), None):
+def _why_not(watch: ProgramWatch, program: Program) -> str:
+    doc = watch.doc
+    if move := next((doc.move_of[each.ident] for each in watch.instances if each.ident in doc.move_of), None):
         return f"it is moving from {move.source} to {move.target}"
-    replicas = [each for each in program_status(doc, program).instances if trail.index in (None, each.index)]
+    replicas = [each for each in program_status(doc, program).instances if watch.index in (None, each.index)]
     states = ", ".join(sorted({each.state for each in replicas})) or "pending"
-    reason = next((each.reason for each in replicas if each.reason), None) if trail.instances else doc.why(program.name)
+    reason = next((each.reason for each in replicas if each.reason), None) if watch.instances else doc.why(program.name)
     return f"it is {states}" + (f" ({reason})" if reason else "")

@@ -8,15 +8,15 @@ from typing import NoReturn
 import trio
 
 from meshctl.client.places import choose_port
+from meshctl.client.program_watch import ProgramWatch, watching
 from meshctl.client.relay import relay, reset_on_close
 from meshctl.client.routing import MIN_REST_S, Router, Target
-from meshctl.client.trail import Trail, trailing
 from meshctl.model.addresses import join_address, split_address
 from meshctl.model.errors import first_of, unwrapped
 from meshctl.model.quantities import format_duration
-from meshctl.sched import operators
+from meshctl.peer.channel import listen
+from meshctl.sched.commands import operators
 from meshctl.store.mesh import MeshStore
-from meshctl.transfer.channel import listen
 
 MAX_CONNECTIONS = 4096
 CONNECT_S = 3.0
@@ -30,14 +30,14 @@ async def proxy(
     mesh: MeshStore, reference: str, at: str, port: str | None, wait_s: float, listening: Tell | None, warn: Tell | None
 ) -> NoReturn:
     host, number = split_address(at, "--listen")
-    async with trailing(mesh, reference) as trail:
-        router = Router(choose_port(operators.find_replicas(trail.doc, reference)[0], port))
+    async with watching(mesh, reference) as watch:
+        router = Router(choose_port(operators.find_replicas(watch.doc, reference)[0], port))
         listener = await listen(host, number or 0)
         with trio.socket.from_stdlib_socket(listener.socket) as sock:
             sock.listen(socket.SOMAXCONN)
             if listening:
                 listening(join_address(host, listener.port))
-            await _Proxy(trail, router, wait_s, warn).serve(trio.SocketListener(sock))
+            await _Proxy(watch, router, wait_s, warn).serve(trio.SocketListener(sock))
 
 
 def _most_connections() -> int:
@@ -47,8 +47,8 @@ def _most_connections() -> int:
 
 
 class _Proxy:
-    def __init__(self, trail: Trail, router: Router, wait_s: float, warn: Tell | None) -> None:
-        self._trail, self._router, self._wait_s, self._warn = trail, router, wait_s, warn
+    def __init__(self, watch: ProgramWatch, router: Router, wait_s: float, warn: Tell | None) -> None:
+        self._watch, self._router, self._wait_s, self._warn = watch, router, wait_s, warn
         self._slots = trio.Semaphore(_most_connections())
         self._routed_by: trio.Event | None = None
         self._quiet_until = 0.0
@@ -68,11 +68,11 @@ class _Proxy:
 
     def _update_routes(self) -> trio.Event:
         """Returns the event of the next change."""
-        trail = self._trail
-        if self._routed_by is not trail.bell.next_ring:
-            self._router.update(trail.doc, trail.program, trail.instances, trio.current_time())
-            self._routed_by = trail.bell.next_ring
-        return trail.bell.next_ring
+        watch = self._watch
+        if self._routed_by is not watch.bell.next_ring:
+            self._router.update(watch.doc, watch.program, watch.instances, trio.current_time())
+            self._routed_by = watch.bell.next_ring
+        return watch.bell.next_ring
 
     async def _accept(self, listener: trio.SocketListener) -> trio.SocketStream:
         while True:
@@ -109,7 +109,7 @@ class _Proxy:
                     await change.wait()
             if trio.current_time() >= deadline:
                 self._complain(
-                    f"dropped a connection to {self._trail.name} after {format_duration(self._wait_s)}: {why}"
+                    f"dropped a connection to {self._watch.name} after {format_duration(self._wait_s)}: {why}"
                 )
                 return None
 

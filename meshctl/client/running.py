@@ -14,8 +14,8 @@ from meshctl.model.fields import BadField
 from meshctl.model.frozen import Frozen
 from meshctl.model.meshfile import MeshFile, parse_program, warnings
 from meshctl.model.programs import Program
-from meshctl.sched import applying
-from meshctl.sched.never import never_fitting
+from meshctl.sched.commands import applying
+from meshctl.sched.placement.too_large import too_large
 from meshctl.sched.states import shown_instances
 from meshctl.store.mesh import MeshStore
 
@@ -40,9 +40,7 @@ async def run(
         edit = _edit(doc, file, name, lineage, stopped)
         refuse_unreadable([edit])
         if await commit(mesh, edit):
-            return Submitted(
-                name, action, (*warnings(file), *never_fitting(document_after(doc, [edit]), file.programs))
-            )
+            return Submitted(name, action, (*warnings(file), *too_large(document_after(doc, [edit]), file.programs)))
     raise kept_changing()
 
 

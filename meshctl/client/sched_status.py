@@ -6,7 +6,7 @@ from meshctl.model.document import Document
 
 
 def sched_status_of(doc: Document, wall: float) -> SchedStatus:
-    clock = doc.clock
+    clock = doc.mesh_time
     now = clock.now + (max(wall - clock.wall, 0) if doc.leader else 0)  # mesh time stands still with no leader
 
     def left(until: float) -> float:
@@ -16,14 +16,14 @@ def sched_status_of(doc: Document, wall: float) -> SchedStatus:
         CandidateStatus(
             c.program, c.index, c.source, c.target, c.gain, left(c.hold_until), left(c.dwell_until), c.waits_for
         )
-        for c in doc.board.candidates
+        for c in doc.candidate_list.candidates
     )
     control, groups = doc.control, {name: group_status(each) for name, each in sorted(doc.groups.items())}
-    board = (_budget(doc, now), candidates, doc.board.total)
-    return SchedStatus(leader_of(doc), control.paused, control.policy, *board, control.autoreform, groups)
+    listing = (_budget(doc, now), candidates, doc.candidate_list.total)
+    return SchedStatus(leader_of(doc), control.paused, control.policy, *listing, control.autoreform, groups)
 
 
 def _budget(doc: Document, now: float) -> Budget:
-    starts, limit = sorted(doc.tally.started_in_last_minute(now)), doc.policy.moves_per_min
+    starts, limit = sorted(doc.budget.started_in_last_minute(now)), doc.policy.moves_per_min
     next_in = 0.0 if len(starts) < limit else round(starts[-limit] + 60 - now, 1) if limit else None
     return Budget(limit, len(starts), next_in, len(doc.moves), doc.policy.max_in_flight)

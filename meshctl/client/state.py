@@ -4,13 +4,14 @@ import os
 import secrets
 from pathlib import Path
 
-from meshctl.agent.calls import GET_PRECOPY_PASSES, Done, GetState, PutState
+from meshctl.base.files import sync_directory
 from meshctl.client.calling import call_holder
 from meshctl.model.errors import BadInput
+from meshctl.peer.calls import GET_PRECOPY_PASSES, Done, GetState, PutState
 from meshctl.store.mesh import MeshStore
 from meshctl.transfer.receiver import TreeReceiver
 from meshctl.transfer.sender import TreeSender
-from meshctl.transfer.tree import remove_tree, sync_directory
+from meshctl.transfer.tree import remove_tree
 
 # The holder bounds each wait, and a dead holder falls silent.
 _HOLDER_DECIDES_S = 86400.0

@@ -27,9 +27,9 @@ from meshctl.model.members import Member
 from meshctl.model.moves import Move
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program
-from meshctl.sched.books import Amounts, Booking, bookings_of
-from meshctl.sched.gpus import free_gpu_mem
-from meshctl.sched.states import has_finished_its_part, shown_instances, state_of, why_held_back
+from meshctl.sched.hardware.gpus import free_gpu_mem
+from meshctl.sched.states import has_finished_its_part, shown_instances, state_of, why_yielding
+from meshctl.sched.view.books import Amounts, Booking, bookings_of
 
 
 def status_of(doc: Document, store: str, mesh: str) -> Status:
@@ -57,13 +57,13 @@ def leader_of(doc: Document) -> str | None:
 
 
 def program_status(doc: Document, program: Program) -> ProgramStatus:
-    shown, track = shown_instances(doc, program), doc.track_of(program.name)
+    shown, history = shown_instances(doc, program), doc.history_of(program.name)
     group = doc.groups.get(program.name, Group(program.name)) if program.spec.lockstep else None
     instances = []
     for index, instance in shown.items():
         status = _instance(doc, program, instance) if instance else InstanceStatus(index, "pending")
         instances.append(_as_rank(status, instance, group) if group and instance and instance.holder else status)
-    waiting = bool(track.reason or not track.last)
+    waiting = bool(history.reason or not history.last)
     return ProgramStatus(doc.why(program.name), waiting, tuple(instances), group_status(group) if group else None)
 
 
@@ -182,7 +182,7 @@ def _reason(doc: Document, program: Program, instance: Instance, holder: str, pr
         return "it is being stopped"
     if process and process.frozen and not process.over:
         return f"frozen for: {', '.join(process.frozen)}"
-    return why_held_back(doc, program, instance, process) or (process.reason if process else None)
+    return why_yielding(doc, program, instance, process) or (process.reason if process else None)
 
 
 def _unknown_copies(doc: Document) -> Iterator[UnknownCopy]:

@@ -18,7 +18,7 @@ from meshctl.model.names import split_instance
 from meshctl.model.notes import Note
 from meshctl.model.programs import Instance, Reason
 from meshctl.model.quantities import format_duration
-from meshctl.sched import operators
+from meshctl.sched.commands import operators
 from meshctl.store.mesh import Changes, MeshStore
 
 Goal = Literal["ready", "done"]
@@ -116,7 +116,7 @@ def _request(doc: Document, id: str) -> Request | None:
 
 
 def _reason(doc: Document, id: str) -> Reason | None:
-    reasons = (track.reason for track in doc.tracks.values())
+    reasons = (history.reason for history in doc.histories.values())
     return next((reason for reason in reasons if reason and reason.cause.endswith(f"/{id}")), None)
 
 
@@ -135,7 +135,7 @@ async def _verdict(mesh: MeshStore, doc: Document, id: str, since: int) -> Note 
         await _give_up_if_blocked(mesh, request, _reason(doc, id))
         return None
     # The verdict is written with the record's removal: as a note, or as a notice that is not in the stream yet.
-    for note in [*(notice.note for notice in doc.notices.values()), *await mesh.notes(since)]:
+    for note in [*(notice.note for notice in doc.pending_notes.values()), *await mesh.notes(since)]:
         if note.move == id and note.kind == "move_done":
             return note
         if note.move == id and note.kind == "move_failed":

@@ -8,13 +8,13 @@ from msgspec import Struct
 
 from meshctl.model.codec import Undecodable, decode
 from meshctl.model.groups import Group, RoundTrips, Survey
-from meshctl.model.leading import Board, Clock, Control, Leader, Tally
+from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget
 from meshctl.model.members import Alive, Load, Marks, Member, Report, Standing
 from meshctl.model.moves import Move, Outcome, Request, Ticket
-from meshctl.model.notes import Notice
+from meshctl.model.notes import PendingNote
 from meshctl.model.policy import Policy
 from meshctl.model.process import Process
-from meshctl.model.programs import Instance, Program, Track
+from meshctl.model.programs import Instance, Program, ProgramHistory
 from meshctl.model.record import Record
 
 R = TypeVar("R", bound=Record)
@@ -22,9 +22,9 @@ R = TypeVar("R", bound=Record)
 _KINDS: dict[str, type[Record]] = {
     kind.TABLE: kind
     for kind in (
-        *(Control, Leader, Clock, Tally, Board, Notice),
+        *(Control, Leader, MeshTime, MoveBudget, CandidateList, PendingNote),
         *(Member, Alive, Marks, Standing, Load, Report),
-        *(Program, Instance, Track, Move, Outcome, Request, Ticket),
+        *(Program, Instance, ProgramHistory, Move, Outcome, Request, Ticket),
         *(Group, Survey, RoundTrips),
     )
 }
@@ -68,11 +68,11 @@ class Document:
         self.reports = self.table(Report)
         self.programs = self.table(Program)
         self.instances = self.table(Instance)
-        self.tracks = self.table(Track)
+        self.histories = self.table(ProgramHistory)
         self.moves = self.table(Move)
         self.outcomes = self.table(Outcome)
         self.requests = self.table(Request)
-        self.notices = self.table(Notice)
+        self.pending_notes = self.table(PendingNote)
         self.groups = self.table(Group)
         self.surveys = self.table(Survey)
         self.round_trips = self.table(RoundTrips)
@@ -100,16 +100,16 @@ class Document:
         return self.table(Leader).get("")
 
     @property
-    def clock(self) -> Clock:
-        return self.table(Clock).get("") or Clock()
+    def mesh_time(self) -> MeshTime:
+        return self.table(MeshTime).get("") or MeshTime()
 
     @property
-    def tally(self) -> Tally:
-        return self.table(Tally).get("") or Tally()
+    def budget(self) -> MoveBudget:
+        return self.table(MoveBudget).get("") or MoveBudget()
 
     @property
-    def board(self) -> Board:
-        return self.table(Board).get("") or Board()
+    def candidate_list(self) -> CandidateList:
+        return self.table(CandidateList).get("") or CandidateList()
 
     def revision_of(self, key: str) -> int:
         entry = self.entries.get(key)
@@ -121,8 +121,8 @@ class Document:
     def marks_of(self, member: str) -> Marks:
         return self.marks.get(member) or Marks(member)
 
-    def track_of(self, program: str) -> Track:
-        return self.tracks.get(program) or Track(program)
+    def history_of(self, program: str) -> ProgramHistory:
+        return self.histories.get(program) or ProgramHistory(program)
 
     def outcome_of(self, move: Move, member: str) -> Outcome | None:
         return self.outcomes.get(f"{move.id}:{member}")
@@ -135,8 +135,8 @@ class Document:
 
     def why(self, program: str) -> str:
         """What the program waits for, or else what last happened to it."""
-        track = self.track_of(program)
-        return (track.reason.text if track.reason else track.last) or f"{program} waits for a leader to place it"
+        history = self.history_of(program)
+        return (history.reason.text if history.reason else history.last) or f"{program} waits for a leader to place it"
 
     def busy_reason(self, member: str) -> str | None:
         if (marks := self.marks.get(member)) and marks.claim:

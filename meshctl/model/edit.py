@@ -4,7 +4,7 @@ from typing import Self
 
 from meshctl.model.document import Document
 from meshctl.model.moves import Move
-from meshctl.model.notes import Kind, Note, Notice
+from meshctl.model.notes import Kind, Note, PendingNote
 from meshctl.model.record import Record
 
 # The revision of a record that an earlier edit of the same tick writes.
@@ -58,7 +58,7 @@ class Edit:
         self.notes.append(Note(kind, text, program, member, move))
         return self
 
-    def notice(
+    def leave_note(
         self,
         id: str,
         kind: Kind,
@@ -67,7 +67,7 @@ class Edit:
         member: str | None = None,
         move: str | None = None,
     ) -> Self:
-        return self.overwrite(Notice(id, Note(kind, text, program, member, move)))
+        return self.overwrite(PendingNote(id, Note(kind, text, program, member, move)))
 
     def unreadable(self) -> str | None:
         """The error of a record that this edit rests on and that cannot be read, if there is one."""

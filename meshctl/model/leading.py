@@ -21,7 +21,7 @@ class Leader(Record, frozen=True):
     session: str = ""
 
 
-class Clock(Record, frozen=True):
+class MeshTime(Record, frozen=True):
     """Rewritten by, and a condition of, each of the leader's writes: a later one shuts out any still in flight."""
 
     TABLE = "l/clock"
@@ -30,7 +30,7 @@ class Clock(Record, frozen=True):
     wall: float = 0.0  # for display only
 
 
-class Tally(Record, frozen=True):
+class MoveBudget(Record, frozen=True):
     TABLE = "l/tally"
     starts: tuple[float, ...] = ()  # of the last minute's moves
     moves: int = 0  # ever started; numbers the next
@@ -51,7 +51,7 @@ class Candidate(Frozen, frozen=True):
     waits_for: str
 
 
-class Board(Record, frozen=True):
+class CandidateList(Record, frozen=True):
     """The most pressing candidates, for `sched status`."""
 
     TABLE = "l/board"

@@ -32,7 +32,7 @@ class NoteBatch(Frozen, frozen=True):
     notes: tuple[Note, ...]
 
 
-class Notice(Record, frozen=True):
+class PendingNote(Record, frozen=True):
     """A note from an operator or a worker, written with its cause. The leader moves it into the stream."""
 
     TABLE = "l/notice"

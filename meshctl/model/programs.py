@@ -167,7 +167,7 @@ class Reason(Frozen, frozen=True):
     text: str
 
 
-class Track(Record, frozen=True):
+class ProgramHistory(Record, frozen=True):
     """The leader's memory of a program. Times are mesh time."""
 
     TABLE = "l/track"

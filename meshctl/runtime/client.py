@@ -85,7 +85,7 @@ class Keeper:
         await self._call("thaw", id=id, reason=reason)
 
     @contextlib.asynccontextmanager
-    async def held_still(self, id: str) -> AsyncIterator[None]:
+    async def frozen_for_copy(self, id: str) -> AsyncIterator[None]:
         """Nothing of the tree runs inside the block, or else leaving it raises. The caller starts nothing meanwhile."""
         try:
             await self.freeze(id, SNAPSHOT)

@@ -7,19 +7,10 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
-from meshctl.model.frozen import Frozen
+from meshctl.model.output import Stretch
 from meshctl.runtime.keeper.output import Segment, segments_of
 
 _ENTRY = re.compile(r"(.+:[0-9]+)(\.log(\.1)?)?")
-
-
-class Stretch(Frozen, frozen=True):
-    """The bytes of one epoch's output that are kept."""
-
-    epoch: int
-    start: int
-    end: int
-    lines: int = 0  # counted only where the last lines were asked for
 
 
 def log_path(data_dir: Path, id: str) -> Path:

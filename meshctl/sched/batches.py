@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from meshctl.model.edit import PENDING, Edit
-from meshctl.model.leading import Clock
+from meshctl.model.leading import MeshTime
 from meshctl.model.notes import Note
 
 # etcd allows 128 operations and 128 conditions. The clock, the notes and the leader's key take the rest.
@@ -46,7 +46,7 @@ def _has_room(batch: Edit, edit: Edit, max_keys: int) -> bool:
 class Chain:
     """Links one tick's batches by the clock record, and numbers their notes."""
 
-    def __init__(self, clock: Clock, clock_revision: int) -> None:
+    def __init__(self, clock: MeshTime, clock_revision: int) -> None:
         self._clock = clock
         self._revisions = {clock.key: clock_revision}
 

@@ -7,14 +7,14 @@ from meshctl.model.document import Change, Document
 from meshctl.model.frozen import Frozen
 from meshctl.model.moves import Move
 from meshctl.model.record import Record
-from meshctl.sched.copy_time import copy_time_s, hold_s
-from meshctl.sched.filter import Rejection, rejections
-from meshctl.sched.movables import why_fixed
-from meshctl.sched.parcel import parcel_of
 from meshctl.sched.scheduler import Scheduler
-from meshctl.sched.score import parcel_terms, prefer_bonus
-from meshctl.sched.units import anchor_of
-from meshctl.sched.world import World
+from meshctl.sched.score.filter import Rejection, rejections
+from meshctl.sched.score.terms import prefer_bonus, replica_terms
+from meshctl.sched.tracker.movables import why_fixed
+from meshctl.sched.tracker.timers import copy_time_s, hold_s
+from meshctl.sched.view.leader_view import LeaderView
+from meshctl.sched.view.unit_replica import replica_of
+from meshctl.sched.view.units import anchor_of
 
 MAX_PLANNED_MOVES = 200
 
@@ -49,38 +49,38 @@ class Scores(Frozen, frozen=True, omit_defaults=False):
 
 def explain(doc: Document, program: str, index: int | None) -> Scores:
     """Without an index: a replica that has no place, or else the worst placed."""
-    world = World(doc.entries.values())
+    view = LeaderView(doc.entries.values())
     replicas = doc.programs[program].spec.replicas
     indices = (sorted(doc.replicas_of(program)) or [0]) if replicas == "all" else range(max(replicas, 1))
-    each = [_scores(world, program, i) for i in (indices if index is None else [index])]
+    each = [_scores(view, program, i) for i in (indices if index is None else [index])]
     return min(each, key=lambda scores: next((m.score or 0 for m in scores.members if m.current), -1))
 
 
-def _scores(world: World, program: str, index: int) -> Scores:
-    doc, fleet = world.doc, world.fleet
+def _scores(view: LeaderView, program: str, index: int) -> Scores:
+    doc, table = view.doc, view.table
     anchor = anchor_of(doc, program)
-    parcel = parcel_of(doc, anchor, world.unit(anchor), index)
+    replica = replica_of(doc, anchor, view.unit(anchor), index)
     instance = doc.replicas_of(program).get(index)
-    home = fleet.slot.get(instance.holder or "") if instance else None
+    home = table.slot.get(instance.holder or "") if instance else None
     rows = []
-    if fleet.names:
-        found, terms = rejections(world, parcel, doc.clock.now), parcel_terms(world, parcel)
-        columns = (*terms.use.T, terms.headroom, terms.crowding, prefer_bonus(fleet, parcel.rules))
-        for slot, name in enumerate(fleet.names):
+    if table.names:
+        found, terms = rejections(view, replica, doc.mesh_time.now), replica_terms(view, replica)
+        columns = (*terms.use.T, terms.headroom, terms.crowding, prefer_bonus(table, replica.rules))
+        for slot, name in enumerate(table.names):
             rejected = Rejection(found[slot]).text if found[slot] and slot != home else None
             score = None if rejected else float(terms.score[slot])
             gain = score / float(terms.score[home]) - 1 if score and home not in (None, slot) else None
             cpu, mem, headroom, crowding, prefer = (float(column[slot]) for column in columns)
-            busy = bool(fleet.busy[slot])
+            busy = bool(table.busy[slot])
             rows.append(
                 MemberScore(name, slot == home, rejected, cpu, mem, headroom, crowding, prefer, busy, score, gain)
             )
     rows.sort(key=lambda row: -(row.score or 0))
-    cpu, mem = parcel.demand
-    size, leaves_busy = np.array(parcel.amounts.disk, float), np.array(0.0 if home is None else fleet.busy[home])
-    cost = (parcel.amounts.disk, float(copy_time_s(doc.policy, size)), float(hold_s(doc.policy, size, leaves_busy)))
-    reasons = (why_fixed(world, anchor), doc.why(program))
-    return Scores(program, index, parcel.programs, cpu, int(mem), *cost, *reasons, tuple(rows))
+    cpu, mem = replica.demand
+    size, leaves_busy = np.array(replica.amounts.disk, float), np.array(0.0 if home is None else table.busy[home])
+    cost = (replica.amounts.disk, float(copy_time_s(doc.policy, size)), float(hold_s(doc.policy, size, leaves_busy)))
+    reasons = (why_fixed(view, anchor), doc.why(program))
+    return Scores(program, index, replica.programs, cpu, int(mem), *cost, *reasons, tuple(rows))
 
 
 def plan(doc: Document) -> list[Move]:
@@ -88,16 +88,16 @@ def plan(doc: Document) -> list[Move]:
     policy = replace(doc.policy, hold=0, dwell=0, moves_per_min=1 << 30, max_in_flight=1)
     scheduler, planned = Scheduler(""), list[Move]()
     scheduler.absorb(doc.entries.values())
-    view = scheduler.world.doc
+    planning = scheduler.view.doc
     changes = [_written(replace(doc.control, policy=policy, paused=False))]
-    changes += [change for move in doc.moves.values() for change in _as_if_done(view, move)]
+    changes += [change for move in doc.moves.values() for change in _as_if_done(planning, move)]
     while len(planned) < MAX_PLANNED_MOVES:
-        writes = [write for edit in scheduler.step(changes, doc.clock.now) for write in edit.writes.items()]
+        writes = [write for edit in scheduler.step(changes, doc.mesh_time.now) for write in edit.writes.items()]
         scheduler.absorb(Change(key, record, 0 if record is None else 1) for key, record in writes)
-        if not view.moves:
+        if not planning.moves:
             break
-        planned += view.moves.values()
-        changes = [change for move in view.moves.values() for change in _as_if_done(view, move)]
+        planned += planning.moves.values()
+        changes = [change for move in planning.moves.values() for change in _as_if_done(planning, move)]
     return planned
 
 

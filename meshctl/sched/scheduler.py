@@ -9,20 +9,20 @@ from collections.abc import Iterable
 
 from meshctl.model.document import Change
 from meshctl.model.edit import Edit
-from meshctl.sched.admission import admit, release, roll_out
-from meshctl.sched.forced import push_unit, serve_requests
 from meshctl.sched.groups.tending import Groups
-from meshctl.sched.loss import handle_losses
-from meshctl.sched.placement import Placer
-from meshctl.sched.queue import Queue
-from meshctl.sched.retention import age_state
-from meshctl.sched.standings import Standings
-from meshctl.sched.starting import describe
+from meshctl.sched.members.standings import Standings
+from meshctl.sched.moves.forced import push_unit, serve_requests
+from meshctl.sched.moves.start import describe
+from meshctl.sched.moves.verdicts import Verdicts
+from meshctl.sched.placement.first import Placer
+from meshctl.sched.placement.queue import Queue
+from meshctl.sched.placement.replacing import handle_losses
+from meshctl.sched.placement.reserving import admit, release, roll_out
+from meshctl.sched.placement.retention import age_state
 from meshctl.sched.tick import Tick
-from meshctl.sched.tracker import Tracker
-from meshctl.sched.units import anchor_of
-from meshctl.sched.verdicts import Verdicts
-from meshctl.sched.world import World
+from meshctl.sched.tracker.tracker import Tracker
+from meshctl.sched.view.leader_view import LeaderView
+from meshctl.sched.view.units import anchor_of
 
 SAVE_CLOCK_EVERY_S = 5.0
 AGE_STATE_EVERY_S = 30.0
@@ -30,7 +30,7 @@ AGE_STATE_EVERY_S = 30.0
 
 class Scheduler:
     def __init__(self, leader: str) -> None:
-        self.world = World()
+        self.view = LeaderView()
         self._leader = leader
         self._verdicts, self._standings, self._tracker = Verdicts(), Standings(), Tracker()
         self._groups = Groups(self._standings)
@@ -41,12 +41,12 @@ class Scheduler:
 
     def absorb(self, changes: Iterable[Change]) -> None:
         for change in changes:
-            self.world.apply(change)
+            self.view.apply(change)
 
     def step(self, changes: Iterable[Change], now: float) -> list[Edit]:
         """The edits must be committed in order, and the next step must wait until `changes` brings them back."""
         self.absorb(changes)
-        tick = Tick(self.world, now)
+        tick = Tick(self.view, now)
         try:
             self._decide(tick)
         finally:
@@ -60,7 +60,7 @@ class Scheduler:
     def _decide(self, tick: Tick) -> None:
         if not self._announced:
             self._announce(tick)
-        _publish_notices(tick)
+        _publish_pending_notes(tick)
         self._verdicts.update(tick)
         self._standings.update(tick)
         self._settle(tick)
@@ -74,29 +74,29 @@ class Scheduler:
         self._save(tick)
 
     def _announce(self, tick: Tick) -> None:
-        tick.commit(tick.edit().note("leader", f"{self._leader} leads the mesh", member=self._leader))
+        tick.stage(tick.edit().note("leader", f"{self._leader} leads the mesh", member=self._leader))
         for id, move in sorted(tick.doc.moves.items()):
             name = describe(tick, move.programs, move.index)
             text = f"{self._leader} takes over the move of {name} to {move.target}, in phase {move.phase}"
-            tick.commit(tick.edit().note("move_resumed", text, self.world.lead_of(move.programs), move.target, id))
+            tick.stage(tick.edit().note("move_resumed", text, self.view.lead_of(move.programs), move.target, id))
 
     def _settle(self, tick: Tick) -> None:
         self._groups.disband_former(tick)
         anchors = self._unsettled_anchors()
         for anchor in anchors:
-            for name in self.world.unit(anchor):
+            for name in self.view.unit(anchor):
                 release(tick, name)
         queue = Queue(tick)
         placer = Placer(tick, queue)
         for anchor in anchors:
-            if anchor in self.world.lockstep:
+            if anchor in self.view.lockstep:
                 self._groups.tend(tick, queue, anchor)
             else:
                 handle_losses(tick, anchor, self._standings)
                 admit(tick, queue, anchor)
             placer.place_unit(anchor)
-            for name in self.world.unit(anchor):
-                if name not in self.world.lockstep:
+            for name in self.view.unit(anchor):
+                if name not in self.view.lockstep:
                     roll_out(tick, name)
         serve_requests(tick)
         for anchor in anchors:
@@ -104,31 +104,31 @@ class Scheduler:
 
     def _unsettled_anchors(self) -> list[str]:
         """In turn. A group is looked at in every tick."""
-        world, programs = self.world, self.world.doc.programs
-        anchors = {anchor_of(world.doc, name) for name in world.unsettled | world.lockstep if name in programs}
-        world.unsettled.clear()
-        return sorted(anchors, key=world.turn)
+        view, programs = self.view, self.view.doc.programs
+        anchors = {anchor_of(view.doc, name) for name in view.unsettled | view.lockstep if name in programs}
+        view.unsettled.clear()
+        return sorted(anchors, key=view.turn)
 
     def _warn(self, tick: Tick) -> None:
         self._warning = tick.warnings | {f"{error}; it is skipped" for error in tick.doc.unreadable.values()}
         for text in sorted(self._warning - self._warned):
-            tick.commit(tick.edit().note("warning", text))
+            tick.stage(tick.edit().note("warning", text))
 
     def _save(self, tick: Tick) -> None:
         """An empty edit still saves the clock."""
         doc = tick.doc
-        due = tick.now - doc.clock.now >= SAVE_CLOCK_EVERY_S
-        if tick.edits or due or self._tracker.candidate_count != doc.board.total:
-            board = self._tracker.board()
-            if board != doc.board:
-                tick.commit(tick.edit().overwrite(board))
+        due = tick.now - doc.mesh_time.now >= SAVE_CLOCK_EVERY_S
+        if tick.edits or due or self._tracker.candidate_count != doc.candidate_list.total:
+            listing = self._tracker.candidate_list()
+            if listing != doc.candidate_list:
+                tick.stage(tick.edit().overwrite(listing))
             elif due:
-                tick.commit(tick.edit())
+                tick.stage(tick.edit())
 
 
-def _publish_notices(tick: Tick) -> None:
+def _publish_pending_notes(tick: Tick) -> None:
     doc = tick.doc
-    for notice in sorted(doc.notices.values(), key=lambda each: (doc.revision_of(each.key), each.id)):
+    for notice in sorted(doc.pending_notes.values(), key=lambda each: (doc.revision_of(each.key), each.id)):
         edit = tick.edit().delete(notice.key)
         edit.notes.append(notice.note)
-        tick.commit(edit)
+        tick.stage(edit)

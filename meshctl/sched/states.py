@@ -30,7 +30,7 @@ def state_of(doc: Document, program: Program, instance: Instance | None) -> Stat
     process = doc.process_of(instance)
     if process and process.frozen and not process.over:
         return "frozen"
-    if why_held_back(doc, program, instance, process):
+    if why_yielding(doc, program, instance, process):
         return "pending"
     if program.spec.lockstep:
         return _rank_state(instance, process)
@@ -49,7 +49,7 @@ def _rank_state(rank: Instance, process: Process | None) -> State:
     return "running" if runs or has_finished_its_part(rank) else "starting"
 
 
-def why_held_back(doc: Document, program: Program, instance: Instance, process: Process | None) -> str | None:
+def why_yielding(doc: Document, program: Program, instance: Instance, process: Process | None) -> str | None:
     holder, on_owner = instance.holder or "", program.spec.on_owner
     if on_owner not in ("freeze", "evict") or not instance.wanted(program):
         return None

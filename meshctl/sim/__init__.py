@@ -1,1 +1,1 @@
-"""Simulators that drive the real decisions."""
+"""`meshctl sim`: plays a scenario through the real scheduler, with members that are only figures."""

@@ -11,12 +11,12 @@ from meshctl.store.settings import StoreSettings
 async def open_store(settings: StoreSettings) -> AsyncIterator[Store]:
     """Connections are made by the first call, so a store that is down can be opened."""
     if settings.scheme == "sqlite":
-        from meshctl.store.sqlite import SqliteStore
+        from meshctl.store.sqlite.backend import SqliteStore
 
         async with aclosing(SqliteStore(settings)) as embedded:
             yield embedded
     else:
-        from meshctl.store.etcd import EtcdStore
+        from meshctl.store.etcd.backend import EtcdStore
 
         async with aclosing(EtcdStore(settings)) as remote:
             yield remote

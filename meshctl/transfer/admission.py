@@ -4,10 +4,10 @@ import os
 import secrets
 
 from meshctl.model.errors import MeshError
+from meshctl.peer.wire import printable
 from meshctl.transfer.attributes import Owners
 from meshctl.transfer.messages import Offer
 from meshctl.transfer.tree import Tree
-from meshctl.transfer.wire import printable
 
 
 class CannotReceive(MeshError):

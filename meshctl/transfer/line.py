@@ -9,10 +9,10 @@ import msgspec
 import trio
 
 from meshctl.model.errors import MeshError
-from meshctl.transfer import wire as frames
-from meshctl.transfer.channel import Channel, alongside
+from meshctl.peer import wire as frames
+from meshctl.peer.channel import Channel, alongside
+from meshctl.peer.wire import MAX_BATCH_BYTES, Kind, PeerError, Wire
 from meshctl.transfer.messages import Message
-from meshctl.transfer.wire import MAX_BATCH_BYTES, Kind, PeerError, Wire
 
 TICK_S = 0.2
 _FULL_BATCH_BYTES = 256 << 10

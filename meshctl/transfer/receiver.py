@@ -10,17 +10,18 @@ from pathlib import Path
 
 import trio
 
+from meshctl.base.files import make_directories, sync_directory
 from meshctl.model.errors import MeshError
+from meshctl.peer.channel import Channel, PeerError
+from meshctl.peer.wire import printable
 from meshctl.transfer import survey
 from meshctl.transfer.admission import CannotReceive, check_owners, check_readable, check_space
 from meshctl.transfer.attributes import Owners
 from meshctl.transfer.builder import Builder
-from meshctl.transfer.channel import Channel, PeerError
 from meshctl.transfer.line import Line, expect, run_pass
 from meshctl.transfer.messages import End, Listed, Message, Offer, Progress, Resume, Start, Synced
 from meshctl.transfer.scan import data_bytes
-from meshctl.transfer.tree import Tree, make_directories, remove_tree, shown, sync_directory
-from meshctl.transfer.wire import printable
+from meshctl.transfer.tree import Tree, remove_tree, shown
 
 __all__ = ["CannotReceive", "PassResult", "TreeReceiver"]
 

@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 
 from meshctl.model.errors import MeshError
+from meshctl.peer.channel import Channel, PeerError
 from meshctl.transfer import proof
 from meshctl.transfer.changes import Changes
-from meshctl.transfer.channel import Channel, PeerError
 from meshctl.transfer.line import Line, expect, run_pass
 from meshctl.transfer.messages import End, Have, Listed, Message, Offer, Resume, Start, Synced
 from meshctl.transfer.outbox import Outbox

@@ -172,21 +172,3 @@ def _empty(tree: Tree, step: Callable[[], None]) -> None:
         step()
         parent, name = tree.locate(path)
         os.rmdir(name, dir_fd=parent)
-
-
-def sync_directory(path: Path) -> None:
-    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
-
-
-def make_directories(path: Path, mode: int | None = None) -> None:
-    """Make `path` and its missing parents, durably. A `mode` holds whatever the umask."""
-    if not path.is_dir():
-        make_directories(path.parent, mode)
-        path.mkdir(exist_ok=True)
-        if mode is not None:
-            path.chmod(mode)
-        sync_directory(path.parent)

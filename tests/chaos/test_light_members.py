@@ -6,7 +6,7 @@ import trio
 from bench.soak.members import Crowd
 
 from meshctl.client.applying import apply
-from meshctl.sched import operators
+from meshctl.sched.commands import operators
 from tests.support.mesh import Mesh
 from tests.support.processes import until
 

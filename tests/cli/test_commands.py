@@ -6,14 +6,14 @@ import socket
 
 import pytest
 
-from meshctl.cli.progress import MoveDisplay
+from meshctl.cli.render.progress import MoveDisplay
 from meshctl.client.values import MoveProgress, MoveStatus
 from meshctl.model.copies import CURRENT, Copy
-from meshctl.model.leading import Board, Candidate, Leader
+from meshctl.model.leading import Candidate, CandidateList, Leader
 from meshctl.model.members import Alive, Load, Report
 from meshctl.model.moves import Move
 from meshctl.model.notes import Note
-from meshctl.model.programs import Reason, Track
+from meshctl.model.programs import ProgramHistory, Reason
 from tests.support.seeding import GIB, member, on_store, placed, report, seed
 
 WEB = '[programs.web]\ncommand = ["serve"]\n'
@@ -46,7 +46,7 @@ def test_status_json(cli, store, read):
 @pytest.mark.parametrize("terminal", [False, True])
 def test_others_text_cannot_drive_the_terminal(cli, store, read, monkeypatch, terminal):
     text = "[red]x[/] \x1b]0;t\x07 \x9b2J \u202e\r"
-    seed(store, Track("web", reason=Reason("waiting", "", text)), notes=[Note("waiting", text, seq=1)])
+    seed(store, ProgramHistory("web", reason=Reason("waiting", "", text)), notes=[Note("waiting", text, seq=1)])
     monkeypatch.setattr("sys.stdout.isatty", lambda: terminal)
     monkeypatch.setenv("NO_COLOR", "1")
     for command in (["status"], ["status", "--json"], ["notes"], ["notes", "--json"], ["sched", "explain", "web"]):
@@ -56,7 +56,7 @@ def test_others_text_cannot_drive_the_terminal(cli, store, read, monkeypatch, te
 
 
 def test_status_wraps_on_a_terminal_and_has_colour_only_there(cli, store, read, monkeypatch):
-    seed(store, Track("web", reason=Reason("waiting", "", "a long reason " * 20)))
+    seed(store, ProgramHistory("web", reason=Reason("waiting", "", "a long reason " * 20)))
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.delenv("NO_COLOR", raising=False)
@@ -140,7 +140,7 @@ def test_notes_are_filtered_and_a_gap_is_told(cli, store):
 
 
 def test_sched_status_has_the_whole_policy_and_the_candidates(cli, store):
-    seed(store, Board((Candidate("web", 0, "a", "b", 0.4, 7, 0, "hold"),), 3))
+    seed(store, CandidateList((Candidate("web", 0, "a", "b", 0.4, 7, 0, "hold"),), 3))
     status = cli.json("sched", "status")
     assert (status["policy"]["hold"], status["budget"]["moves_per_min"]) == (10, 3)
     assert status["candidates"][0]["hold_left_s"] == 7

@@ -7,7 +7,7 @@ import pytest
 
 from meshctl.agent.settings import AgentSettings
 from meshctl.cli import config
-from meshctl.cli.agent_options import _OPTIONS
+from meshctl.cli.agent.options import _OPTIONS
 from tests.support.mesh import Mesh
 
 
@@ -29,7 +29,7 @@ def started(cli, monkeypatch):
     def start(*options):
         calls = []
         monkeypatch.setattr("meshctl.agent.main.run_agent", lambda *arguments: calls.append(arguments))
-        monkeypatch.setattr("meshctl.cli.agent._log_to_stderr", lambda: None)
+        monkeypatch.setattr("meshctl.cli.agent.command._log_to_stderr", lambda: None)
         cli.ok("agent", *options)
         return calls[0]
 

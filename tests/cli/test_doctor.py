@@ -9,13 +9,13 @@ import trio
 from meshctl.client.checks import clocks, members
 from meshctl.client.checks.endpoints import Seen
 from meshctl.model.errors import StoreFull
-from meshctl.model.leading import Clock, Leader
+from meshctl.model.leading import Leader, MeshTime
 from meshctl.model.members import Alive, Load, Member
+from meshctl.peer.channel import listen, serve
+from meshctl.peer.identity import load_identity
 from meshctl.store.connect import open_store
 from meshctl.store.interface import Put
 from meshctl.store.settings import StoreSettings
-from meshctl.transfer.channel import listen, serve
-from meshctl.transfer.identity import load_identity
 from tests.support.etcd import EtcdCluster, require_etcd
 from tests.support.seeding import document
 
@@ -102,6 +102,6 @@ def test_members_with_one_fault_share_a_finding():
 )
 def test_the_leaders_clock(boot, written_ago_s, etcd, said):
     now = time.time()
-    doc = document(A, Alive("a", boot="there"), Leader("a"), Clock(wall=now - written_ago_s))
+    doc = document(A, Alive("a", boot="there"), Leader("a"), MeshTime(wall=now - written_ago_s))
     finding = next(clocks.judge_clocks(doc, etcd, now, boot))
     assert told([finding])[0].startswith(said) and "decisions do not use" in (finding.mend or finding.text)

@@ -56,7 +56,7 @@ def offered(cli, capsys, monkeypatch):
 
 
 def test_member_names_are_offered(offered, store, monkeypatch):
-    monkeypatch.setattr("meshctl.cli.completion._STORE_S", 60)
+    monkeypatch.setattr("meshctl.cli.commands.completion._STORE_S", 60)
     seed(store, *member("attic"), *member("shed"), *placed("cache", "shed"))
     assert offered("status c") == ["plain,cache"]
     assert offered("move cache ") == ["plain,attic", "plain,shed"]

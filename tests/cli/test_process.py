@@ -21,7 +21,7 @@ from tests.support.seeding import seed
 def test_a_command_loads_only_what_it_needs(store, arguments, unwanted):
     code = "import sys; from meshctl.cli.main import run; run(sys.argv[1:]); print(*sys.modules)"
     loaded = set(subprocess.run([sys.executable, "-c", code, *arguments], check=True, **PIPES).stdout.split())
-    assert f"meshctl.cli.{arguments[0]}" in loaded
+    assert {f"meshctl.cli.commands.{arguments[0]}", f"meshctl.cli.{arguments[0]}.command"} & set(loaded)
     assert not loaded & unwanted
 
 

@@ -14,7 +14,7 @@ from meshctl.model.leading import Leader
 from meshctl.model.members import Standing
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.notes import Kind, Note
-from meshctl.model.programs import Reason, Result, Track
+from meshctl.model.programs import ProgramHistory, Reason, Result
 from tests.support.seeding import GIB, member, placed, report, seed
 
 LONG = "a-name-that-goes-on-" * 3
@@ -31,7 +31,7 @@ def words(text):
 
 
 def running(name, holder, **spec):
-    return [*placed(name, holder, **spec), report(holder, name), Track(name, f"{name} was placed")]
+    return [*placed(name, holder, **spec), report(holder, name), ProgramHistory(name, f"{name} was placed")]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def running(name, holder, **spec):
 def test_a_finished_job_shows_its_exit_code(cli, store, state, code, reason, said):
     program, instance = placed("fit", "a", kind="job")
     ended = replace(instance, result=Result(state, 1, code), active=False)
-    seed(store, *member("a"), program, ended, report("a", "fit", state, reason=reason), Track("fit", "ended"))
+    seed(store, *member("a"), program, ended, report("a", "fit", state, reason=reason), ProgramHistory("fit", "ended"))
     assert words(cli.ok("status")).endswith(f"fit {state} a 0 {said}")
 
 
@@ -54,7 +54,11 @@ def test_long_names_and_reasons_fit_80_columns_whole(cli, store, monkeypatch):
     on_a_terminal(monkeypatch)
     seed(store, *member(LONG, watts=450.0, gpus=(Gpu("GPU-" + "f" * 36, GIB, "NVIDIA RTX 6000 Ada Generation"),)))
     seed(store, *member("b"), Standing("b", True, "a reason " * 30), *running(LONG + "p", LONG), *running("大", "b"))
-    seed(store, Track("大", reason=Reason("waiting", "", "仕事 waits " * 30)), Move("m", (LONG + "p",), 0, LONG, "b"))
+    seed(
+        store,
+        ProgramHistory("大", reason=Reason("waiting", "", "仕事 waits " * 30)),
+        Move("m", (LONG + "p",), 0, LONG, "b"),
+    )
     for options in ((), ("--all",)):
         out = cli.ok("status", *options).partition("\n")[2]
         assert max(map(cell_len, out.splitlines())) <= 80
@@ -64,7 +68,7 @@ def test_long_names_and_reasons_fit_80_columns_whole(cli, store, monkeypatch):
 
 
 def test_a_row_is_one_line_off_a_terminal(cli, store):
-    seed(store, *member("a"), *placed(LONG, "a"), Track(LONG, reason=Reason("waiting", "", "why " * 50)))
+    seed(store, *member("a"), *placed(LONG, "a"), ProgramHistory(LONG, reason=Reason("waiting", "", "why " * 50)))
     assert words(cli.ok("status").splitlines()[-1]) == words(f"{LONG} starting a 0 " + "why " * 50)
 
 
@@ -72,7 +76,7 @@ def test_a_move_and_a_proposal_show_on_their_rows(cli, store):
     program, rank = placed("train", "a", lockstep=True, group_size=2, replicas=2)
     group = Group("train", 1, ("a", "b"), proposal=Proposal(("a", "c"), "why"))
     seed(store, *member("a"), *member("b"), *member("c"), program, rank, replace(rank, index=1, holder="b"), group)
-    seed(store, *running("web", "c"), Move("m", ("web",), 0, "c", "a"), Track("train", "placed"))
+    seed(store, *running("web", "c"), Move("m", ("web",), 0, "c", "a"), ProgramHistory("train", "placed"))
     seed(store, Outcome("m", "a", "working", done_bytes=2, total_bytes=5))
     out = words(cli.ok("status"))
     for part in ("train:1 starting b 0 proposed for c", "web running c 0 moving to a", "web c a copying 40%"):
@@ -116,5 +120,6 @@ def test_notes_line_up_and_those_of_groups_have_colour(cli, store, monkeypatch):
 
 
 def test_these_commands_are_listed_without_rich():
-    code = "import sys, meshctl.cli.top, meshctl.cli.status, meshctl.cli.sched; sys.exit('rich' in sys.modules)"
+    code = "import sys, meshctl.cli.top.command; from meshctl.cli.commands import status, sched; "
+    code += "sys.exit('rich' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 from rich.console import Console
 
-from meshctl.cli.frame import frame
+from meshctl.cli.top.frame import frame
 from meshctl.model.groups import Group, Proposal
-from meshctl.model.leading import Board, Candidate, Clock, Leader
+from meshctl.model.leading import Candidate, CandidateList, Leader, MeshTime
 from meshctl.model.members import Load, Standing, Use
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.notes import Note
@@ -35,8 +35,8 @@ def mesh(store):
         *(*placed("web", "a", env={"TOKEN": "secret"}), report("a", "web")),
         Load("a", foreign_cpu=1.0, smooth_mem=4 * GIB, use={"web:0": Use(2.0, 2 * GIB)}),
         *(Move("m", ("web",), 0, "a", "b"), Outcome("m", "b", "working", done_bytes=GIB, total_bytes=4 * GIB)),
-        Clock(wall=time.time() + 3600),  # so that its timers stand still
-        Board((Candidate("db", 0, "a", "b", 0.4, 6.5, 0, "hold"),), 1),
+        MeshTime(wall=time.time() + 3600),  # so that its timers stand still
+        CandidateList((Candidate("db", 0, "a", "b", 0.4, 6.5, 0, "hold"),), 1),
         Group("train", 1, ("a", "b"), proposal=Proposal(("a", "c"), "why")),
         notes=[Note("waiting", f"note {seq} {HOSTILE}", seq=seq) for seq in range(1, 80)],
     )

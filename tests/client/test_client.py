@@ -9,7 +9,7 @@ from meshctl.model.leading import Control, Leader
 from meshctl.model.members import Marks
 from meshctl.model.moves import Move, Outcome, Request
 from meshctl.model.notes import Note
-from meshctl.model.programs import Program, Reason, Track
+from meshctl.model.programs import Program, ProgramHistory, Reason
 from tests.support.seeding import damage, member, open_mesh, placed, report, write
 
 
@@ -121,7 +121,9 @@ def leader_steps(mesh, verdict):
         return next(iter(doc.moves), None) or doc.requests["web:0"].id
 
     return [
-        lambda doc: write(mesh, Leader("a"), Track("web", reason=Reason("waiting", f"slot/{id_in(doc)}", "no slot"))),
+        lambda doc: write(
+            mesh, Leader("a"), ProgramHistory("web", reason=Reason("waiting", f"slot/{id_in(doc)}", "no slot"))
+        ),
         lambda doc: write(mesh, Move(id_in(doc), ("web",), 0, "a", "b"), drop=[Request.key_of("web:0")]),
         lambda doc: write(mesh, Outcome(id_in(doc), "b", "working", done_bytes=5, total_bytes=9)),
         lambda doc: write(

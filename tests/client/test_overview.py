@@ -5,7 +5,7 @@ import trio
 
 from meshctl.client.overview import LATEST_NOTES, follow_overview
 from meshctl.model.errors import BadInput
-from meshctl.model.leading import Board, Candidate, Clock, Leader
+from meshctl.model.leading import Candidate, CandidateList, Leader, MeshTime
 from meshctl.model.notes import Note
 from tests.support.seeding import member, open_mesh, write
 
@@ -28,9 +28,9 @@ async def test_it_follows_changes_and_timers_from_one_listing(tmp_path):
         mesh.read = None  # it has no need of this
         follower = Follower(nursery, mesh)
         began = (await follower.until(lambda view: True)).time
-        board = Board((Candidate("web", 0, "a", "b", 0.4, 1000, 0, "hold"),), 1)
+        listing = CandidateList((Candidate("web", 0, "a", "b", 0.4, 1000, 0, "hold"),), 1)
         notes = [Note("placed", "", seq=seq) for seq in range(1, 200)]
-        await write(writer, *member("a"), Leader("a"), Clock(wall=began), board, notes=notes)
+        await write(writer, *member("a"), Leader("a"), MeshTime(wall=began), listing, notes=notes)
         view = await follower.until(lambda view: view.notes and view.status.members)
         assert [note.seq for note in view.notes] == list(range(200 - LATEST_NOTES, 200))
         left_s = view.sched.candidates[0].hold_left_s

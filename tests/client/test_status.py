@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from meshctl.client.sched_status import sched_status_of
 from meshctl.client.status import status_of
 from meshctl.model.copies import CURRENT, INCOMING, Copy
-from meshctl.model.leading import Board, Candidate, Clock, Leader, Tally
+from meshctl.model.leading import Candidate, CandidateList, Leader, MeshTime, MoveBudget
 from meshctl.model.members import Report
 from meshctl.model.programs import Result
 from tests.support.seeding import GIB, document, member, placed, report
@@ -70,8 +70,8 @@ def test_copies_that_the_document_does_not_know_are_reported():
 
 
 def test_timers_run_on_from_the_saved_clock_only_under_a_leader():
-    board = Board((Candidate("web", 0, "a", "b", 0.4, 110, 90, "hold"),), 1)
-    records = [Clock(now=100, wall=5000), board, Tally(starts=(10, 50, 60, 70))]
+    listing = CandidateList((Candidate("web", 0, "a", "b", 0.4, 110, 90, "hold"),), 1)
+    records = [MeshTime(now=100, wall=5000), listing, MoveBudget(starts=(10, 50, 60, 70))]
     led = sched_status_of(document(*records, Leader("a")), wall=5003)
     assert (led.candidates[0].hold_left_s, led.candidates[0].dwell_left_s) == (7, 0)
     assert (led.budget.used, led.budget.next_in_s) == (3, 7)

@@ -9,7 +9,7 @@ import pytest
 
 from meshctl.cli.main import meshctl
 from meshctl.model.meshfile import parse_mesh_file
-from meshctl.sim.scenario.reading import read_scenario
+from meshctl.sim.reading import read_scenario
 from tests.support.manual import PAGES, ROOT, blocks
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -1,7 +1,7 @@
 """Themes for the guards that the simulator's own themes reach too seldom for a short search."""
 
-from meshctl.sim.faults import commands, faults
-from meshctl.sim.faults.themes import GANG_THEMES, Theme
+from tests.simulator import commands, faults
+from tests.simulator.themes import GANG_THEMES, Theme
 
 FENCED = {"on_loss": "replace", "replicas": 1, "kind": "service"}
 SHORT_FENCE = {"lease": 2.0, "fence": 1.5, "replace_after": 1.6}

@@ -16,14 +16,21 @@ from typing import NamedTuple
 import pytest
 
 from meshctl.model.edit import Edit
-from meshctl.sched import batches, forced, loss, recovery, retention, standings, survivors, tracker, units, verdicts
+from meshctl.sched import batches
+from meshctl.sched.commands import recovery
 from meshctl.sched.groups import proposals, rounds
+from meshctl.sched.members import standings
+from meshctl.sched.moves import forced, verdicts
+from meshctl.sched.placement import replacing as loss
+from meshctl.sched.placement import retention, survivors
+from meshctl.sched.tracker import tracker
+from meshctl.sched.view import units
 from meshctl.sched.worker import acknowledge, holder, moving, ranks, reports, steps
-from meshctl.sim.faults import agent, keeper, leader, tasks, worker
-from meshctl.sim.faults.gangs import TOGETHER
-from meshctl.sim.faults.ledger import DATA_PATH, MOVES_END, NO_LOST_STATE, ONE_WRITER, REASONS, TAKEOVER
-from meshctl.sim.faults.run import run_seed
 from tests.faults.ambushes import AMBUSHES
+from tests.simulator import agent, keeper, leader, tasks, worker
+from tests.simulator.gangs import TOGETHER
+from tests.simulator.ledger import DATA_PATH, MOVES_END, NO_LOST_STATE, ONE_WRITER, REASONS, TAKEOVER
+from tests.simulator.run import run_seed
 
 SEEDS = Path(__file__).with_name("seeds.json")
 MOST_TRIES = 5000
@@ -75,12 +82,12 @@ GUARDS = {
         MOVES_END, verdicts._not_ready, "not move.returning and ", ""),
     "an outcome counts only for the move it names": guard(
         MOVES_END, moving.move_steps, "    written = ",
-        "    if move.phase == 'starting' and (old := has.findings.get('ready')):\n"
+        "    if move.phase == 'starting' and (old := has.outcomes.get('ready')):\n"
         "        stale = Outcome(move.id, has.member, 'ready', old.programs)\n"
         "        return [Write((move.id,), Edit(doc).overwrite(stale).expect(move.key))]\n"
         "    written = ",
         moving.move_steps, "    steps = ",
-        "    if finding and finding.stage == 'ready':\n        has.findings['ready'] = finding\n    steps = "),
+        "    if outcome and outcome.stage == 'ready':\n        has.outcomes['ready'] = outcome\n    steps = "),
     "a verdict needs every program of the unit": guard(
         MOVES_END, moving._readiness, "in move.instances:", "in move.instances[-1:]:"),
     "the source keeps its copy for keep_copies_for": guard(
@@ -140,10 +147,10 @@ GUARDS = {
     "a later write of the leader shuts out an earlier one": guard(
         TAKEOVER, batches.Chain.link, ".expects[self._clock.key] = PENDING", ""),
     "a successor carries on mesh time": guard(
-        TAKEOVER, leader.Term._step, "self._doc.clock.now - self._time.now", "-self._time.now"),
+        TAKEOVER, leader.Term._step, "self._doc.mesh_time.now - self._time.now", "-self._time.now"),
     "a successor knows the dwell": forgetting("l/track"),
     "a successor knows the budget": guard(
-        TAKEOVER, tracker._mesh_wide_cause, "len(tick.doc.tally.started_in_last_minute(tick.now))", "0"),
+        TAKEOVER, tracker._mesh_wide_cause, "len(tick.doc.budget.started_in_last_minute(tick.now))", "0"),
     "a successor knows the pause": guard(
         TAKEOVER, tracker._mesh_wide_cause, "tick.doc.control.paused", "False"),
     "a successor knows who is busy": forgetting("l/standing"),

@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 from click.testing import CliRunner
 
-from meshctl.sim.faults.__main__ import main
-from meshctl.sim.faults.run import run_seed
 from tests.faults.guards import GUARDS, find_seed, recorded_seeds, without
+from tests.simulator.__main__ import main
+from tests.simulator.run import run_seed
 
 SEEDS = 300
 MUST_REACH = (
@@ -36,7 +36,7 @@ def test_taking_out_a_guard_breaks_its_promise(name):
 
 
 def test_a_seed_tells_the_same_story_whatever_the_hash_seed():
-    code = "from meshctl.sim.faults.run import run_seed\nfor seed in range(25): print(*run_seed(seed).story())"
+    code = "from tests.simulator.run import run_seed\nfor seed in range(25): print(*run_seed(seed).story())"
     stories = {
         subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": hash_seed})
         for hash_seed in ("1", "2")

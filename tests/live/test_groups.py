@@ -10,7 +10,7 @@ from typing import NamedTuple
 import psutil
 import pytest
 
-from meshctl.sched import operators
+from meshctl.sched.commands import operators
 from tests.support.mesh import wait_for
 
 ALLREDUCE = Path(__file__).parents[1] / "support" / "allreduce.py"

@@ -4,7 +4,7 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from meshctl.sched import operators
+from meshctl.sched.commands import operators
 from tests.support.mesh import wait_for
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 
 import psutil
 
-from meshctl.agent import owner_socket
+from meshctl.agent.owner import socket as owner_socket
 from meshctl.client.status import status_of
-from meshctl.sched import operators
+from meshctl.sched.commands import operators
 from tests.support.ledger import Ledger
 from tests.support.mesh import MESHCTL, wait_for
 

@@ -3,9 +3,9 @@
 import pytest
 import trio
 
-from meshctl.agent.calls import Fetch, SendPass
-from meshctl.transfer.channel import PeerError, dial
-from meshctl.transfer.identity import load_identity
+from meshctl.peer.calls import Fetch, SendPass
+from meshctl.peer.channel import PeerError, dial
+from meshctl.peer.identity import load_identity
 from meshctl.transfer.receiver import TreeReceiver
 
 

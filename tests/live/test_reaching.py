@@ -15,13 +15,13 @@ from itertools import groupby
 import pytest
 import trio
 
-from meshctl.agent.calls import ListLog, LogEnd, LogListing, LogPiece, ReadLog
-from meshctl.agent.log_calls import MAX_FOLLOWERS
+from meshctl.agent.server.log_calls import MAX_FOLLOWERS
 from meshctl.client import AsyncClient, BadInput, Client, MeshError
 from meshctl.client.calling import Tickets
 from meshctl.model.edit import Edit
 from meshctl.model.members import Alive
-from meshctl.transfer.channel import MAX_CONNECTIONS, PeerError, dial
+from meshctl.peer.calls import ListLog, LogEnd, LogListing, LogPiece, ReadLog
+from meshctl.peer.channel import MAX_CONNECTIONS, PeerError, dial
 from tests.support.mesh import MESHCTL, wait_for
 from tests.support.reaching import TALKER, call, proxy, started, steady_calls
 

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 import pytest
 import trio
 
-from meshctl.agent.calls import Done, GetState
 from meshctl.agent.stopping import stop_member
 from meshctl.client.calling import call_holder
-from meshctl.transfer.channel import PeerError
+from meshctl.peer.calls import Done, GetState
+from meshctl.peer.channel import PeerError
 from meshctl.transfer.receiver import TreeReceiver
 from tests.support.disks import tmpfs
 from tests.support.mesh import wait_for

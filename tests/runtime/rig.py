@@ -5,8 +5,8 @@ import os
 
 import trio
 
+from meshctl.base.clock import boottime
 from meshctl.model.process import Launch
-from meshctl.runtime.clock import boottime
 from meshctl.runtime.logs import log_path
 from tests.support.processes import until
 

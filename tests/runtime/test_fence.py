@@ -4,8 +4,8 @@ import signal
 import psutil
 import pytest
 
+from meshctl.base.clock import boottime
 from meshctl.runtime.client import KeeperError, open_keeper
-from meshctl.runtime.clock import boottime
 from tests.runtime.rig import DETACH, TICK
 from tests.support.processes import alive, until
 

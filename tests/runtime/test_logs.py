@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 import trio
 
-from meshctl.agent.calls import LogEnd, LogPiece, ReadLog
-from meshctl.agent.log_calls import give_log, sweep_logs
+from meshctl.agent.server.log_calls import give_log, sweep_logs
 from meshctl.model.programs import Instance
+from meshctl.peer.calls import LogEnd, LogPiece, ReadLog
 from meshctl.runtime.keeper import output
 from meshctl.runtime.keeper.output import Output, segments_of
 from meshctl.runtime.logs import log_path, logged_ids, read_from, stretches_of
@@ -75,7 +75,7 @@ def test_a_log_that_someone_deletes_comes_back(log):
 
 
 async def test_a_surplus_follower_ends_though_the_program_writes_as_fast_as_it_is_read(log, tmp_path, monkeypatch):
-    monkeypatch.setattr("meshctl.agent.log_calls.MAX_FOLLOWERS", 0)
+    monkeypatch.setattr("meshctl.agent.server.log_calls.MAX_FOLLOWERS", 0)
     writer, sent = Output(str(log), 1), []
 
     async def send(message):

@@ -1,8 +1,8 @@
 import socket
 import sys
 
+from meshctl.base.clock import boottime
 from meshctl.model.spec import Ready
-from meshctl.runtime.clock import boottime
 from tests.support.etcd import reserve_port
 from tests.support.processes import until
 from tests.support.redis import require_redis

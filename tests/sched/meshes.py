@@ -2,8 +2,8 @@
 
 import random
 
-from meshctl.sim.scenario.reading import scenario_of
-from meshctl.sim.scenario.simulation import Simulation
+from meshctl.sim.reading import scenario_of
+from meshctl.sim.simulation import Simulation
 
 
 def random_mesh(seed, *, members=5, programs=14, duration=120, events=25, anywhere=False):

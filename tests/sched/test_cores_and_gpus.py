@@ -13,15 +13,15 @@ from meshctl.model.members import Member
 from meshctl.model.meshfile import MeshFile, parse_program
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Reservation
-from meshctl.sched.allotting import Lack, allot
-from meshctl.sched.applying import apply
-from meshctl.sched.cores import shared_pool
-from meshctl.sched.never import never_fitting
-from meshctl.sched.worker.actions import Holdings
+from meshctl.sched.commands.applying import apply
+from meshctl.sched.hardware.allotting import Lack, allot
+from meshctl.sched.hardware.cores import shared_pool
+from meshctl.sched.placement.too_large import too_large
+from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.hardware import awaits_gpus
-from meshctl.sim.scenario.reading import scenario_of
-from meshctl.sim.scenario.result import to_json
-from meshctl.sim.scenario.simulation import Simulation, simulate
+from meshctl.sim.reading import scenario_of
+from meshctl.sim.result import to_json
+from meshctl.sim.simulation import Simulation, simulate
 from tests.sched.meshes import instants, random_mesh, with_hardware
 from tests.support.seeding import document
 
@@ -178,7 +178,7 @@ def test_a_gpu_is_not_handed_on_while_its_last_user_lives(its_own, waits):
         for name, uuid in (("old", its_own), ("new", "x"))
     )
     doc = document(old, new)
-    has = Holdings("a", "", {}, {"old:0": Process("old:0", "l", 1, 1, "running", gpus=("x",))}, {}, (), int)
+    has = LocalState("a", "", {}, {"old:0": Process("old:0", "l", 1, 1, "running", gpus=("x",))}, {}, (), int)
     assert awaits_gpus(doc, has, new) == waits
 
 
@@ -206,12 +206,12 @@ def applied(members, **programs):
 def test_what_can_never_fit_is_named(keys, cause):
     small = member(100, 50, watts=50, gpus=(Gpu("x", 1 << 30),))
     large = replace(member(*[100] * 4, gpus=(Gpu("y", 4 << 30), Gpu("z", 1))), name="b", mem=4 << 30)
-    (warning,) = never_fitting(applied([small], p=keys), ["p"])
+    (warning,) = too_large(applied([small], p=keys), ["p"])
     assert cause in warning
-    assert not [*never_fitting(applied([small, large], p=keys), ["p"]), *never_fitting(applied([], p=keys), ["p"])]
+    assert not [*too_large(applied([small, large], p=keys), ["p"]), *too_large(applied([], p=keys), ["p"])]
 
 
 def test_a_unit_must_fit_whole():
     doc = applied([member(100, 100)], p={"cpu": 1}, q={"cpu": 1, "colocate_with": "p"})
-    (warning,) = never_fitting(doc, ["p", "q"])
+    (warning,) = too_large(doc, ["p", "q"])
     assert warning.startswith("programs.p: it, with q, can never fit")

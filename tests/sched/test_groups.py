@@ -10,12 +10,12 @@ from meshctl.model.groups import Survey
 from meshctl.model.members import Alive, Member
 from meshctl.model.meshfile import MeshFile, parse_program
 from meshctl.model.ranks import Part
-from meshctl.sched import operators
-from meshctl.sched.applying import apply
+from meshctl.sched.commands import operators
+from meshctl.sched.commands.applying import apply
 from meshctl.sched.groups.field import EXTRA_CANDIDATES
 from meshctl.sched.worker.surveyed import MAX_PEERS, is_news, peers_to_measure
-from meshctl.sim.scenario.reading import scenario_of
-from meshctl.sim.scenario.simulation import Simulation
+from meshctl.sim.reading import scenario_of
+from meshctl.sim.simulation import Simulation
 from tests.support.seeding import document
 
 GANG = {"lockstep": True, "group_size": 2, "cpu": 6}

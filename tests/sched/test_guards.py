@@ -8,12 +8,12 @@ from meshctl.model.edit import Edit
 from meshctl.model.members import Report
 from meshctl.model.moves import Outcome
 from meshctl.model.process import Process
-from meshctl.sched import operators
 from meshctl.sched.batches import MAX_KEYS, batches
-from meshctl.sched.books import Amounts, Booking, Books
+from meshctl.sched.commands import operators
 from meshctl.sched.explain import explain, plan
 from meshctl.sched.scheduler import Scheduler
-from meshctl.sched.tracker import BOARD_SIZE
+from meshctl.sched.tracker.tracker import MOST_LISTED
+from meshctl.sched.view.books import Amounts, Booking, Books
 from tests.sched.meshes import instants
 
 SIZE = {"cpu": 8, "mem": "16GiB"}
@@ -121,7 +121,7 @@ def test_edits_that_were_not_committed_are_decided_again():
     mesh.ledger.commit(operators.drain(mesh.doc, "a"))
     scheduler = mesh.leader.scheduler
     first = scheduler.step(mesh.ledger.changes_for("leader"), 1)
-    assert scheduler.world.doc.entries.keys() == mesh.doc.entries.keys()
+    assert scheduler.view.doc.entries.keys() == mesh.doc.entries.keys()
     assert [note.kind for edit in first for note in edit.notes] == ["move_started", "waiting"]
     assert [edit.writes for edit in scheduler.step([], 1)] == [edit.writes for edit in first]
 
@@ -158,7 +158,11 @@ def test_a_changed_program_restarts_one_replica_at_a_time():
 
 def test_many_candidates_do_not_flood_the_notes_but_an_owner_gets_every_reason():
     mesh = Mesh({f"p{n:03}": {"on": "a", "use_cpu": 0.05} for n in range(120)})
-    assert (len(mesh.doc.board.candidates), mesh.doc.board.total, len(mesh.doc.tracks)) == (BOARD_SIZE, 120, BOARD_SIZE)
+    assert (len(mesh.doc.candidate_list.candidates), mesh.doc.candidate_list.total, len(mesh.doc.histories)) == (
+        MOST_LISTED,
+        120,
+        MOST_LISTED,
+    )
     mesh.ledger.commit(operators.owner_busy(mesh.doc, "a", "claim"))
     mesh.kinds(1)
     assert mesh.doc.why("p119") == "p119 would gain from a move, and waits behind more pressing ones"

@@ -5,7 +5,7 @@ import pytest
 from meshctl.model.members import LOAD_HEARTBEAT_S, Use
 from meshctl.model.policy import Policy
 from meshctl.model.sample import Sample
-from meshctl.sched.load import LoadReporter
+from meshctl.sched.members.load_reports import LoadReporter
 
 
 def reports(cores_by_second, use=None):

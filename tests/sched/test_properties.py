@@ -13,9 +13,9 @@ from itertools import pairwise
 
 import pytest
 
-from meshctl.sim.scenario.ledger import Ledger
-from meshctl.sim.scenario.reading import scenario_of
-from meshctl.sim.scenario.simulation import simulate
+from meshctl.sim.ledger import Ledger
+from meshctl.sim.reading import scenario_of
+from meshctl.sim.simulation import simulate
 from tests.sched.meshes import instants, random_mesh, with_groups
 
 SEEDS = range(int(os.environ.get("MESHCTL_SEEDS", "8")))

@@ -5,13 +5,13 @@ import os
 import numpy as np
 import pytest
 
-from meshctl.sched import bounded
-from meshctl.sched.allotting import Ask
-from meshctl.sched.books import NOTHING, books_of
-from meshctl.sched.filter import rejections
-from meshctl.sched.movables import SOURCE, Movables
-from meshctl.sched.search import Searcher
-from meshctl.sched.world import World
+from meshctl.sched.hardware.allotting import Ask
+from meshctl.sched.score.filter import rejections
+from meshctl.sched.tracker import pruning as bounded
+from meshctl.sched.tracker.candidates import Searcher
+from meshctl.sched.tracker.movables import SOURCE, Movables
+from meshctl.sched.view.books import NOTHING, books_of
+from meshctl.sched.view.leader_view import LeaderView
 from tests.sched.meshes import instants, random_mesh, with_hardware
 
 SEEDS = range(int(os.environ.get("MESHCTL_SEEDS", "6")))
@@ -22,14 +22,14 @@ def books_as_values(books):
     return books.entries, totals, {port: holders for port, holders in books.ports.items() if holders}
 
 
-def fleet_as_values(fleet):
-    columns = (fleet.capacity, fleet.used, fleet.reserved, fleet.room, fleet.condition, fleet.busy, fleet.mean_capacity)
-    lacks = [fleet.shortages.of((ask,)) for ask in (Ask(230, 0, 0), Ask(70, 0, 0), Ask(0, 1, 0))]
-    return fleet.names, [column.tolist() for column in (*columns, *lacks)]
+def table_as_values(table):
+    columns = (table.capacity, table.used, table.reserved, table.room, table.condition, table.busy, table.mean_capacity)
+    lacks = [table.shortages.of((ask,)) for ask in (Ask(230, 0, 0), Ask(70, 0, 0), Ask(0, 1, 0))]
+    return table.names, [column.tolist() for column in (*columns, *lacks)]
 
 
-def movables_as_values(world, movables):
-    movables.refresh(world)
+def movables_as_values(view, movables):
+    movables.refresh(view)
     assert movables.all_rows().tolist() == sorted(movables.at)
     return {
         anchor: (movables.of(anchor), movables.figures[:SOURCE, rows].tolist())
@@ -39,50 +39,50 @@ def movables_as_values(world, movables):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_view_kept_by_changes_equals_a_rebuild(seed):
-    world, movables = World(), Movables()
+    view, movables = LeaderView(), Movables()
     mesh = random_mesh(seed, events=40, anywhere=seed % 2)
     for simulation in instants(mesh if seed % 3 else with_hardware(mesh, seed)):
         # The leader's own view has also been through each tick's edits and their undoing.
-        leaders = simulation.leader.scheduler.world
+        leaders = simulation.leader.scheduler.view
         assert books_as_values(leaders.books) == books_as_values(books_of(leaders.doc))
-        rebuilt = World(leaders.doc.entries.values())
+        rebuilt = LeaderView(leaders.doc.entries.values())
         rebuilt.silent |= leaders.silent
-        assert fleet_as_values(leaders.fleet) == fleet_as_values(rebuilt.fleet)
-        for change in world.doc.changes_to(list(leaders.doc.entries.values())):
-            world.apply(change)
-        assert movables_as_values(world, movables) == movables_as_values(rebuilt, Movables())
+        assert table_as_values(leaders.table) == table_as_values(rebuilt.table)
+        for change in view.doc.changes_to(list(leaders.doc.entries.values())):
+            view.apply(change)
+        assert movables_as_values(view, movables) == movables_as_values(rebuilt, Movables())
 
 
-def plain_score(world, parcel, slot, at_home):
+def plain_score(view, replica, slot, at_home):
     """The formula of docs/scheduling.md, for one pair."""
-    fleet, demand = world.fleet, parcel.demand
-    parts = [each / mean for each, mean in zip(demand, fleet.mean_capacity.tolist(), strict=True)]
+    table, demand = view.table, replica.demand
+    parts = [each / mean for each, mean in zip(demand, table.mean_capacity.tolist(), strict=True)]
     headroom, fullest = 0, 0
     for wanted, part, used, capacity in zip(
-        demand, parts, fleet.used[slot].tolist(), fleet.capacity[slot].tolist(), strict=True
+        demand, parts, table.used[slot].tolist(), table.capacity[slot].tolist(), strict=True
     ):
         use = (used - wanted * at_home) / capacity
         headroom += part / sum(parts) * (1 - use - wanted / capacity / 2)
         fullest = max(fullest, use + wanted / capacity)
-    labels = world.doc.members[fleet.names[slot]].labels
-    preferred = sum(f"{key}={value}" in parcel.rules.prefer for key, value in labels.items())
+    labels = view.doc.members[table.names[slot]].labels
+    preferred = sum(f"{key}={value}" in replica.rules.prefer for key, value in labels.items())
     score = 1 + headroom - min(0.6, 3 * max(0, fullest - 0.85)) + 0.25 * preferred
-    return max(0.001, score * (0.4 if fleet.busy[slot] and parcel.minds_owner else 1))
+    return max(0.001, score * (0.4 if table.busy[slot] and replica.minds_owner else 1))
 
 
-def gains_of_every_pair(world, movables, now):
+def gains_of_every_pair(view, movables, now):
     gains = {}
     for anchor in movables.rows:
         scored = [
-            (round(plain_score(world, parcel, world.fleet.slot[source], True), 9), parcel.index, parcel, source)
-            for parcel, source in movables.of(anchor)
+            (round(plain_score(view, replica, view.table.slot[source], True), 9), replica.index, replica, source)
+            for replica, source in movables.of(anchor)
         ]
-        here, index, parcel, source = min(scored)
+        here, index, replica, source = min(scored)
         allowed = [
-            slot for slot in np.flatnonzero(rejections(world, parcel, now) == 0) if world.fleet.names[slot] != source
+            slot for slot in np.flatnonzero(rejections(view, replica, now) == 0) if view.table.names[slot] != source
         ]
-        gain = max((plain_score(world, parcel, slot, False) for slot in allowed), default=0) / here - 1
-        if gain > world.doc.policy.min_gain:
+        gain = max((plain_score(view, replica, slot, False) for slot in allowed), default=0) / here - 1
+        if gain > view.doc.policy.min_gain:
             gains[anchor, index] = gain
     return gains
 
@@ -92,16 +92,16 @@ def test_the_bounded_search_equals_scoring_every_pair(seed, monkeypatch):
     mesh = random_mesh(seed, members=50, programs=150, duration=20, events=20, anywhere=True)
     mesh["policy"] |= {"tick": 10, "moves_per_min": 3}
     *_, simulation = instants(mesh if seed % 3 else with_hardware(mesh, seed))
-    world, movables = World(simulation.ledger.doc.entries.values()), Movables()
-    movables.refresh(world)
+    view, movables = LeaderView(simulation.ledger.doc.entries.values()), Movables()
+    movables.refresh(view)
     monkeypatch.setattr(bounded, "_FEW_PAIRS", 0)
-    monkeypatch.setattr(bounded, "_PARCELS_AT_ONCE", 16)
-    found = Searcher(movables).everywhere(world, 20)
-    parcels = [movables.at[row].parcel for row in found.row]
-    gains = {(parcel.anchor, parcel.index): gain for parcel, gain in zip(parcels, found.gain, strict=True)}
+    monkeypatch.setattr(bounded, "_REPLICAS_AT_ONCE", 16)
+    found = Searcher(movables).everywhere(view, 20)
+    replicas = [movables.at[row].replica for row in found.row]
+    gains = {(replica.anchor, replica.index): gain for replica, gain in zip(replicas, found.gain, strict=True)}
     assert len(gains) > 10
-    assert gains == pytest.approx(gains_of_every_pair(world, movables, 20), rel=1e-5)
-    for parcel, source, target, there in zip(parcels, found.source, found.target, found.there, strict=True):
+    assert gains == pytest.approx(gains_of_every_pair(view, movables, 20), rel=1e-5)
+    for replica, source, target, there in zip(replicas, found.source, found.target, found.there, strict=True):
         assert target != source
-        assert rejections(world, parcel, 20)[target] == 0
-        assert plain_score(world, parcel, target, False) == pytest.approx(there)
+        assert rejections(view, replica, 20)[target] == 0
+        assert plain_score(view, replica, target, False) == pytest.approx(there)

@@ -9,8 +9,8 @@ from meshctl.model.moves import Move, Outcome
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program, Reservation
 from meshctl.model.spec import Spec
-from meshctl.sched.worker.actions import Holdings
-from meshctl.sched.worker.claims import Claim, following, to_store
+from meshctl.sched.worker.actions import LocalState
+from meshctl.sched.worker.owner_claim import LocalClaim, following, to_store
 from meshctl.sched.worker.steps import next_actions
 from tests.support.seeding import document
 
@@ -23,7 +23,7 @@ def steps(on_owner, *, busy, process=None, move=None, known=True, hook=(), **has
     doc = document(*(each for each in (program, instance, move) if each and known))
     launched = {"state": "running", "on_owner": "stay" if known else on_owner}
     processes = {} if process is None else {"p:0": Process("p:0", "l", 1, 1, **launched | process)}
-    holdings = Holdings("a", "/d", {"p:0": {CURRENT: Copy("p:0", CURRENT, "l", 1)}}, processes, {}, (), int)
+    holdings = LocalState("a", "/d", {"p:0": {CURRENT: Copy("p:0", CURRENT, "l", 1)}}, processes, {}, (), int)
     return [type(each).__name__ for each in next_actions(doc, holdings._replace(claimed=busy, **has))]
 
 
@@ -59,7 +59,7 @@ def test_it_starts_only_once_the_member_is_free(on_owner):
 def test_a_frozen_guest_is_thawed_for_its_hook_and_frozen_again_if_that_fails():
     leaving = {"busy": True, "move": HANDOFF, "hook": ("save",)}
     assert steps("freeze", process={"frozen": ("owner",)}, **leaving) == ["Thaw"]
-    assert steps("freeze", process={}, **leaving) == ["Consult"]
+    assert steps("freeze", process={}, **leaving) == ["RunHooks"]
     assert steps("freeze", process={}, cleared={("m", "handoff")}, **leaving) == ["Stop"]
     assert steps("freeze", process={}, findings={"m": Outcome("m", "a", "failed")}, **leaving) == ["Write", "Freeze"]
 
@@ -81,15 +81,15 @@ def marks(id=None, for_s=None):
 @pytest.mark.parametrize(
     ("claim", "stored", "holds", "written"),
     [
-        (Claim("mine", 160, unsent=True), marks(), True, marks("mine", 60)),
-        (Claim("mine", unsent=True), marks("theirs"), True, marks("mine")),
-        (Claim("mine", 160, unsent=True), marks("mine", 90), True, marks("mine", 90)),
-        (Claim("mine", 99, unsent=True), marks(), False, marks()),
-        (Claim(unsent=True), marks("theirs"), False, marks()),
-        (Claim("mine"), marks(), False, marks()),
-        (Claim(), marks("theirs", 5), True, marks("theirs", 5)),
-        (Claim("theirs", 99), marks("theirs", 5), False, marks()),
-        (Claim("mine"), None, True, marks("mine")),
+        (LocalClaim("mine", 160, unsent=True), marks(), True, marks("mine", 60)),
+        (LocalClaim("mine", unsent=True), marks("theirs"), True, marks("mine")),
+        (LocalClaim("mine", 160, unsent=True), marks("mine", 90), True, marks("mine", 90)),
+        (LocalClaim("mine", 99, unsent=True), marks(), False, marks()),
+        (LocalClaim(unsent=True), marks("theirs"), False, marks()),
+        (LocalClaim("mine"), marks(), False, marks()),
+        (LocalClaim(), marks("theirs", 5), True, marks("theirs", 5)),
+        (LocalClaim("theirs", 99), marks("theirs", 5), False, marks()),
+        (LocalClaim("mine"), None, True, marks("mine")),
     ],
 )
 def test_the_claim_and_the_store(claim, stored, holds, written):
@@ -99,7 +99,7 @@ def test_the_claim_and_the_store(claim, stored, holds, written):
 
 @pytest.mark.parametrize(("said", "answer"), [("mine", None), ("mine", "theirs"), (None, "theirs")])
 def test_a_word_that_reached_the_store_unseen_does_not_undo_the_answer_to_it(said, answer):
-    claim = Claim(said, unsent=True, word="w")
+    claim = LocalClaim(said, unsent=True, word="w")
     answered = replace(to_store(claim, marks("earlier"), 100), claim=answer and OwnerClaim(answer))
     claim = following(claim, answered, now=100)
     assert (claim.id, to_store(claim, answered, 100)) == (answer, answered)

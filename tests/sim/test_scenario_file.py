@@ -4,8 +4,8 @@ import pytest
 
 from meshctl.cli.main import run
 from meshctl.model.errors import BadInput
-from meshctl.sim.scenario.reading import read_scenario, scenario_of
-from meshctl.sim.scenario.simulation import simulate
+from meshctl.sim.reading import read_scenario, scenario_of
+from meshctl.sim.simulation import simulate
 
 MEMBERS = '[members]\na = { cpu = 8, mem = "16GiB" }\nb = { cpu = 8, mem = "16GiB" }\n'
 OWNER_RETURNS = f"""

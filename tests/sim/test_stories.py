@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from meshctl.sim.scenario.reading import read_scenario
-from meshctl.sim.scenario.simulation import simulate
-from meshctl.sim.scenario.timeline import story
+from meshctl.sim.reading import read_scenario
+from meshctl.sim.simulation import simulate
+from meshctl.sim.timeline import story
 
 STORIES = Path(__file__).parent / "stories"
 

@@ -78,7 +78,7 @@ async def test_ranges_are_half_open_and_ordered(store, p):
 
 
 async def test_paged_reads_see_one_revision(store, other, p, monkeypatch):
-    monkeypatch.setattr("meshctl.store.etcd.PAGE_KEYS", 7)
+    monkeypatch.setattr("meshctl.store.etcd.backend.PAGE_KEYS", 7)
     keys = [f"{p}{number:02}" for number in range(40)]
 
     async def rewrite():

@@ -7,7 +7,7 @@ import trio
 
 from meshctl.model.errors import StoreFull, StoreUnreachable
 from meshctl.store.connect import open_store
-from meshctl.store.etcd_endpoint import Endpoint
+from meshctl.store.etcd.endpoint import Endpoint
 from meshctl.store.interface import Delete
 from meshctl.store.settings import StoreSettings
 from tests.support.etcd import EtcdCluster, require_etcd
@@ -90,7 +90,7 @@ async def test_losing_the_leader_then_the_quorum_and_regaining_it(three):
     ("fault", "cause"), [(EtcdCluster.kill, "connection refused"), (EtcdCluster.pause, "no answer")]
 )
 async def test_every_call_gives_up_on_a_store_that_is_away(own_etcd, monkeypatch, fault, cause):
-    monkeypatch.setattr("meshctl.store.etcd_client.DEADLINE_S", 1)
+    monkeypatch.setattr("meshctl.store.etcd.client.DEADLINE_S", 1)
 
     async def gives_up(call, *arguments):
         with pytest.raises(StoreUnreachable, match=cause):

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from meshctl.model.errors import BadInput, MeshError, StoreUnreachable
 from meshctl.store.connect import open_store
-from meshctl.store.etcd_rpc import grpc, rpc
+from meshctl.store.etcd.rpc import grpc, rpc
 from meshctl.store.settings import StoreSettings
 from tests.support.etcd import EtcdCluster, require_etcd, reserve_port
 from tests.support.mesh import Mesh
@@ -113,14 +113,14 @@ async def test_wrong_files_are_bad_input(tls_url, pki, changes, cause):
 
 
 async def test_tls_never_falls_back_to_plaintext(etcd_url, pki, monkeypatch):
-    monkeypatch.setattr("meshctl.store.etcd_client.DEADLINE_S", 1)
+    monkeypatch.setattr("meshctl.store.etcd.client.DEADLINE_S", 1)
     with pytest.raises(MeshError, match="TLS"):
         async with open_store(tls_settings(etcd_url.replace("etcd://", "etcds://"), pki)) as store:
             await store.range("a", "z")
 
 
 async def test_plaintext_to_a_tls_port_suggests_tls(tls_url, monkeypatch):
-    monkeypatch.setattr("meshctl.store.etcd_client.DEADLINE_S", 1)
+    monkeypatch.setattr("meshctl.store.etcd.client.DEADLINE_S", 1)
     with pytest.raises(StoreUnreachable, match="use etcds://"):
         async with open_store(StoreSettings(tls_url.replace("etcds://", "etcd://"))) as store:
             await store.range("a", "z")

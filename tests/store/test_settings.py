@@ -59,5 +59,5 @@ def test_the_default_store_is_in_the_state_directory(monkeypatch, state, directo
 
 
 def test_only_etcd_loads_grpc():
-    code = "import sys, meshctl.store.connect, meshctl.store.sqlite; sys.exit('grpc' in sys.modules)"
+    code = "import sys, meshctl.store.connect, meshctl.store.sqlite.backend; sys.exit('grpc' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0

@@ -14,7 +14,7 @@ from meshctl.store.connect import open_store
 from meshctl.store.feed import Break
 from meshctl.store.interface import Put
 from meshctl.store.settings import StoreSettings
-from meshctl.store.sqlite_file import Access, SqliteFile
+from meshctl.store.sqlite.file import Access, SqliteFile
 from tests.support.store import Mirror, put
 
 INCREMENT = """
@@ -65,7 +65,7 @@ async def test_processes_make_the_file_together_and_lose_no_write(store):
 
 
 async def test_another_process_wakes_a_follower_without_the_poll(store, monkeypatch):
-    monkeypatch.setattr("meshctl.store.bell._SAFETY_POLL_S", 1000)
+    monkeypatch.setattr("meshctl.store.sqlite.doorbell._SAFETY_POLL_S", 1000)
     async with store.follow("a", "z") as updates:
         mirror = Mirror(updates)
         await mirror.until({})
@@ -75,8 +75,8 @@ async def test_another_process_wakes_a_follower_without_the_poll(store, monkeypa
 
 
 async def test_the_poll_finds_a_write_that_never_rang(store, monkeypatch):
-    monkeypatch.setattr("meshctl.store.bell._SAFETY_POLL_S", 0.05)
-    monkeypatch.setattr("meshctl.store.sqlite_file.ring", lambda path: None)
+    monkeypatch.setattr("meshctl.store.sqlite.doorbell._SAFETY_POLL_S", 0.05)
+    monkeypatch.setattr("meshctl.store.sqlite.file.ring", lambda path: None)
     async with store.follow("a", "z") as updates:
         mirror = Mirror(updates)
         await mirror.step()
@@ -89,7 +89,7 @@ async def test_the_poll_finds_a_write_that_never_rang(store, monkeypatch):
 async def test_a_reboot_ends_every_lease(store, monkeypatch):
     lease = await store.grant(1000)
     await store.txn([], [Put("leased", b"", lease), Put("plain", b"")])
-    monkeypatch.setattr("meshctl.store.sqlite_tables.boot_id", lambda: "another boot")
+    monkeypatch.setattr("meshctl.store.sqlite.tables.boot_id", lambda: "another boot")
     assert [entry.key for entry in (await store.range("a", "z")).entries] == ["plain"]
     assert not await store.refresh(lease)
 
@@ -119,7 +119,7 @@ async def test_a_locked_file_can_be_read_and_refuses_writes(store, path, monkeyp
     with closing(sqlite3.connect(path, isolation_level=None)) as holder:
         holder.execute("BEGIN IMMEDIATE")
         assert len((await store.range("a", "z")).entries) == 1
-        monkeypatch.setattr("meshctl.store.sqlite.DEADLINE_S", 0.5)
+        monkeypatch.setattr("meshctl.store.sqlite.backend.DEADLINE_S", 0.5)
         with pytest.raises(StoreUnreachable, match="locked"):
             await put(store, "b")
 

@@ -15,15 +15,15 @@ from pathlib import Path
 
 import trio
 
-from meshctl.agent.data_dir import PASSABLE
+from meshctl.agent.disk.data_dir import PASSABLE
 from meshctl.agent.stopping import stop_member
 from meshctl.cli.main import run as run_command
 from meshctl.client import AsyncClient
-from meshctl.sched import operators
+from meshctl.peer.identity import load_identity
+from meshctl.sched.commands import operators
 from meshctl.store.connect import open_store
 from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings
-from meshctl.transfer.identity import load_identity
 from tests.support.connection import Connection
 
 # Members share this machine with other tests, so its real load must decide nothing.

@@ -9,7 +9,7 @@ import stat
 import trio
 
 from meshctl.model.errors import MeshError
-from meshctl.transfer.channel import alongside, dial, listen, serve
+from meshctl.peer.channel import alongside, dial, listen, serve
 
 
 def snapshot(root, owners=True):

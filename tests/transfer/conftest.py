@@ -2,8 +2,8 @@ import time
 
 import pytest
 
+from meshctl.peer.identity import load_identity
 from meshctl.transfer import proof
-from meshctl.transfer.identity import load_identity
 from meshctl.transfer.tree import remove_tree
 from tests.support.disks import tmpfs
 

@@ -8,9 +8,9 @@ import pytest
 import trio
 
 from meshctl.model.errors import BadInput, MeshError
-from meshctl.transfer import channel as channels
-from meshctl.transfer import wire
-from meshctl.transfer.channel import PeerError, dial, listen
+from meshctl.peer import channel as channels
+from meshctl.peer import wire
+from meshctl.peer.channel import PeerError, dial, listen
 from tests.support.trees import connected, serving
 
 

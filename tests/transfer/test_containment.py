@@ -9,13 +9,13 @@ import msgspec
 import pytest
 
 from meshctl.model.errors import MeshError
+from meshctl.peer.wire import Kind, PeerError, decode
 from meshctl.transfer import messages as m
 from meshctl.transfer.changes import Changes
 from meshctl.transfer.line import run_pass
 from meshctl.transfer.pieces import describe
 from meshctl.transfer.receiver import PassResult, TreeReceiver
 from meshctl.transfer.sender import TreeSender
-from meshctl.transfer.wire import Kind, PeerError, decode
 from tests.support.trees import both, connected, copy_pass, snapshot
 
 ME = os.geteuid(), os.getegid()

@@ -11,8 +11,9 @@ import pytest
 import trio
 
 from meshctl.model.errors import MeshError
-from meshctl.transfer import survey, syncer, wire
-from meshctl.transfer.channel import PeerError
+from meshctl.peer import wire
+from meshctl.peer.channel import PeerError
+from meshctl.transfer import survey, syncer
 from meshctl.transfer.outbox import Outbox
 from meshctl.transfer.receiver import CannotReceive, TreeReceiver
 from meshctl.transfer.sender import TreeSender

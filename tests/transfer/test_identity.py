@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from meshctl.model.errors import MeshError
-from meshctl.transfer.identity import load_identity
+from meshctl.peer.identity import load_identity
 
 
 def test_an_identity_is_made_once_and_kept_private(tmp_path, identity):
@@ -17,7 +17,7 @@ def test_an_identity_is_made_once_and_kept_private(tmp_path, identity):
 
 def test_making_one_does_not_load_cryptography(tmp_path):
     script = (
-        "import pathlib, sys; from meshctl.transfer.identity import load_identity;"
+        "import pathlib, sys; from meshctl.peer.identity import load_identity;"
         "load_identity(pathlib.Path(sys.argv[1])); sys.exit('cryptography' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 0

@@ -7,12 +7,12 @@ import shutil
 
 import pytest
 
+from meshctl.peer.wire import PeerError
 from meshctl.transfer import syscalls
 from meshctl.transfer.outbox import Outbox
 from meshctl.transfer.pieces import BLOCK_BYTES
 from meshctl.transfer.receiver import TreeReceiver
 from meshctl.transfer.sender import TreeSender
-from meshctl.transfer.wire import PeerError
 from tests.support.trees import copy_pass, snapshot, try_pass
 
 NAMES = [b"a", b"b", b"a.b", b"\xfe"]

@@ -14,7 +14,11 @@ pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs the right to ch
 SIDE = """
 import encodings.idna, os, sys, pathlib, trio
 from meshctl.model.errors import MeshError
-from meshctl.transfer import channel, identity, receiver, sender, tree
+from meshctl.peer import channel
+from meshctl.peer import identity
+from meshctl.transfer import receiver
+from meshctl.transfer import sender
+from meshctl.transfer import tree
 
 async def send(me, root):
     async def handle(peer):

@@ -15,9 +15,9 @@ from meshctl.model.spec import Spec
 from meshctl.sched.worker.actions import (
     Adopt,
     Discard,
-    Holdings,
     Install,
     Kill,
+    LocalState,
     Pull,
     Seal,
     SetFence,
@@ -47,7 +47,7 @@ def steps(member, *things):
         copies.setdefault(copy.id, {})[copy.slot] = copy
     processes = {each.id: each for each in things if isinstance(each, Process)}
     doc = document(*(each for each in things if not isinstance(each, Copy | Process)))
-    return next_actions(doc, Holdings(member, "/data", copies, processes, {}, (), lambda: 7000))
+    return next_actions(doc, LocalState(member, "/data", copies, processes, {}, (), lambda: 7000))
 
 
 def written(actions):

@@ -11,7 +11,7 @@ from meshctl.cli.demo.ledger import check_ledger
 from meshctl.cli.demo.stage import open_stage
 from meshctl.cli.demo.story import tell
 from meshctl.cli.options import store_options
-from meshctl.cli.output import say
+from meshctl.cli.render.output import say
 
 
 @click.command()

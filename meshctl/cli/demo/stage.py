@@ -9,8 +9,8 @@ from pathlib import Path
 
 import trio
 
-from meshctl.cli.notes import note_colour
-from meshctl.cli.output import say
+from meshctl.cli.commands.notes import note_colour
+from meshctl.cli.render.output import say
 from meshctl.client import AsyncClient, connect
 from meshctl.client.values import Status
 from meshctl.model.errors import MeshError

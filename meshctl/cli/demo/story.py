@@ -5,7 +5,7 @@ import sys
 
 from meshctl.cli.demo import counter
 from meshctl.cli.demo.stage import Stage
-from meshctl.cli.output import say
+from meshctl.cli.render.output import say
 from meshctl.client.values import Status
 from meshctl.model.errors import MeshError
 

@@ -28,8 +28,8 @@ def judge_clocks(doc: Document, endpoints: Sequence[Seen], now: float, boot: str
             yield Finding("clocks", "ok", f"the leader runs here, on the same clock; {_UNUSED}")
         elif beside:
             yield _offset("the leader's clock", beside[0])
-        elif doc.clock.wall:
-            yield _by_last_write(doc.clock.wall - now)
+        elif doc.mesh_time.wall:
+            yield _by_last_write(doc.mesh_time.wall - now)
     if ahead:
         worst = max(ahead, key=lambda address: abs(ahead[address]))
         near = abs(ahead[worst]) <= _TOLERATED_S

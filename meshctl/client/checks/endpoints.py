@@ -16,7 +16,7 @@ from meshctl.model.errors import MeshError
 from meshctl.model.leading import Leader
 from meshctl.model.quantities import format_size
 from meshctl.store.connect import open_store
-from meshctl.store.etcd_endpoint import tls_context
+from meshctl.store.etcd.endpoint import tls_context
 from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings
 

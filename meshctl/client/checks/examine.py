@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 
 import trio
 
+from meshctl.base.clock import boot_id
 from meshctl.client.checks import clocks, endpoints, members
 from meshctl.client.checks.endpoints import Seen
 from meshctl.client.checks.findings import Diagnosis, Finding
 from meshctl.model.document import Document
 from meshctl.model.errors import MeshError, StoreUnreachable
-from meshctl.model.leading import Clock, Leader
+from meshctl.model.leading import Leader, MeshTime
 from meshctl.model.members import Alive, Load, Member
-from meshctl.runtime.clock import boot_id
 from meshctl.store.connect import open_store
-from meshctl.store.etcd_endpoint import tls_context
+from meshctl.store.etcd.endpoint import tls_context
 from meshctl.store.interface import DEADLINE_S
 from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings
@@ -52,7 +52,7 @@ async def _look_at_mesh(settings: StoreSettings, mesh: str, facts: _Facts) -> No
         return
     try:
         async with open_store(settings) as store:
-            facts.store = await MeshStore(store, mesh).read(Leader, Clock, Member, Alive, Load)
+            facts.store = await MeshStore(store, mesh).read(Leader, MeshTime, Member, Alive, Load)
     except MeshError as error:
         facts.store = error
         return

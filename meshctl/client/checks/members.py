@@ -10,7 +10,7 @@ from meshctl.model.document import Document
 from meshctl.model.errors import MeshError
 from meshctl.model.members import Load, Member
 from meshctl.model.quantities import format_size
-from meshctl.transfer.channel import dial
+from meshctl.peer.channel import dial
 
 _CALL_S = 2.0
 _CALLS_AT_A_TIME = 128

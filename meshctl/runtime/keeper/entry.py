@@ -11,7 +11,7 @@ While there is any reason to be frozen, nothing is started and readiness is not 
 import contextlib
 import signal
 
-from meshctl.runtime.clock import boottime
+from meshctl.base.clock import boottime
 from meshctl.runtime.keeper import affinity, cgroups, limits, probes, records
 from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.loop import Alarm

@@ -8,7 +8,7 @@ import signal
 import socket
 from collections.abc import Callable
 
-from meshctl.runtime.clock import boottime
+from meshctl.base.clock import boottime
 from meshctl.runtime.keeper import linux
 from meshctl.runtime.keeper.wire import Message, encode
 

@@ -3,7 +3,7 @@
 import os
 import signal
 
-from meshctl.runtime.clock import boottime
+from meshctl.base.clock import boottime
 from meshctl.runtime.keeper import linux, probes, procs
 from meshctl.runtime.keeper.hook import Hook
 from meshctl.runtime.keeper.host import Host

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterable
 
-from meshctl.runtime.clock import boot_id
+from meshctl.base.clock import boot_id
 from meshctl.runtime.keeper.wire import Message, Refused
 
 FORMAT = 1

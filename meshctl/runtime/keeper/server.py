@@ -7,7 +7,7 @@ import struct
 import time
 from collections.abc import Callable
 
-from meshctl.runtime.clock import boottime
+from meshctl.base.clock import boottime
 from meshctl.runtime.keeper import limits, procs, records
 from meshctl.runtime.keeper.entry import FENCE, Entry, new_record
 from meshctl.runtime.keeper.hook import Hook

@@ -7,7 +7,7 @@ import signal
 import socket
 from collections.abc import Callable
 
-from meshctl.runtime.clock import boottime
+from meshctl.base.clock import boottime
 from meshctl.runtime.keeper import cgroups, limits, procs
 from meshctl.runtime.keeper.enclosure import enclose
 from meshctl.runtime.keeper.host import Host

@@ -12,7 +12,7 @@ import resource
 import signal
 import socket
 
-from meshctl.runtime.clock import boottime
+from meshctl.base.clock import boottime
 from meshctl.runtime.keeper import linux, procs
 from meshctl.runtime.keeper.cgroups import Paths
 from meshctl.runtime.keeper.enclosure import enclose

@@ -6,8 +6,8 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput, MeshError
 from meshctl.model.groups import Group, Proposal
+from meshctl.sched.commands.operators import find_program
 from meshctl.sched.groups.gang import listed
-from meshctl.sched.operators import find_program
 
 
 def committed(group: Group, proposal: Proposal) -> Group:
@@ -29,4 +29,4 @@ def reform(doc: Document, name: str) -> Edit:
         raise MeshError(f"no other members are proposed for {name}: {doc.why(name)}")
     group = committed(group, group.proposal)
     id = f"{name}-reform-{doc.revision_of(group.key)}"
-    return Edit(doc).put(group).expect(program.key).notice(id, "group_reforming", reforming_text(group), name)
+    return Edit(doc).put(group).expect(program.key).leave_note(id, "group_reforming", reforming_text(group), name)

@@ -10,61 +10,61 @@ from itertools import chain, repeat
 import numpy as np
 
 from meshctl.model.groups import UNKNOWN_RTT_S
-from meshctl.sched.filter import rejections, summary
-from meshctl.sched.fleet import Flags, Floats
-from meshctl.sched.forced import parts_by_member
 from meshctl.sched.groups.gang import Gang
-from meshctl.sched.parcel import Parcel, parcel_of
-from meshctl.sched.score import DECIMALS, parcel_terms
+from meshctl.sched.moves.forced import parts_by_member
+from meshctl.sched.score.filter import rejections, summary
+from meshctl.sched.score.terms import DECIMALS, replica_terms
 from meshctl.sched.tick import Tick
+from meshctl.sched.view.member_table import Flags, Floats
+from meshctl.sched.view.unit_replica import UnitReplica, replica_of
 
 EXTRA_CANDIDATES = 24
 HALVING_RTT_S = 0.02  # a set whose furthest pair is this far apart is worth half
 _NO_FIGURES: dict[str, float] = {}
 
 
-def rank_parcels(tick: Tick, gang: Gang, indices: Iterable[int]) -> dict[int, Parcel]:
+def rank_replicas(tick: Tick, gang: Gang, indices: Iterable[int]) -> dict[int, UnitReplica]:
     """Each rank with what is colocated with it: on its member, or like it on none."""
-    doc, parts, parcels = tick.doc, parts_by_member(tick, gang.name), {}
+    doc, parts, replicas = tick.doc, parts_by_member(tick, gang.name), {}
     for index in indices:
         if rank := gang.ranks.get(index):
             programs = [each.program for each in parts[index, rank.holder or ""]]
         else:
             placed = {each.program for (at, _), found in parts.items() if at == index for each in found}
-            programs = [name for name in tick.world.unit(gang.name) if name not in placed]
-        parcels[index] = parcel_of(doc, gang.name, programs, index)
-    return parcels
+            programs = [name for name in tick.view.unit(gang.name) if name not in placed]
+        replicas[index] = replica_of(doc, gang.name, programs, index)
+    return replicas
 
 
 class Field:
     def __init__(self, tick: Tick, gang: Gang, favourites: Collection[str] = (), *, thorough: bool = True) -> None:
         """`favourites` are taken in as long as they pass the filter, however they score. Ranks differ in their use
         and their state; unless `thorough`, a spare passes the filter for one, and not surely for all."""
-        world, fleet = tick.world, tick.world.fleet
+        view, table = tick.view, tick.view.table
         first = next(iter(gang.ranks), 0)
-        self._tick, self.parcel = tick, parcel_of(tick.doc, gang.name, world.unit(gang.name), first, resized=True)
-        self._rejections = rejections(world, self.parcel, tick.now)
+        self._tick, self.replica = tick, replica_of(tick.doc, gang.name, view.unit(gang.name), first, resized=True)
+        self._rejections = rejections(view, self.replica, tick.now)
         if thorough and gang.ranks:
-            for parcel in rank_parcels(tick, gang, range(gang.program.spec.group_size)).values():
-                np.copyto(self._rejections, rejections(world, parcel, tick.now), where=self._rejections == 0)
-        ids = [id for index in gang.ranks for id in self.parcel._replace(index=index).ids]
-        scores = parcel_terms(world, self.parcel, ids).score
-        held = sorted({fleet.slot[member] for member in gang.holders if member in fleet.slot})
+            for replica in rank_replicas(tick, gang, range(gang.program.spec.group_size)).values():
+                np.copyto(self._rejections, rejections(view, replica, tick.now), where=self._rejections == 0)
+        ids = [id for index in gang.ranks for id in self.replica._replace(index=index).ids]
+        scores = replica_terms(view, self.replica, ids).score
+        held = sorted({table.slot[member] for member in gang.holders if member in table.slot})
         self._rejections[held] = 0
         allowed = self._rejections == 0
         allowed[held] = False
         open_slots = np.flatnonzero(allowed)
         best = open_slots[np.argsort(-scores[open_slots], kind="stable")]
         spares = best[: gang.program.spec.group_size + EXTRA_CANDIDATES].tolist()
-        spares += [slot for m in favourites if (slot := fleet.slot.get(m, -1)) >= 0 and allowed[slot]]
+        spares += [slot for m in favourites if (slot := table.slot.get(m, -1)) >= 0 and allowed[slot]]
         slots = list(dict.fromkeys([*held, *spares]))  # a tie goes to a holder, and then by name
-        self.names = [fleet.names[slot] for slot in slots]
+        self.names = [table.names[slot] for slot in slots]
         self.spares = self.names[len(held) :]
         self._position = {name: position for position, name in enumerate(self.names)}
         self._scores, self._round_trips = scores[slots], self._measured()
 
     def why_no_more(self) -> str:
-        return summary(self._tick.world.fleet, self._rejections) if self._rejections.any() else "the mesh has no other"
+        return summary(self._tick.view.table, self._rejections) if self._rejections.any() else "the mesh has no other"
 
     def is_measured(self, asked: Collection[str]) -> bool:
         records, names = self._tick.doc.round_trips, self._position.keys() & asked

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from meshctl.model.groups import Proposal
 from meshctl.sched.groups.field import Field
 from meshctl.sched.groups.gang import Gang, seating
-from meshctl.sched.groups.leavers import Cause, Urgency
-from meshctl.sched.movables import why_fixed
+from meshctl.sched.groups.must_leave import Cause, Urgency
 from meshctl.sched.tick import Tick
+from meshctl.sched.tracker.movables import why_fixed
 
 _CLEARLY = 1e-9
 
@@ -42,4 +42,4 @@ def ideal_set(
 def _may_move_freely(tick: Tick, gang: Gang) -> bool:
     """A job whose ranks have begun to finish is left to finish."""
     finishing = any(e.call and e.part and e.part.round == e.call.round and e.part.ending for e in gang.ranks.values())
-    return gang.is_wanted and not finishing and why_fixed(tick.world, gang.name, as_a_group=True) is None
+    return gang.is_wanted and not finishing and why_fixed(tick.view, gang.name, as_a_group=True) is None

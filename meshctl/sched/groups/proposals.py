@@ -14,9 +14,9 @@ from meshctl.sched.groups.commands import committed, reforming_text
 from meshctl.sched.groups.field import Field
 from meshctl.sched.groups.gang import Gang, listed
 from meshctl.sched.groups.ideal import ideal_set
-from meshctl.sched.groups.leavers import Cause, Urgency, leavers, why_bound
+from meshctl.sched.groups.must_leave import Cause, Urgency, must_leave, why_bound
 from meshctl.sched.groups.surveys import Surveys
-from meshctl.sched.queue import Queue
+from meshctl.sched.placement.queue import Queue
 from meshctl.sched.tick import Explanation, Tick
 
 
@@ -38,7 +38,7 @@ class Proposer:
 
     def update(self, tick: Tick, queue: Queue, gang: Gang, cramped: Mapping[str, str]) -> None:
         """`cramped` says why the gang cannot start on a member."""
-        name, causes = gang.name, leavers(tick, gang, cramped)
+        name, causes = gang.name, must_leave(tick, gang, cramped)
         held = self._held.pop(name, None)
         if gang.group.proposal:  # it has had its hold, under whichever leader
             held = _Held(gang.group.proposal, -math.inf)
@@ -80,7 +80,7 @@ class Proposer:
 def _with_a_spare(
     tick: Tick, queue: Queue, gang: Gang, field: Field, causes: dict[int, Cause]
 ) -> dict[int, Cause] | None:
-    """The leavers that can be given another member. None if the gang cannot run whatever is done."""
+    """The ranks that must leave and can be given another member. None if the gang cannot run whatever is done."""
     free = {}
     for index, cause in causes.items():
         if bound := why_bound(tick, gang, index, cause):
@@ -96,7 +96,7 @@ def _with_a_spare(
             tick, gang, *ranks[spares], f"{found or 'no other member can take the rank'} ({field.why_no_more()})"
         )
     if len(needed) > spares:
-        queue.keep_room(field.parcel, len(needed))
+        queue.keep_room(field.replica, len(needed))
         return None
     leaving = dict(ranks[:spares])
     staying = {rank.holder for index, rank in gang.ranks.items() if index not in leaving}
@@ -138,8 +138,8 @@ def _hold_or_propose(tick: Tick, gang: Gang, ideal: Proposal, urgency: Urgency, 
     explanation = Explanation("group_proposed", f"{members}: {waits}", text.__str__)
     if gang.group.proposal is None or gang.group.proposal.members != ideal.members:
         edit = tick.edit().put(replace(gang.group, proposal=ideal)).note("group_proposed", text, name)
-        tick.track(edit, name, reason=Reason(explanation.kind, explanation.cause, text))
-        tick.commit(edit)
+        tick.remember(edit, name, reason=Reason(explanation.kind, explanation.cause, text))
+        tick.stage(edit)
     elif gang.group.proposal.leaving != ideal.leaving:
         _store(tick, gang, ideal)
     if waits:
@@ -155,18 +155,18 @@ def _why_not_by_itself(tick: Tick, gang: Gang, urgency: Urgency) -> str | None:
         return f"its state waits for {lost.holder}, or for `meshctl recover {lost.ident}`"
     if not doc.control.autoreform:
         return command
-    moved_at, damped = doc.track_of(gang.name).moved_at, urgency == Urgency.DAMPED
+    moved_at, damped = doc.history_of(gang.name).moved_at, urgency == Urgency.DAMPED
     waits = {
         "the mesh is paused": doc.control.paused,
         "its last move did not succeed": _backs_off(tick, gang.name),
         "it moved recently": damped and moved_at is not None and tick.now < moved_at + policy.dwell,
-        "the budget is spent": damped and len(doc.tally.started_in_last_minute(tick.now)) >= policy.moves_per_min,
+        "the budget is spent": damped and len(doc.budget.started_in_last_minute(tick.now)) >= policy.moves_per_min,
     }
     return next((f"autoreform waits, as {why}; {command} now" for why, holds in waits.items() if holds), None)
 
 
 def _backs_off(tick: Tick, name: str) -> bool:
-    return (tick.doc.track_of(name).backoff_until or 0) > tick.now
+    return (tick.doc.history_of(name).backoff_until or 0) > tick.now
 
 
 def _store(tick: Tick, gang: Gang, proposal: Proposal | None) -> None:
@@ -176,7 +176,7 @@ def _store(tick: Tick, gang: Gang, proposal: Proposal | None) -> None:
     if proposal is None and gang.group.proposal:
         text = f"{gang.name} is no longer proposed for {listed(gang.group.proposal.members)}"
         tick.happened(edit, "stays", text, (gang.name,), None)
-    tick.commit(edit)
+    tick.stage(edit)
 
 
 def _commit(tick: Tick, gang: Gang, proposal: Proposal) -> None:
@@ -184,4 +184,4 @@ def _commit(tick: Tick, gang: Gang, proposal: Proposal) -> None:
     edit = tick.edit().put(group).expect(Control.key_of(), gang.program.key)
     if gang.ranks:
         tick.happened(edit, "group_reforming", reforming_text(group), (gang.name,), None)
-    tick.commit(edit)
+    tick.stage(edit)

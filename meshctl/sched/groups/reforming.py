@@ -8,14 +8,14 @@ starts again wherever its ranks then are.
 from msgspec.structs import replace
 
 from meshctl.model.members import Alive, Marks
-from meshctl.sched.filter import Rejection, rejections
-from meshctl.sched.groups.field import rank_parcels
+from meshctl.sched.groups.field import rank_replicas
 from meshctl.sched.groups.gang import Gang, is_moving, listed, seating
-from meshctl.sched.parcel import Parcel
-from meshctl.sched.placement import newly_placed, why_unknown_state
-from meshctl.sched.queue import Queue
-from meshctl.sched.starting import begin_move, has_free_slot
+from meshctl.sched.moves.start import begin_move, has_free_slot
+from meshctl.sched.placement.first import newly_placed, why_unknown_state
+from meshctl.sched.placement.queue import Queue
+from meshctl.sched.score.filter import Rejection, rejections
 from meshctl.sched.tick import Explanation, Tick
+from meshctl.sched.view.unit_replica import UnitReplica
 
 RETRY_S = 2.0  # after one is called off
 
@@ -32,30 +32,32 @@ def seats_of(tick: Tick, gang: Gang) -> dict[int, str]:
 def carry_on(tick: Tick, queue: Queue, gang: Gang) -> None:
     """Lost ranks are left to `handle_losses`, with the seats that have passed the check here."""
     seats, doc = seats_of(tick, gang), tick.doc
-    parcels = rank_parcels(tick, gang, seats)
-    if obstacle := _obstacle(tick, gang, seats, parcels):
+    replicas = rank_replicas(tick, gang, seats)
+    if obstacle := _obstacle(tick, gang, seats, replicas):
         edit = tick.edit().put(replace(gang.group, target=(), moved=()))
         text = f"the re-form of {gang.name} on {listed(gang.group.target)} is called off: {obstacle}"
         tick.happened(edit, "stays", text, (gang.name,), None)
-        tick.track(edit, gang.name, backoff_until=max(doc.track_of(gang.name).backoff_until or 0, tick.now + RETRY_S))
-        tick.commit(edit)
+        tick.remember(
+            edit, gang.name, backoff_until=max(doc.history_of(gang.name).backoff_until or 0, tick.now + RETRY_S)
+        )
+        tick.stage(edit)
         return
     placed = [index for index in seats if index in gang.ranks]
     if any(not doc.is_up(gang.ranks[index].holder) for index in placed):
         return
     queue.keep(gang.name, gang.group.target, firmly=True)
     for index in placed:
-        _move(tick, gang, parcels[index], seats[index])
+        _move(tick, gang, replicas[index], seats[index])
     if placed or is_moving(doc, gang):
         return
     if seats:
-        _place(tick, gang, seats, parcels)
+        _place(tick, gang, seats, replicas)
     else:
-        tick.commit(tick.edit().put(replace(gang.group, target=(), moved=())))
+        tick.stage(tick.edit().put(replace(gang.group, target=(), moved=())))
 
 
-def _obstacle(tick: Tick, gang: Gang, seats: dict[int, str], parcels: dict[int, Parcel]) -> str | None:
-    doc, slots = tick.doc, tick.world.fleet.slot
+def _obstacle(tick: Tick, gang: Gang, seats: dict[int, str], replicas: dict[int, UnitReplica]) -> str | None:
+    doc, slots = tick.doc, tick.view.table.slot
     if len(gang.group.target) != gang.size:
         return "its group_size has changed"
     verdicts = {}  # new ranks are alike
@@ -64,26 +66,28 @@ def _obstacle(tick: Tick, gang: Gang, seats: dict[int, str], parcels: dict[int, 
         if rank and doc.is_up(rank.holder):
             if index in gang.group.moved:
                 return f"the move of rank {index} failed"
-            if rank.missing or any(doc.programs[name].spec.migrate == "never" for name in parcels[index].programs):
+            if rank.missing or any(doc.programs[name].spec.migrate == "never" for name in replicas[index].programs):
                 return f"rank {index} cannot leave {rank.holder}"
         elif rank and not gang.is_wanted:
             return f"{rank.holder} is down"
         if seat not in slots:
             return f"{seat} is not a member"
-        if (kind := (rank and index, parcels[index].programs)) not in verdicts:
-            verdicts[kind] = rejections(tick.world, parcels[index], None)
+        if (kind := (rank and index, replicas[index].programs)) not in verdicts:
+            verdicts[kind] = rejections(tick.view, replicas[index], None)
         if code := verdicts[kind][slots[seat]]:
             return f"{seat}: {Rejection(code).text}"
     return None
 
 
-def _move(tick: Tick, gang: Gang, parcel: Parcel, seat: str) -> None:
-    rank, group = gang.ranks[parcel.index], tick.doc.groups[gang.name]
-    if not all(tick.doc.instances[id].has_state for id in parcel.ids):
+def _move(tick: Tick, gang: Gang, replica: UnitReplica, seat: str) -> None:
+    rank, group = gang.ranks[replica.index], tick.doc.groups[gang.name]
+    if not all(tick.doc.instances[id].has_state for id in replica.ids):
         return
     if has_free_slot(tick):
-        edit = begin_move(tick, parcel, rank.holder or "", seat, f"its group is re-formed, as {group.why}", forced=True)
-        tick.commit(edit.put(replace(group, moved=(*group.moved, parcel.index))))
+        edit = begin_move(
+            tick, replica, rank.holder or "", seat, f"its group is re-formed, as {group.why}", forced=True
+        )
+        tick.stage(edit.put(replace(group, moved=(*group.moved, replica.index))))
     elif not is_moving(tick.doc, gang):
         text = (
             f"{rank.ident} waits to move to {seat}: max_in_flight is {tick.policy.max_in_flight}, and no slot is free"
@@ -91,25 +95,25 @@ def _move(tick: Tick, gang: Gang, parcel: Parcel, seat: str) -> None:
         tick.explain(gang.name, Explanation("waiting", "slot", text.__str__, rank.holder))
 
 
-def _place(tick: Tick, gang: Gang, seats: dict[int, str], parcels: dict[int, Parcel]) -> None:
+def _place(tick: Tick, gang: Gang, seats: dict[int, str], replicas: dict[int, UnitReplica]) -> None:
     """All in one transaction."""
     edit, group = tick.edit(), replace(gang.group, target=(), moved=())
     for index, seat in seats.items():
-        for new in newly_placed(tick, parcels[index], seat):
+        for new in newly_placed(tick, replicas[index], seat):
             is_over = gang.result and new.program == gang.name  # a rank is never done, or not, by itself
             edit.put(replace(new, result=gang.result, reservation=None, allocation=None) if is_over else new)
         edit.expect(Alive.key_of(seat), Marks.key_of(seat))
-    edit.put(group).expect(*(tick.doc.programs[name].key for name in tick.world.unit(gang.name)))
+    edit.put(group).expect(*(tick.doc.programs[name].key for name in tick.view.unit(gang.name)))
     where = ", ".join(f"rank {index} on {seat}" for index, seat in seats.items())
     text = f"{gang.name} is placed with {where}" + (", on empty state" if gang.group.members else "")
     tick.happened(edit, "placed", text, (gang.name,), next(iter(seats.values())))
-    tick.commit(edit)
+    tick.stage(edit)
 
 
 def has_unknown_state(tick: Tick, gang: Gang) -> bool:
     """Then no member is even chosen."""
     for index in range(gang.size):
-        if index not in gang.ranks and (why := why_unknown_state(tick, tick.world.unit(gang.name), index)):
+        if index not in gang.ranks and (why := why_unknown_state(tick, tick.view.unit(gang.name), index)):
             tick.explain(gang.name, Explanation("unplaced", why, f"{gang.name} has no place: {why}".__str__))
             return True
     return False

@@ -32,7 +32,7 @@ def wind_down(tick: Tick, gang: Gang) -> None:
     elif gang.group.phase == "running":
         _halt_if_broken(tick, gang, parts)
     elif gang.group.fault and _is_excused(tick, gang, parts):
-        tick.commit(tick.edit().put(replace(gang.group, fault=None)))
+        tick.stage(tick.edit().put(replace(gang.group, fault=None)))
     elif not any(each.active for each in _replicas(tick, gang.name)):
         _conclude(tick, gang)
 
@@ -72,9 +72,9 @@ def _halt_if_broken(tick: Tick, gang: Gang, parts: dict[int, Part]) -> None:
         member = gang.group.members[index]
         why = part.reason or ("it was stopped" if part.ending == "stopped" else "exited with status 0")
         text = f"{name}:{index} on {member}: {why}; all ranks of {name} stop, to start again together"
-        if text != tick.doc.track_of(name).last:  # a crash loop is noted once
+        if text != tick.doc.history_of(name).last:  # a crash loop is noted once
             tick.happened(edit, "exited", text, (name,), member)
-    tick.commit(edit.put(replace(gang.group, phase="halting", fault=fault)))
+    tick.stage(edit.put(replace(gang.group, phase="halting", fault=fault)))
 
 
 def _is_outdated(gang: Gang) -> bool:
@@ -120,14 +120,14 @@ def _conclude(tick: Tick, gang: Gang) -> None:
         again = group.backoff_s and tick.now - group.began_at < STABLE_S
         backoff_s = min(2 * group.backoff_s, MAX_BACKOFF_S) if again else FIRST_BACKOFF_S
         group = replace(group, restarts=group.restarts + 1, backoff_s=backoff_s, retry_at=tick.now + backoff_s)
-    tick.commit(tick.edit().put(group))
+    tick.stage(tick.edit().put(group))
 
 
 def _finish(tick: Tick, gang: Gang, result: Result, text: str) -> None:
     ranks = [each for each in _replicas(tick, gang.name) if each.index < MAX_GROUP_SIZE]
     edit = tick.edit(*(replace(each, call=None, result=result) for each in ranks))
     tick.happened(edit, "exited", text, (gang.name,), gang.group.members[0])
-    tick.commit(edit.put(replace(gang.group, phase="idle", fault=None)))
+    tick.stage(edit.put(replace(gang.group, phase="idle", fault=None)))
 
 
 def begin_round(tick: Tick, gang: Gang) -> None:
@@ -163,7 +163,7 @@ def _renew_epoch(tick: Tick, gang: Gang) -> bool:
     if old.members and old.members != gang.holders:
         text = f"{gang.name} is re-formed on {listed(gang.holders)} as epoch {epoch}" + (old.why and f": {old.why}")
         tick.happened(edit, "group_reformed", text, (gang.name,), gang.holders[0])
-    return tick.commit(edit.expect(gang.program.key))
+    return tick.stage(edit.expect(gang.program.key))
 
 
 def _is_ready(tick: Tick, gang: Gang) -> bool:
@@ -185,4 +185,4 @@ def _call(tick: Tick, gang: Gang) -> None:
     # Without its port, rank 0 picks another for the next round.
     ranks = [replace(each, call=call, generation=program.generation, master_port=None) for each in gang.ranks.values()]
     ranks = [replace(each, epoch_lead=group.epoch - each.epoch) for each in ranks]
-    tick.commit(tick.edit(*ranks).put(replace(group, phase="running", round=round, began_at=tick.now)))
+    tick.stage(tick.edit(*ranks).put(replace(group, phase="running", round=round, began_at=tick.now)))

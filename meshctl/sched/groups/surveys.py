@@ -23,7 +23,7 @@ class Surveys:
         name, old = gang.name, tick.doc.surveys.get(gang.name)
         due = old is None or tick.now - self._asked_at.get(name, -math.inf) >= RESURVEY_AFTER_S
         if due and not (old and set(old.members).issuperset(field.names)):
-            tick.commit(tick.edit().overwrite(Survey(name, tuple(sorted(field.names)))))
+            tick.stage(tick.edit().overwrite(Survey(name, tuple(sorted(field.names)))))
             self._asked_at[name] = tick.now
 
     def is_awaited(self, tick: Tick, name: str, field: Field) -> bool:
@@ -34,4 +34,4 @@ class Surveys:
     def close(self, tick: Tick, name: str) -> None:
         self._asked_at.pop(name, None)
         if name in tick.doc.surveys:
-            tick.commit(tick.edit().drop(Survey.key_of(name)))
+            tick.stage(tick.edit().drop(Survey.key_of(name)))

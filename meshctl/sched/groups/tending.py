@@ -1,14 +1,14 @@
 """One tick for one group."""
 
 from meshctl.model.groups import Group
-from meshctl.sched.admission import admit_together
 from meshctl.sched.groups.gang import gang_of, is_moving
 from meshctl.sched.groups.proposals import Proposer
 from meshctl.sched.groups.reforming import carry_on, has_unknown_state, seats_of
 from meshctl.sched.groups.rounds import begin_round, wind_down, withdraw_calls
-from meshctl.sched.loss import handle_losses
-from meshctl.sched.queue import Queue
-from meshctl.sched.standings import Standings
+from meshctl.sched.members.standings import Standings
+from meshctl.sched.placement.queue import Queue
+from meshctl.sched.placement.replacing import handle_losses
+from meshctl.sched.placement.reserving import admit_together
 from meshctl.sched.tick import Tick
 
 
@@ -37,7 +37,7 @@ class Groups:
 
     def disband_former(self, tick: Tick) -> None:
         """Programs that are no longer lockstep."""
-        for name in sorted({*tick.doc.groups, *tick.doc.surveys} - tick.world.lockstep):
+        for name in sorted({*tick.doc.groups, *tick.doc.surveys} - tick.view.lockstep):
             if name in tick.doc.programs:
                 self._proposer.forget(tick, name)
-                tick.commit(withdraw_calls(tick, name).delete(Group.key_of(name)).expect(tick.doc.programs[name].key))
+                tick.stage(withdraw_calls(tick, name).delete(Group.key_of(name)).expect(tick.doc.programs[name].key))

@@ -7,7 +7,7 @@ from meshctl.model.edit import Edit
 from meshctl.model.leading import Control
 from meshctl.model.moves import Move
 from meshctl.model.programs import Instance, Program
-from meshctl.sched.worker.actions import Holdings, Write
+from meshctl.sched.worker.actions import LocalState, Write
 from meshctl.sched.worker.ranks import answered, is_called
 
 
@@ -19,7 +19,7 @@ def wanted_fence(doc: Document, program: Program) -> float | None:
     return doc.policy.fence if program.spec.fenced else None
 
 
-def taken_on(doc: Document, has: Holdings, instance: Instance, *, live: bool) -> Instance:
+def taken_on(doc: Document, has: LocalState, instance: Instance, *, live: bool) -> Instance:
     """The instance as a holder that has its state acknowledges it."""
     program = doc.programs[instance.program]
     auto = [name for name, port in program.spec.ports.items() if port == "auto"]
@@ -40,7 +40,7 @@ def acknowledge(doc: Document, *instances: Instance) -> Write:
     return Write(tuple(each.ident for each in instances), edit)
 
 
-def claim(doc: Document, has: Holdings, move: Move) -> Write:
+def claim(doc: Document, has: LocalState, move: Move) -> Write:
     instances = [doc.instances[id] for id in move.instances]
     mine = [replace(each.handed_to(has.member, each.epoch + 1), arrived_by=move.id) for each in instances]
     mine = [replace(each, allocation=move.on_target.get(each.ident)) for each in mine]

@@ -10,14 +10,14 @@ from meshctl.model.moves import Move, Outcome
 from meshctl.model.process import Launch, Process
 
 
-class Holdings(NamedTuple):
+class LocalState(NamedTuple):
     """What the member has."""
 
     member: str
     data_dir: str
     copies: Mapping[str, Mapping[str, Copy]]  # by instance, then slot
     processes: Mapping[str, Process]
-    findings: Mapping[str, Outcome]  # by move: what this member has found, written or not
+    outcomes: Mapping[str, Outcome]  # by move: what this member has found, written or not
     cleared: Container[tuple[str, str]]  # (move, phase) for which the hooks have passed
     spare_port: Callable[[], int]
     sensed: str | None = None  # why its own latch holds it busy
@@ -135,7 +135,7 @@ class Write:
 
 @dataclass(frozen=True)
 class OnMove:
-    """Takes long, ends in a finding, and is cancelled as soon as it is no longer called for."""
+    """Takes long, ends in an outcome, and is cancelled as soon as it is no longer called for."""
 
     move: Move
 
@@ -148,7 +148,7 @@ class Pull(OnMove):
     """The target's pre-copy in `copying`, or its last pass in `handoff`."""
 
 
-class Consult(OnMove):
+class RunHooks(OnMove):
     """The source's `can_move` and, in `handoff`, `before_stop`."""
 
 

@@ -6,8 +6,8 @@ from meshctl.model.document import Document
 from meshctl.model.hardware import Allocation
 from meshctl.model.process import Launch, Process
 from meshctl.model.programs import Instance, Program
-from meshctl.sched.cores import shared_pool
-from meshctl.sched.worker.actions import Action, Holdings, SetCores
+from meshctl.sched.hardware.cores import shared_pool
+from meshctl.sched.worker.actions import Action, LocalState, SetCores
 
 GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 
@@ -21,7 +21,7 @@ def equipped(launch: Launch, doc: Document, instance: Instance) -> Launch:
     return replace(launch, env=env, cores=bound or _pool(doc, member.name), bound=bool(bound), gpus=gpus)
 
 
-def core_steps(doc: Document, has: Holdings) -> list[Action]:
+def core_steps(doc: Document, has: LocalState) -> list[Action]:
     """Resizes bound programs in place, and keeps the others on the shared pool."""
     held, pool = doc.held_by(has.member), _pool(doc, has.member)
     return [
@@ -41,7 +41,7 @@ def _has_lost_a_gpu(process: Process, instance: Instance) -> bool:
     return not set(process.gpus) <= set(_gpus_of(instance))
 
 
-def awaits_gpus(doc: Document, has: Holdings, instance: Instance) -> bool:
+def awaits_gpus(doc: Document, has: LocalState, instance: Instance) -> bool:
     """Whether a process that has had to give up one of this instance's GPUs has yet to exit."""
     if not (wanted := set(_gpus_of(instance))):
         return False

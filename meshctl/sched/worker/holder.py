@@ -14,15 +14,15 @@ from meshctl.model.document import Document
 from meshctl.model.moves import Move
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program, Result, instance_id
-from meshctl.sched.units import anchor_of, unit_of
+from meshctl.sched.view.units import anchor_of, unit_of
 from meshctl.sched.worker.acknowledge import acknowledge, should_run, taken_on, wanted_fence
 from meshctl.sched.worker.actions import (
     Action,
     Adopt,
     Create,
     Discard,
-    Holdings,
     Install,
+    LocalState,
     Seal,
     SetFence,
     Start,
@@ -32,22 +32,22 @@ from meshctl.sched.worker.actions import (
 from meshctl.sched.worker.hardware import awaits_gpus, equipped, needs_other_gpus
 from meshctl.sched.worker.launch import launch_of
 from meshctl.sched.worker.ranks import ended, is_of_another_round
-from meshctl.sched.worker.yielding import OWNER, is_held_back
+from meshctl.sched.worker.yielding import OWNER, must_yield
 
 
-def current_copy(has: Holdings, instance: Instance) -> Copy | None:
+def current_copy(has: LocalState, instance: Instance) -> Copy | None:
     """The state of the instance's present epoch, if this member has it in place."""
     copy = has.copies.get(instance.ident, {}).get(CURRENT)
     matches = copy and (copy.lineage, copy.epoch) == (instance.lineage, instance.epoch)
     return copy if copy and matches and copy.intact and not copy.superseded else None
 
 
-def live_process(has: Holdings, id: str) -> Process | None:
+def live_process(has: LocalState, id: str) -> Process | None:
     process = has.processes.get(id)
     return process if process and not process.over else None
 
 
-def holder_step(doc: Document, has: Holdings, program: Program, instance: Instance) -> Action | None:
+def holder_step(doc: Document, has: LocalState, program: Program, instance: Instance) -> Action | None:
     id, copy = instance.ident, current_copy(has, instance)
     if copy is None:
         return _obtain_state(has, program, instance) or _report_missing(doc, has, instance)
@@ -63,7 +63,7 @@ def holder_step(doc: Document, has: Holdings, program: Program, instance: Instan
     return _run(doc, has, program, instance)
 
 
-def _obtain_state(has: Holdings, program: Program, instance: Instance) -> Action | None:
+def _obtain_state(has: LocalState, program: Program, instance: Instance) -> Action | None:
     id, copies = instance.ident, has.copies.get(instance.ident, {})
     if instance.arrived_by:
         staged = copies.get(INCOMING)
@@ -84,7 +84,7 @@ def _obtain_state(has: Holdings, program: Program, instance: Instance) -> Action
     return None
 
 
-def _report_missing(doc: Document, has: Holdings, instance: Instance) -> Action | None:
+def _report_missing(doc: Document, has: LocalState, instance: Instance) -> Action | None:
     if process := live_process(has, instance.ident):
         return _stop(process)
     # Two writes: were they one, it might land late, after the state was back and running again.
@@ -102,7 +102,7 @@ def _result(process: Process | None, program: Program) -> Result | None:
     return None
 
 
-def needs_consulting(doc: Document, has: Holdings, move: Move) -> bool:
+def needs_hooks(doc: Document, has: LocalState, move: Move) -> bool:
     """Whether a running program of the unit has a hook that has yet to pass in this phase."""
     if (move.id, move.phase) in has.cleared:
         return False
@@ -111,12 +111,12 @@ def needs_consulting(doc: Document, has: Holdings, move: Move) -> bool:
     return any(hooks_of(doc.programs[name], move) for name in running if name in doc.programs)
 
 
-def awaits_thaw(has: Holdings, move: Move, id: str) -> bool:
+def awaits_thaw(has: LocalState, move: Move, id: str) -> bool:
     process = has.processes.get(id)
     return move.phase == "handoff" and process is not None and process.frozen == (OWNER,)
 
 
-def is_running(has: Holdings, id: str) -> bool:
+def is_running(has: LocalState, id: str) -> bool:
     process = has.processes.get(id)
     return process is not None and process.state in ("starting", "running") and not process.frozen
 
@@ -129,11 +129,11 @@ def hooks_of(program: Program, move: Move) -> dict[str, tuple[str, ...]]:
     return {name: command for name, command in hooks.items() if command}
 
 
-def _handoff_goes_ahead(doc: Document, has: Holdings, move: Move, copy: Copy) -> bool:
-    return copy.sealed_for == move.id or not needs_consulting(doc, has, move)
+def _handoff_goes_ahead(doc: Document, has: LocalState, move: Move, copy: Copy) -> bool:
+    return copy.sealed_for == move.id or not needs_hooks(doc, has, move)
 
 
-def _hand_off(doc: Document, has: Holdings, move: Move, instance: Instance, copy: Copy) -> Action | None:
+def _hand_off(doc: Document, has: LocalState, move: Move, instance: Instance, copy: Copy) -> Action | None:
     if process := live_process(has, instance.ident):
         earlier = move.programs[: move.programs.index(instance.program)]
         feeders = [
@@ -147,7 +147,7 @@ def _hand_off(doc: Document, has: Holdings, move: Move, instance: Instance, copy
     return Seal(instance.ident, move.id)
 
 
-def _run(doc: Document, has: Holdings, program: Program, instance: Instance) -> Action | None:
+def _run(doc: Document, has: LocalState, program: Program, instance: Instance) -> Action | None:
     id, process = instance.ident, live_process(has, instance.ident)
     # The leader counts on the acknowledged fence, so the keeper's is never the looser one.
     fences = [each for each in (wanted_fence(doc, program), instance.fence_s) if each is not None]
@@ -164,7 +164,7 @@ def _run(doc: Document, has: Holdings, program: Program, instance: Instance) -> 
         return stop
     if (taken := taken_on(doc, has, instance, live=process is not None)) != instance:
         return acknowledge(doc, taken)
-    if is_held_back(has, program.spec.on_owner) or awaits_gpus(doc, has, instance):
+    if must_yield(has, program.spec.on_owner) or awaits_gpus(doc, has, instance):
         return None
     if runs and process is None and not _waits_for_fed(doc, has, program, instance):
         return Start(id, equipped(launch_of(program, instance, has.data_dir), doc, instance))
@@ -175,7 +175,7 @@ def _stop(process: Process) -> Action | None:
     return None if process.state == "stopping" else Stop(process.id)
 
 
-def _waits_for_fed(doc: Document, has: Holdings, program: Program, instance: Instance) -> bool:
+def _waits_for_fed(doc: Document, has: LocalState, program: Program, instance: Instance) -> bool:
     """A program starts after those of its unit that it feeds have become ready, or failed to."""
     if not program.spec.feeds:
         return False

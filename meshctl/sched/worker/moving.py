@@ -5,46 +5,46 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.moves import Move, Outcome
 from meshctl.sched.worker.acknowledge import claim, should_run
-from meshctl.sched.worker.actions import Action, Consult, Holdings, Pull, Write
-from meshctl.sched.worker.holder import awaits_thaw, current_copy, live_process, needs_consulting
-from meshctl.sched.worker.yielding import is_held_back
+from meshctl.sched.worker.actions import Action, LocalState, Pull, RunHooks, Write
+from meshctl.sched.worker.holder import awaits_thaw, current_copy, live_process, needs_hooks
+from meshctl.sched.worker.yielding import must_yield
 
 _GAVE_UP = ("failed", "postponed")
 
 
-def move_steps(doc: Document, has: Holdings, move: Move) -> list[Action]:
+def move_steps(doc: Document, has: LocalState, move: Move) -> list[Action]:
     if any(id not in doc.instances for id in move.instances) or any(p not in doc.programs for p in move.programs):
         return []  # the leader ends it
     written = doc.outcome_of(move, has.member)
-    finding = has.findings.get(move.id) or written
+    outcome = has.outcomes.get(move.id) or written
     if move.phase == "starting":
-        finding = _readiness(doc, has, move, finding) if has.member == move.target else None
+        outcome = _readiness(doc, has, move, outcome) if has.member == move.target else None
         step = None
-    elif finding and finding.stage in _GAVE_UP:
+    elif outcome and outcome.stage in _GAVE_UP:
         step = None
     elif has.member == move.target:
-        step = _target_step(doc, has, move, finding)
+        step = _target_step(doc, has, move, outcome)
     else:
         thawed = not any(awaits_thaw(has, move, id) for id in move.instances)
-        step = Consult(move) if thawed and needs_consulting(doc, has, move) else None
+        step = RunHooks(move) if thawed and needs_hooks(doc, has, move) else None
     steps = [step] if step else []
-    if finding and finding != written:
-        steps.append(Write((move.id,), Edit(doc).overwrite(finding).expect(move.key)))
+    if outcome and outcome != written:
+        steps.append(Write((move.id,), Edit(doc).overwrite(outcome).expect(move.key)))
     return steps
 
 
-def _target_step(doc: Document, has: Holdings, move: Move, finding: Outcome | None) -> Action | None:
+def _target_step(doc: Document, has: LocalState, move: Move, outcome: Outcome | None) -> Action | None:
     if any(id in has.processes for id in move.instances):
         return None  # one from an earlier epoch is still being cleared away
     staged = [has.copies.get(id, {}).get(INCOMING) for id in move.instances]
     if move.phase == "copying":
-        return None if finding and finding.stage == "copied" else Pull(move)
+        return None if outcome and outcome.stage == "copied" else Pull(move)
     if all(copy and copy.move == move.id and copy.verified and copy.intact for copy in staged):
         return claim(doc, has, move)
     return Pull(move)
 
 
-def _readiness(doc: Document, has: Holdings, move: Move, before: Outcome | None) -> Outcome | None:
+def _readiness(doc: Document, has: LocalState, move: Move, before: Outcome | None) -> Outcome | None:
     """The target's verdict on the unit, once it has one."""
     started_at, waits = [], False
     for id in move.instances:
@@ -56,7 +56,7 @@ def _readiness(doc: Document, has: Holdings, move: Move, before: Outcome | None)
             return Outcome(move.id, has.member, "unready", move.programs, detail)
         if process and process.epoch == instance.epoch and process.was_ready:
             started_at.append(process.started_at or 0.0)
-        elif not (current_copy(has, instance) and is_held_back(has, doc.programs[instance.program].spec.on_owner)):
+        elif not (current_copy(has, instance) and must_yield(has, doc.programs[instance.program].spec.on_owner)):
             at_rest = current_copy(has, instance) and not live_process(has, id)
             waits = waits or not at_rest or should_run(doc.programs[instance.program], instance)
     if waits:

@@ -8,7 +8,7 @@ from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program
 from meshctl.model.ranks import Ending, Part
 from meshctl.model.variables import RANK_VARIABLES
-from meshctl.sched.worker.actions import Holdings
+from meshctl.sched.worker.actions import LocalState
 
 _ENDINGS: dict[str, Ending] = {"done": "done", "failed": "failed"}
 
@@ -22,7 +22,7 @@ def is_of_another_round(process: Process, program: Program, instance: Instance) 
     return program.spec.lockstep and process.round != (instance.call and instance.call.round)
 
 
-def answered(has: Holdings, instance: Instance, *, runs: bool) -> Instance:
+def answered(has: LocalState, instance: Instance, *, runs: bool) -> Instance:
     """A rank as its holder acknowledges it."""
     if instance.index == 0 and instance.master_port is None:
         instance = replace(instance, master_port=has.spare_port())
@@ -31,7 +31,7 @@ def answered(has: Holdings, instance: Instance, *, runs: bool) -> Instance:
     return instance
 
 
-def ended(has: Holdings, program: Program, instance: Instance) -> Instance | None:
+def ended(has: LocalState, program: Program, instance: Instance) -> Instance | None:
     """The instance with the end of its part, if that has come and is not yet recorded."""
     part, process = instance.part, has.processes.get(instance.ident)
     if part is None or part.ending or (process and not process.over):

@@ -8,10 +8,10 @@ from meshctl.model.edit import Edit
 from meshctl.model.members import Alive, Report
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance, program_of
-from meshctl.sched.worker.actions import Holdings
+from meshctl.sched.worker.actions import LocalState
 
 
-def report_of(has: Holdings, problems: Mapping[str, str]) -> Report:
+def report_of(has: LocalState, problems: Mapping[str, str]) -> Report:
     copies = [
         copy for _, slots in sorted(has.copies.items()) for slot, copy in sorted(slots.items()) if slot != INCOMING
     ]
@@ -23,15 +23,15 @@ def report_edit(doc: Document, old: Report | None, new: Report) -> Edit:
     edit = Edit(doc).overwrite(new)
     exits = [p for id, p in sorted(new.processes.items()) if old and _exited(old.processes.get(id), p)]
     exits = [process for process in exits if not process.round]  # the leader speaks for a gang
-    for process in exits[:_MAX_NOTICES]:
+    for process in exits[:_MAX_PENDING_NOTES]:
         id = f"{new.name}-{process.id}-{process.epoch}-{process.restarts}"
         then = {"done": "it is done", "failed": "it has failed"}.get(process.state, "it is started again")
         text = f"{process.id} on {new.name}: {process.reason or 'exited with status 0'}; {then}"
-        edit.notice(id, "exited", text, program_of(process.id), new.name)
+        edit.leave_note(id, "exited", text, program_of(process.id), new.name)
     return edit
 
 
-_MAX_NOTICES = 100
+_MAX_PENDING_NOTES = 100
 
 
 def _exited(old: Process | None, new: Process) -> bool:

@@ -2,10 +2,10 @@
 
 from meshctl.model.copies import Copy
 from meshctl.model.document import Document
-from meshctl.sched.worker.actions import Holdings
+from meshctl.sched.worker.actions import LocalState
 
 
-def expendable(doc: Document, has: Holdings) -> list[Copy]:
+def expendable(doc: Document, has: LocalState) -> list[Copy]:
     """Never one that may be the last: the holder must be up and have a later state."""
     return [
         copy

@@ -8,14 +8,14 @@ from meshctl.model.document import Document
 from meshctl.model.moves import Move
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance
-from meshctl.sched.worker.actions import Action, Discard, Forget, Holdings, Kill, Stop, Supersede
+from meshctl.sched.worker.actions import Action, Discard, Forget, Kill, LocalState, Stop, Supersede
 from meshctl.sched.worker.hardware import core_steps
 from meshctl.sched.worker.holder import current_copy, holder_step
 from meshctl.sched.worker.moving import move_steps
 from meshctl.sched.worker.yielding import owner_steps
 
 
-def next_actions(doc: Document, has: Holdings) -> list[Action]:
+def next_actions(doc: Document, has: LocalState) -> list[Action]:
     """Where two actions share a subject, the earlier one goes first."""
     ids = doc.held_by(has.member).keys() | has.copies.keys() | has.processes.keys()
     actions = [step for id in sorted(ids) if (step := _step(doc, has, id))]
@@ -25,7 +25,7 @@ def next_actions(doc: Document, has: Holdings) -> list[Action]:
     return [*actions, *owner_steps(doc, has), *core_steps(doc, has)]
 
 
-def _step(doc: Document, has: Holdings, id: str) -> Action | None:
+def _step(doc: Document, has: LocalState, id: str) -> Action | None:
     if (instance := doc.instances.get(id)) is None:
         return _drop_staged(doc, has, id, None)
     mine, program = instance.holder == has.member, doc.programs.get(instance.program)
@@ -48,7 +48,7 @@ def _clear_away(process: Process, instance: Instance, *, exclusive: bool) -> Act
     return None if process.state == "stopping" else Stop(process.id)
 
 
-def _tidy(doc: Document, has: Holdings, instance: Instance) -> Action | None:
+def _tidy(doc: Document, has: LocalState, instance: Instance) -> Action | None:
     copies = has.copies.get(instance.ident, {})
     for slot, copy in sorted(copies.items()):
         if copy.lineage != instance.lineage or slot == INCOMING:
@@ -60,7 +60,7 @@ def _tidy(doc: Document, has: Holdings, instance: Instance) -> Action | None:
     return _drop_staged(doc, has, instance.ident, instance)
 
 
-def _drop_staged(doc: Document, has: Holdings, id: str, instance: Instance | None) -> Action | None:
+def _drop_staged(doc: Document, has: LocalState, id: str, instance: Instance | None) -> Action | None:
     """Once its move is gone. A pre-copy is torn, so it goes even if the document does not know it."""
     copy = has.copies.get(id, {}).get(INCOMING)
     if copy is None or Move.key_of(copy.move or "") in doc.entries:
@@ -69,7 +69,7 @@ def _drop_staged(doc: Document, has: Holdings, id: str, instance: Instance | Non
     return Discard(id, INCOMING) if known or not copy.verified else None
 
 
-def _is_spent(copy: Copy, instance: Instance, has: Holdings) -> bool:
+def _is_spent(copy: Copy, instance: Instance, has: LocalState) -> bool:
     if copy.epoch <= instance.erased_through:
         return True
     if copy.epoch >= instance.epoch:

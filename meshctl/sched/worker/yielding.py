@@ -4,34 +4,34 @@ from meshctl.model.document import Document
 from meshctl.model.process import Process
 from meshctl.model.programs import program_of
 from meshctl.model.spec import OnOwner
-from meshctl.sched.worker.actions import Evict, ForOwner, Freeze, Holdings, Thaw
+from meshctl.sched.worker.actions import Evict, ForOwner, Freeze, LocalState, Thaw
 
 OWNER = "owner"  # the reason to be frozen
 
 
-def is_held_back(has: Holdings, on_owner: OnOwner) -> bool:
+def must_yield(has: LocalState, on_owner: OnOwner) -> bool:
     """Whether such a program may not run here now."""
     return on_owner in ("freeze", "evict") and (has.claimed or has.sensed is not None)
 
 
-def owner_steps(doc: Document, has: Holdings) -> list[ForOwner]:
+def owner_steps(doc: Document, has: LocalState) -> list[ForOwner]:
     running = (process for _, process in sorted(has.processes.items()) if not process.over)
     return [step for process in running if process.state != "stopping" and (step := _step(doc, has, process))]
 
 
-def _step(doc: Document, has: Holdings, process: Process) -> ForOwner | None:
+def _step(doc: Document, has: LocalState, process: Process) -> ForOwner | None:
     program = doc.programs.get(program_of(process.id))
     on_owner = program.spec.on_owner if program else process.on_owner
-    held_back, frozen = is_held_back(has, on_owner), OWNER in process.frozen
-    if held_back and on_owner == "evict":
+    yields, frozen = must_yield(has, on_owner), OWNER in process.frozen
+    if yields and on_owner == "evict":
         # Under a fence it could not exit cleanly, and a stop would spoil a snapshot. It is off the CPU as it is.
         return None if set(process.frozen) - {OWNER} else Evict(process.id)
-    if held_back and not _is_leaving(doc, has, process.id):
+    if yields and not _is_leaving(doc, has, process.id):
         return None if frozen else Freeze(process.id)
     return Thaw(process.id) if frozen else None
 
 
-def _is_leaving(doc: Document, has: Holdings, id: str) -> bool:
+def _is_leaving(doc: Document, has: LocalState, id: str) -> bool:
     """In a handoff it must answer its hooks, and take in what its feeders still send."""
     move = doc.move_of.get(id)
-    return move is not None and move.phase == "handoff" and move.id not in has.findings
+    return move is not None and move.phase == "handoff" and move.id not in has.outcomes

@@ -13,7 +13,7 @@ import psutil
 import trio
 from bench.chaos.network import Network
 
-from meshctl.agent.data_dir import MEMBER_FILE
+from meshctl.agent.disk.data_dir import MEMBER_FILE
 from meshctl.agent.stopping import stop_member
 
 MEMBERS = ("a", "b", "c", "d")

@@ -13,14 +13,14 @@ import trio
 from bench.chaos import faults
 from bench.chaos.cluster import MEMBERS, MESH, STORES, Cluster
 
-from meshctl.agent.bell import Bell
+from meshctl.base.bell import Bell
 from meshctl.client.applying import apply
 from meshctl.client.editing import new_token
 from meshctl.model.document import Document
 from meshctl.model.errors import MeshError, StoreUnreachable
 from meshctl.model.moves import Move
 from meshctl.model.notes import Note
-from meshctl.sched import operators
+from meshctl.sched.commands import operators
 from meshctl.store.connect import open_store
 from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings
@@ -236,7 +236,7 @@ class Chaos:
         yield from (f"{member} is down" for member in MEMBERS if not doc.is_up(member))
         yield from (f"the move of {move.programs} is open, in {move.phase}" for move in doc.moves.values())
         yield from (f"the request to move {id} waits" for id in doc.requests)
-        if len(self.notes) < doc.clock.note_seq:
+        if len(self.notes) < doc.mesh_time.note_seq:
             yield "notes are missing"
         for name, ledger in self.ledgers.items():
             instance, (at, member, epoch) = doc.instances.get(f"{name}:0"), _last_step(ledger)

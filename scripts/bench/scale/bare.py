@@ -2,7 +2,7 @@
 
 import sys
 
-from meshctl.store.etcd_rpc import grpc, rpc
+from meshctl.store.etcd.rpc import grpc, rpc
 
 url, mesh, action = sys.argv[1:]
 stub = rpc.KVStub(grpc.insecure_channel(url.partition("://")[2], [("grpc.max_receive_message_length", -1)]))

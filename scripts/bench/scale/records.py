@@ -10,7 +10,7 @@ from meshctl.model.leading import Leader
 from meshctl.model.members import Alive, Load, Member, Report, Standing, Use
 from meshctl.model.meshfile import parse_mesh_file
 from meshctl.model.process import Process
-from meshctl.model.programs import Instance, Program, Reservation, Track
+from meshctl.model.programs import Instance, Program, ProgramHistory, Reservation
 from meshctl.model.record import Record
 from meshctl.sched.batches import batches
 from meshctl.store.mesh import MeshStore
@@ -46,7 +46,7 @@ def running_mesh(members: int, programs: int) -> Iterator[Record]:
         for port, (program, spec) in enumerate(specs[position::members], 20_000):
             id = f"{program}:0"
             yield Program(program, _LINEAGE, spec)
-            yield Track(program, f"{program} moved from {names[position - 1]} to {name}", moved_at=100.0)
+            yield ProgramHistory(program, f"{program} moved from {names[position - 1]} to {name}", moved_at=100.0)
             held = {"reservation": Reservation.of(spec), "generation": 1, "has_state": True, "active": True}
             yield Instance(program, 0, _LINEAGE, name, 2, _LINEAGE, ports={"main": port}, **held)
             processes[id] = Process(id, _LINEAGE, 2, 1, "running", port, was_ready=True, started_at=1234.5)

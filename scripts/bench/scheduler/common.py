@@ -2,9 +2,9 @@
 
 import time
 
-from meshctl.sim.scenario.reading import scenario_of
-from meshctl.sim.scenario.result import Result
-from meshctl.sim.scenario.simulation import simulate
+from meshctl.sim.reading import scenario_of
+from meshctl.sim.result import Result
+from meshctl.sim.simulation import simulate
 
 NO_TIMERS = {"hold": 0, "dwell": 0, "smoothing": 0, "moves_per_min": 1_000_000}
 

@@ -9,7 +9,7 @@ from bench.findings import Finding
 from bench.scheduler.common import play
 
 from meshctl.model.hardware import Allocation
-from meshctl.sched.cores import free_cores, pieces_of, plan_cores
+from meshctl.sched.hardware.cores import free_cores, pieces_of, plan_cores
 
 FORMAT = "JSON list of {cores: {CORE: PIECES}, request: {cpu, mem_mb}, count}; also mem_mb, max_share, numa, held"
 _AMPLE_MB = 1 << 20

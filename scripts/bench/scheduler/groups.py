@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from bench.findings import Finding, at_most
 from bench.scheduler.scale import mesh
 
-from meshctl.sim.scenario.reading import scenario_of
-from meshctl.sim.scenario.simulation import Simulation
+from meshctl.sim.reading import scenario_of
+from meshctl.sim.simulation import Simulation
 
 MEMBERS, GROUPS, RANKS, RUNS = 1000, 50, 8, 3
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from bench.findings import Finding, at_most
 
-from meshctl.sim.scenario.reading import scenario_of
-from meshctl.sim.scenario.simulation import Simulation
+from meshctl.sim.reading import scenario_of
+from meshctl.sim.simulation import Simulation
 
 _TICKS = 30
 _CORES, _GIB = 32, 128
@@ -55,7 +55,7 @@ def measure(members: int, layout: str) -> Cost:
         ticks_ms += [0.0] * whole_second
         ticks_ms[-1] += sum(laps[calls:]) * 1000
         calls = len(laps)
-        candidates.append(simulation.ledger.doc.board.total)
+        candidates.append(simulation.ledger.doc.candidate_list.total)
     if len(simulation.ledger.doc.instances) != members * 10:
         raise RuntimeError("not every program was placed")
     peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import mean
 
 import trio
-from bench.findings import Finding
 from bench.interrupts import run_until_interrupted
+from bench.outcomes import Finding
 from bench.soak.run import SAMPLES, Plan, Results, Soak, rates
 
 from meshctl.model.notes import NOTES_KEPT
@@ -28,7 +28,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def findings(results: Results) -> Iterator[Finding]:
+def outcomes(results: Results) -> Iterator[Finding]:
     cpu, writes = rates(*results.idle)
     yield Finding(f"idle: {writes:.1f} writes a second; the leader takes {cpu:.1%} of a core")
     done, failed = results.notes["move_done"], results.notes["move_failed"]
@@ -75,7 +75,7 @@ def main() -> int:
         parser.error("there is no `etcd` on PATH")
     plan = Plan(options.members, options.programs, 60 * options.minutes, options.takeovers, options.seed)
     with tempfile.TemporaryDirectory(prefix="meshctl-soak-") as directory:
-        found = list(findings(soak(plan, Path(directory))))
+        found = list(outcomes(soak(plan, Path(directory))))
     print(*found, sep="\n")
     return int(any(each.met is False for each in found))
 

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from meshctl.base.clock import boottime
 from meshctl.model.copies import CURRENT, INCOMING, Copy, aside_slot
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance
-from meshctl.runtime.clock import boottime
 from meshctl.sched.worker import actions as do
 
 
@@ -15,18 +15,18 @@ class Machine:
         self.name = name
         self.copies: dict[str, dict[str, Copy]] = {}
         self.processes: dict[str, Process] = {}
-        self.findings: dict[str, Outcome] = {}
+        self.outcomes: dict[str, Outcome] = {}
 
     @property
-    def holdings(self) -> do.Holdings:
-        return do.Holdings(self.name, "/light", self.copies, self.processes, self.findings, (), lambda: 0)
+    def holdings(self) -> do.LocalState:
+        return do.LocalState(self.name, "/light", self.copies, self.processes, self.outcomes, (), lambda: 0)
 
     def receive(self, move: Move, instances: list[Instance]) -> None:
         last = move.phase == "handoff"
         for each in instances:
             copy = Copy(each.ident, INCOMING, each.lineage, each.epoch + 1, move.id, verified=last)
             self.copies.setdefault(each.ident, {})[INCOMING] = copy
-        self.findings[move.id] = Outcome(move.id, self.name, "copied", move.programs)
+        self.outcomes[move.id] = Outcome(move.id, self.name, "copied", move.programs)
 
     def is_sealed(self, move: Move) -> bool:
         copies = [self.copies.get(id, {}).get(CURRENT) for id in move.instances]

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 import trio
 from bench.soak.machine import Machine
 
-from meshctl.agent.bell import Bell
-from meshctl.agent.session import join, keep_lease
-from meshctl.agent.trouble import Trouble
+from meshctl.agent.member.session import join, keep_lease
+from meshctl.agent.retry import Retry
+from meshctl.base.bell import Bell
+from meshctl.base.clock import boottime
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.members import Alive, Member, Report, Use
@@ -19,8 +20,7 @@ from meshctl.model.moves import Move, Outcome
 from meshctl.model.programs import Instance
 from meshctl.model.record import SHARED, Record
 from meshctl.model.sample import Sample
-from meshctl.runtime.clock import boottime
-from meshctl.sched.load import LoadReporter
+from meshctl.sched.members.load_reports import LoadReporter
 from meshctl.sched.worker import actions as do
 from meshctl.sched.worker.reports import report_edit, report_of
 from meshctl.sched.worker.steps import next_actions
@@ -72,14 +72,14 @@ class LightMember:
         self.sessions = 0
         self._crowd, self._mesh, self._doc = crowd, crowd.mesh, crowd.doc
         self._reporter = LoadReporter(name, CORES, MEMORY)
-        self._trouble = Trouble(f"act as {name}")
+        self._retry = Retry(f"act as {name}")
 
     async def run(self) -> None:
         member = Member(self.name, self.name, CORES, MEMORY, labels={"kind": "light"})
         await trio.sleep(random.uniform(0, 2))  # real members' timers are not in step
         while True:
             report, session = report_of(self.machine.holdings, {}), None
-            async with self._trouble.endured():
+            async with self._retry.logged():
                 session = await join(self._mesh, member, report)
             if session is None:
                 continue
@@ -94,7 +94,7 @@ class LightMember:
         await self._catch_up(joined_at)
         while True:
             change = self.bell.next_ring
-            async with self._trouble.endured():
+            async with self._retry.logged():
                 acted = await self._act()
                 if (report := report_of(self.machine.holdings, {})) != sent:
                     await self._crowd.commit(report_edit(self._doc, sent, report))
@@ -106,7 +106,7 @@ class LightMember:
     async def _act(self) -> bool:
         """One round of actions, each on subjects of its own. Returns whether all went through, if there were any."""
         machine = self.machine
-        machine.findings = {id: found for id, found in machine.findings.items() if id in self._doc.moves}
+        machine.outcomes = {id: found for id, found in machine.outcomes.items() if id in self._doc.moves}
         taken: set[str] = set()
         edits = []
         for action in next_actions(self._doc, machine.holdings):
@@ -142,7 +142,7 @@ class LightMember:
         while True:
             use, now = dict.fromkeys(self._doc.held_by(self.name), PROGRAM_USE), boottime()
             sample = Sample(self.foreign_cpu, foreign_mem=2 << 30, psi_cpu=0.0, free_disk=500 << 30)
-            async with self._trouble.endured():
+            async with self._retry.logged():
                 if load := self._reporter.measure(sample, use, self._doc.policy, now):
                     await self._crowd.commit(Edit(self._doc).overwrite(load))
                     self._reporter.sent(load, now)

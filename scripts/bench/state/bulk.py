@@ -12,7 +12,7 @@ from bench.findings import Finding, at_least, at_most
 from bench.rig import Rig, rig
 from bench.state.rsync import fill, rsync_into
 
-from meshctl.sched import operators
+from meshctl.sched.commands import operators
 from tests.support.mesh import wait_for
 
 ROUNDS = 3

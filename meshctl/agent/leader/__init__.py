@@ -1,0 +1,1 @@
+"""Campaigning, and leading the mesh."""

@@ -1,0 +1,1 @@
+"""Being a member: its session, its view of the mesh, and what it reports."""

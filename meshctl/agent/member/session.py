@@ -1,0 +1,85 @@
+"""Being a member: joining, keeping the lease, and joining again when it is lost."""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import trio
+
+from meshctl.agent.retry import Refused, Retry
+from meshctl.base.clock import boot_id
+from meshctl.model.document import Document
+from meshctl.model.edit import Edit
+from meshctl.model.errors import MeshError
+from meshctl.model.leading import Control, Leader
+from meshctl.model.members import Alive, Load, Member, Report
+from meshctl.store.mesh import MeshStore
+
+REFRESHES_A_LEASE = 3
+
+
+class Session(NamedTuple):
+    id: str
+    lease: int
+    lease_s: float
+    revision: int  # at which it joined
+
+
+async def join(mesh: MeshStore, member: Member, report: Report) -> Session:
+    """One transaction registers the member, its liveness, and what it has."""
+    boot = boot_id()
+    network = f"{boot}/{Path('/proc/self/ns/net').stat().st_ino}"
+    keys = [kind.key_of(member.name) for kind in (Member, Alive, Report)] + [Control.key_of(), Leader.key_of()]
+    began = trio.current_time()
+    while True:
+        doc = await mesh.read_keys(keys)
+        _check_identity(doc, member)
+        if (alive := doc.alive.get(member.name)) and alive.boot != boot:
+            # Either this machine has just rebooted, or the data directory was copied to another.
+            if trio.current_time() - began > 2 * doc.policy.lease + 1:
+                raise Refused(f"member {member.name} is running on another machine, with a copy of this data directory")
+            await trio.sleep(0.25)
+            continue
+        session = Session(secrets.token_hex(8), await mesh.store.grant(doc.policy.lease), doc.policy.lease, 0)
+        edit = Edit(doc).put(member, Alive(member.name, session.id, boot, network)).overwrite(report)
+        if not doc.is_up(member.name):
+            edit.drop(Load.key_of(member.name))  # it takes no work on figures from before it was down
+        if doc.leader and doc.leader.name == member.name:
+            edit.delete(doc.leader.key)  # an earlier session's: nobody need wait for its lease
+        if revision := await mesh.commit(edit, lease=session.lease):
+            return session._replace(revision=revision)
+
+
+def _check_identity(doc: Document, member: Member) -> None:
+    known = doc.members.get(member.name)
+    if known and known.id != member.id:
+        raise Refused(
+            f"the mesh has another member named {member.name}, whose data directory is {known.data_dir}: use that "
+            f"directory or another --name, or, if it is gone for good, `meshctl member forget {member.name}`"
+        )
+
+
+async def keep_lease(mesh: MeshStore, session: Session) -> None:
+    """Returns when the lease is dead. An outage is waited out: the lease may outlast it."""
+    retry = Retry("renew the lease")
+    due = trio.current_time() + session.lease_s / REFRESHES_A_LEASE
+    while True:
+        await trio.sleep_until(due)
+        async with retry.logged():
+            began = trio.current_time()
+            if not await mesh.store.refresh(session.lease):
+                return
+            due = began + session.lease_s / REFRESHES_A_LEASE
+
+
+async def leave(mesh: MeshStore, session: Session, *, for_good: bool) -> None:
+    """Hands over the lead at once. Unless it is `for_good`, the member counts as up until its lease runs out, so
+    that restarting an agent replaces nothing."""
+    with trio.move_on_after(2, shield=True), suppress(MeshError):
+        if for_good:
+            await mesh.store.revoke(session.lease)
+            return
+        doc = await mesh.read_keys([Leader.key_of()])
+        if doc.leader and doc.leader.session == session.id:
+            await mesh.commit(Edit(doc).delete(doc.leader.key))

@@ -1,0 +1,32 @@
+"""A member's view of the shared records. It changes by whole revisions, so it is always one that the store had."""
+
+import trio
+
+from meshctl.base.bell import Bell
+from meshctl.model.document import Document
+from meshctl.model.record import SHARED
+from meshctl.store.mesh import MeshStore
+
+CATCH_UP_S = 10.0
+# How long a caller is given whose view of the store is ahead of ours.
+VIEW_LAG_S = 3.0
+
+
+class View:
+    def __init__(self, mesh: MeshStore, bell: Bell) -> None:
+        self.doc = Document()
+        self.revision = 0
+        self._mesh, self._bell = mesh, bell
+
+    async def follow(self) -> None:
+        async with self._mesh.follow(SHARED) as updates:
+            async for update in updates:
+                for change in self.doc.changes_to(update.changes) if update.complete else update.changes:
+                    self.doc.apply(change)
+                self.revision = update.revision
+                self._bell.ring()
+
+    async def reach(self, revision: int, timeout_s: float = CATCH_UP_S) -> bool:
+        with trio.move_on_after(timeout_s):
+            await self._bell.until(lambda: self.revision >= revision)
+        return self.revision >= revision

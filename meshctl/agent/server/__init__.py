@@ -1,0 +1,1 @@
+"""Answering the calls of other members and of clients."""

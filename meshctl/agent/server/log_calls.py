@@ -1,0 +1,91 @@
+"""A member's side of `logs`, and deleting the output of instances that it has nothing else of."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+import trio
+from msgspec.structs import replace
+
+from meshctl.agent.local import Local
+from meshctl.model.errors import MeshError
+from meshctl.model.names import split_instance
+from meshctl.peer.calls import ListLog, LogEnd, LogListing, LogPiece, ReadLog
+from meshctl.peer.channel import MAX_CONNECTIONS, Channel
+from meshctl.runtime.logs import delete_logs, log_path, logged_ids, read_from, stretches_of
+
+# The other connections are kept for moves.
+MAX_READERS = MAX_CONNECTIONS // 2
+# Further followers get what there is, and call again.
+MAX_FOLLOWERS = MAX_READERS // 2
+PIECE_BYTES = 128 << 10
+POLL_S = 0.1
+SWEEP_EVERY_S = 30.0
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+_readers = trio.lowlevel.RunVar[int]("readers of logs", 0)
+
+
+async def give_log(local: Local, channel: Channel, call: ListLog | ReadLog) -> None:
+    split_instance(call.id)  # it becomes part of a path
+    path, others = log_path(local.settings.data_dir, call.id), _readers.get()
+    if others >= MAX_READERS:
+        raise MeshError(f"{local.name} is serving {MAX_READERS} readers of logs already")
+    _readers.set(others + 1)
+    try:
+        if isinstance(call, ListLog):
+            await channel.send(LogListing(await _on_disk(partial(stretches_of, path, call.last_lines))))
+        elif call.end is None and others >= MAX_FOLLOWERS:
+            # To the present end: a program that keeps writing would otherwise keep it here.
+            ends = {each.epoch: each.end for each in await _on_disk(partial(stretches_of, path))}
+            await _send(channel, path, replace(call, end=ends.get(call.epoch, 0)))
+        else:
+            await _send(channel, path, call)
+    finally:
+        _readers.set(_readers.get() - 1)
+
+
+async def _send(channel: Channel, path: Path, call: ReadLog) -> None:
+    offset = call.offset
+    while call.end is None or offset < call.end:
+        start, data = await _on_disk(partial(read_from, path, call.epoch, offset, PIECE_BYTES))
+        if call.end is not None:
+            data = data[: max(call.end - start, 0)]
+        if data:
+            await channel.send(LogPiece(start, data))
+            offset = start + len(data)
+        elif call.end is None:
+            await _idle(channel)
+        else:
+            break
+    await channel.send(LogEnd())
+
+
+async def _idle(channel: Channel) -> None:
+    """Raises once the follower has hung up, which frees its place."""
+    with trio.move_on_after(POLL_S):
+        await channel.receive(LogEnd)
+
+
+async def _on_disk(read: Callable[[], T]) -> T:
+    try:
+        return await trio.to_thread.run_sync(read, abandon_on_cancel=True)
+    except OSError as error:
+        raise MeshError(f"cannot read the log: {error.strerror}") from error
+
+
+async def sweep_logs(local: Local, every_s: float = SWEEP_EVERY_S) -> NoReturn:
+    """Output goes one round after the last copy of its instance, so that a follower can finish it."""
+    data_dir, orphans = local.settings.data_dir, set[str]()
+    while True:
+        try:
+            ids = await trio.to_thread.run_sync(logged_ids, data_dir)
+            ids -= local.copies.keys() | local.keeper.processes.keys() | local.doc.held_by(local.name).keys()
+            await trio.to_thread.run_sync(delete_logs, data_dir, ids & orphans)
+            orphans = ids
+        except OSError as error:
+            log.warning("cannot delete old output: %s", error)
+        await trio.sleep(every_s)

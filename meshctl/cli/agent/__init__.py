@@ -1,0 +1,1 @@
+"""`agent`: running a member, stopping it, and its systemd units."""

@@ -1,0 +1,56 @@
+"""`recover` and `member forget`."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import click
+
+from meshctl.cli.options import client, store_options
+from meshctl.cli.render.output import say
+from meshctl.model.errors import BadInput, MeshError
+
+_yes_option = click.option("--yes", is_flag=True, help="Accept the loss, and vouch that the old holder is off.")
+
+
+@click.command()
+@click.argument("program")
+@click.option("--from", "source", metavar="MEMBER", help="Start on this member's copy. Default: the newest whole one.")
+@click.option("--empty", is_flag=True, help="Start on empty state.")
+@_yes_option
+@store_options()
+def recover(program: str, source: str | None, empty: bool, yes: bool) -> None:
+    """Start a lost program elsewhere, on a copy that survives.
+
+    Without --yes it only says what would be lost.
+    """
+    if source is not None and empty:
+        raise BadInput("--from and --empty contradict each other")
+    if not client().recover(program, partial(_consent, yes), source=source, empty=empty):
+        raise MeshError("nothing was changed; if the old holder is off and you accept this, repeat with --yes")
+    say(f"recovered {program}")
+
+
+@click.group()
+@store_options()
+def member() -> None:
+    """Remove a member that is gone for good."""
+
+
+@member.command()
+@click.argument("name")
+@_yes_option
+@store_options()
+def forget(name: str, yes: bool) -> None:
+    """Remove a member that is down, and recover all that it holds.
+
+    Without --yes it only says what would be lost.
+    """
+    if not client().forget(name, partial(_consent, yes)):
+        raise MeshError(f"nothing was changed; if {name} is off for good and you accept this, repeat with --yes")
+    say(f"forgot {name}")
+
+
+def _consent(yes: bool, losses: Sequence[str]) -> bool:
+    for loss in losses or ["no program's state would be lost"]:
+        say(loss)
+    return yes

@@ -1,0 +1,153 @@
+"""`run`: one program from options, through the same checks as a mesh file."""
+
+import tomllib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+import msgspec
+
+from meshctl.cli.options import client, json_option, store_options
+from meshctl.cli.render.output import complain, say, say_json
+from meshctl.client.running import Submitted
+from meshctl.client.waiting import Goal
+from meshctl.model.errors import BadInput
+from meshctl.model.fields import BadField, refuse_repeats
+from meshctl.model.names import check_name, shown
+
+_SET_OTHERWISE = {"command": "put the command after `--`", "kind": "it is a job, unless you give --service"}
+_STORIES = {
+    "created": "created",
+    "rerun": "had finished; it runs again, on the state that it left",
+    "revived": "had been removed; it is back, on whatever state was still kept",
+}
+
+
+class _RunCommand(click.Command):
+    """Insists on `--`, so that no option of the program is ever taken for one of ours."""
+
+    allow_extra_args = True
+
+    def __init__(self, *arguments: Any, params: list[click.Parameter], **settings: Any) -> None:
+        # `--user` is the program's here. The store's goes before `run`.
+        own = [each for each in params if each.expose_value or each.name != "user"]
+        super().__init__(*arguments, params=own, **settings)  # type: ignore[misc]
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        ours, command = args[:cut], args[cut + 1 :]
+        if (super().parse_args(ctx, ours) or not command) and not ctx.resilient_parsing:
+            ctx.fail("put the command after `--`, as in `meshctl run NAME --cpu 2 -- python train.py`")
+        ctx.params["command"] = command
+        return []
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return ["NAME", "[OPTIONS]", "--", "CMD..."]
+
+
+@click.command(cls=_RunCommand)
+@click.argument("name")
+@click.option("--service", is_flag=True, help="Restart it whenever it exits. Default: a job, done at exit 0.")
+@click.option("--cpu", metavar="CORES", help="Cores to reserve.")
+@click.option("--mem", metavar="SIZE", help="Memory to reserve.")
+@click.option("--gpus", metavar="N", help="GPUs to reserve.")
+@click.option("--gpu-mem", metavar="SIZE", help="GPU memory to reserve.")
+@click.option("--priority", metavar="N", help="Higher is placed first. Default: 0.")
+@click.option("--env", metavar="NAME=VALUE", multiple=True, help="A variable for it. May be repeated.")
+@click.option("--user", metavar="USER", help="Run it as this user. An etcd user goes before `run`.")
+@click.option("--port", "ports", metavar="NAME[=N]", multiple=True, help="A port; without N, a free one.")
+@click.option("--require", metavar="LABEL=VALUE", multiple=True, help="Only on members with this label.")
+@click.option("--pin", metavar="MEMBER", multiple=True, help="Only on these members. May be repeated.")
+@click.option("--max-restarts", metavar="N", help="Restarts before a job has failed. Default: 3.")
+@click.option("--on-owner", metavar="ACTION", help="move (default), freeze, evict or stay.")
+@click.option("--on-loss", metavar="ACTION", help="wait (default) or replace.")
+@click.option("--group-size", metavar="N", help="Run N ranks in lockstep, each on its own member.")
+@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Any other key; lists and tables as TOML.")
+@click.option("--stopped", is_flag=True, help="Leave it stopped, for `state put`.")
+@click.option("--wait", is_flag=True, help="Exit 0 only once the job is done, or the service is ready.")
+@json_option
+@store_options()
+def run(
+    name: str,
+    command: list[str],
+    service: bool,
+    settings: Sequence[str],
+    stopped: bool,
+    wait: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Run one job, or a service, with no file.
+
+    A finished job of that name runs again, on its state. Any other program of that name is left alone.
+    """
+    if stopped and wait:
+        raise BadInput("--wait would never return for a program that --stopped leaves stopped")
+    keys, others = _keys(options), _other_keys(settings)
+    if both := sorted(keys.keys() & others.keys()):
+        raise BadInput(f"--set {both[0]}: {_option_of(both[0])} sets it too; give one of them")
+    keys |= {**others, "kind": "service" if service else "job"}
+    submitted = _submit(check_name("program", name), command, keys, others, stopped)
+    if not as_json:
+        say(f"{name}: {_STORIES[submitted.action]}" + (f"; it waits for `meshctl start {name}`" if stopped else ""))
+    goal: Goal = "ready" if service else "done"
+    status = client().wait(name, goal) if wait else None
+    if as_json:
+        say_json(msgspec.structs.asdict(submitted) | {"status": status})
+    elif wait:
+        say(f"{name} is {goal}")
+
+
+def _submit(name: str, command: list[str], keys: dict[str, Any], by_set: Iterable[str], stopped: bool) -> Submitted:
+    try:
+        submitted = client().run(name, command, keys, stopped=stopped)
+    except BadField as error:
+        path = [step for step in error.path[2:] if isinstance(step, str)]
+        if not path:
+            raise BadInput(f"{name}: {error.cause}") from None
+        option = f"--set {path[0]}" if path[0] in by_set else _option_of(path[0])
+        raise BadInput(f"{' '.join([option, *path[1:]])}: {error.cause}") from None
+    for warning in submitted.warnings:
+        complain(f"warning: {warning.removeprefix(f'programs.{name}.')}")
+    return submitted
+
+
+def _option_of(key: str) -> str:
+    options = {each.name: each.opts[0] for each in run.params if each.expose_value}
+    return (options | {"command": "CMD", "lockstep": "--group-size"}).get(key, f"--set {key}")
+
+
+def _keys(options: dict[str, Any]) -> dict[str, Any]:
+    keys = options | {"env": _table("--env", options["env"]), "ports": _table("--port", options["ports"], "auto")}
+    if keys["group_size"] is not None:
+        keys["lockstep"] = True
+    return {key: value for key, value in keys.items() if value not in (None, (), {})}
+
+
+def _other_keys(settings: Sequence[str]) -> dict[str, object]:
+    table = _table("--set", settings)
+    for key in table.keys() & _SET_OTHERWISE:
+        raise BadInput(f"--set {key}: {_SET_OTHERWISE[key]}")
+    return {key: _value(key, text) for key, text in table.items()}
+
+
+def _value(key: str, text: str) -> object:
+    if not text.startswith(("[", "{")):
+        return text
+    try:
+        [value] = tomllib.loads(f"value = {text}").values()
+    except (ValueError, RecursionError):
+        raise BadInput(f'--set {key}: expected a TOML list or table, as in ["a", "b"] or {{ tcp = 80 }}') from None
+    return value
+
+
+def _table(option: str, pairs: Sequence[str], default: str | None = None) -> dict[str, str]:
+    parts = [pair.partition("=") for pair in pairs]
+    try:
+        refuse_repeats(key for key, _, _ in parts)
+    except BadInput as error:
+        raise BadInput(f"{option}: {error}") from None
+    for key, equals, _ in parts:
+        if not equals and default is None:
+            raise BadInput(f"{option}: {shown(key)} needs `=` and a value")
+    return {key: value if equals else default or "" for key, equals, value in parts}

@@ -1,0 +1,170 @@
+"""`sched`: the scheduler's policy, its pause, and its reasons."""
+
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+from msgspec.structs import asdict
+
+from meshctl.cli.options import client, json_option, store_options
+from meshctl.cli.render.output import say, say_json
+from meshctl.cli.render.remarks import unit_name
+from meshctl.cli.render.tables import Cell, show_table
+from meshctl.client.differences import setting_text
+from meshctl.client.values import Budget, CandidateStatus, SchedStatus
+from meshctl.model.meshfile import parse_settings
+from meshctl.model.quantities import format_duration, format_size
+
+if TYPE_CHECKING:
+    from meshctl.sched.explain import MemberScore
+
+
+@click.group()
+@store_options()
+def sched() -> None:
+    """Pause, tune or question the scheduler."""
+
+
+@sched.command()
+@store_options()
+def pause() -> None:
+    """Start no more automatic moves. Those that you ask for go on."""
+    say("paused: the mesh starts no moves by itself" if client().pause() else "the mesh was paused already")
+
+
+@sched.command()
+@store_options()
+def resume() -> None:
+    """End a pause."""
+    say("resumed" if client().resume() else "the mesh was not paused")
+
+
+@sched.command()
+@click.argument("setting", type=click.Choice(["on", "off"]))
+@store_options()
+def autoreform(setting: str) -> None:
+    """Let the leader commit the proposals for groups by itself, or not."""
+    client().set_autoreform(setting == "on")
+    say("autoreform is on" if setting == "on" else "autoreform is off: a proposal waits for `meshctl group reform`")
+
+
+@sched.command("set")
+@click.argument("settings", metavar="KEY=VALUE...", nargs=-1, required=True)
+@store_options()
+def set_policy(settings: tuple[str, ...]) -> None:
+    """Change the policy, as in `sched set hold=30s min_gain=0.1`."""
+    parsed = parse_settings(settings)
+    client().set_policy({key.strip(): value for key, _, value in (each.partition("=") for each in settings)})
+    for key, value in parsed.items():
+        say(f"{key} = {setting_text(key, value)}")
+
+
+@sched.command()
+@json_option
+@store_options()
+def status(as_json: bool) -> None:
+    """Show the policy, the budget, and the candidates for a move."""
+    state = client().sched_status()
+    if as_json:
+        say_json(sched_json(state))
+        return
+    say((f"leader {state.leader}" if state.leader else "no leader") + ("; paused" if state.paused else "; not paused"))
+    say(_budget_text(state.budget))
+    say()
+    _show_candidates(state)
+    _show_groups(state)
+    say()
+    cells = [[key, setting_text(key, value)] for key, value in asdict(state.policy).items()]
+    half = (len(cells) + 1) // 2
+    rows = [[*left, *right] for left, right in zip(cells[:half], [*cells[half:], ["", ""]], strict=False)]
+    show_table(["POLICY", "", "", ""], rows)
+
+
+@sched.command()
+@click.argument("program")
+@json_option
+@store_options()
+def explain(program: str, as_json: bool) -> None:
+    """Show each member's score for a program, or why it is ruled out."""
+    scores = client().explain(program)
+    if as_json:
+        say_json(scores)
+        return
+    unit = f" (with its unit: {', '.join(scores.unit)})" if len(scores.unit) > 1 else ""
+    say(f"{scores.program}:{scores.index}{unit} needs {scores.demand_cpu:g} cores, {format_size(scores.demand_mem)}")
+    if scores.state_bytes:
+        copy, hold = format_duration(scores.copy_time_s), format_duration(scores.hold_s)
+        say(f"its {format_size(scores.state_bytes)} of state take about {copy} to copy; a gain must hold for {hold}")
+    say(scores.why)
+    if scores.fixed:
+        say(f"it never moves by itself: {scores.fixed}")
+    say()
+    headings = ["MEMBER", "SCORE", "GAIN", "CPU", "MEM", "HEADROOM", "CROWDING", "PREFER", ""]
+    show_table(headings, map(_score_row, scores.members))
+
+
+@sched.command()
+@json_option
+@store_options()
+def plan(as_json: bool) -> None:
+    """Show what would move with no hold, dwell, budget or pause."""
+    moves = client().plan()
+    if as_json:
+        say_json({"moves": moves})
+    elif moves:
+        show_table(["PROGRAM", "FROM", "TO", ""], ([unit_name(m), m.source, m.target, m.why] for m in moves))
+    else:
+        say("nothing would move")
+
+
+def sched_json(state: SchedStatus) -> dict[str, object]:
+    """With the policy's defaults, which are otherwise left out."""
+    return {**msgspec.to_builtins(state), "policy": asdict(state.policy)}
+
+
+def _budget_text(budget: Budget) -> str:
+    text = f"budget: {budget.used} of {budget.moves_per_min} moves in the last minute"
+    if budget.next_in_s:
+        text += f" (next in {format_duration(budget.next_in_s)})"
+    return f"{text}; {budget.in_flight} of {budget.max_in_flight} in flight"
+
+
+def _show_candidates(state: SchedStatus) -> None:
+    if not state.candidates:
+        say("no candidates: no program would gain enough from a move")
+        return
+    headings = ["CANDIDATE", "FROM", "TO", "GAIN", "HOLD LEFT", "DWELL LEFT", "WAITS FOR"]
+    show_table(headings, map(_candidate_row, state.candidates))
+    if more := state.total_candidates - len(state.candidates):
+        say(f"and {more} more")
+
+
+def _show_groups(state: SchedStatus) -> None:
+    if not (state.groups or state.autoreform):
+        return
+    say()
+    say(f"autoreform is {'on' if state.autoreform else 'off'}")
+    rows = [
+        [
+            name,
+            str(each.epoch),
+            *(", ".join(members or "-") for members in (each.members, each.proposed, each.reforming_on)),
+        ]
+        for name, each in state.groups.items()
+    ]
+    if rows:
+        show_table(["GROUP", "EPOCH", "MEMBERS", "PROPOSED", "RE-FORMING ON"], rows)
+
+
+def _candidate_row(each: CandidateStatus) -> list[Cell]:
+    timers = [format_duration(left) if left else "-" for left in (each.hold_left_s, each.dwell_left_s)]
+    return [f"{each.program}:{each.index}", each.source, each.target, f"{each.gain:+.0%}", *timers, each.waits_for]
+
+
+def _score_row(row: "MemberScore") -> list[Cell]:
+    if row.score is None:
+        return [row.member, *["-"] * 7, (row.rejected or "", "yellow")]
+    gain = "-" if row.gain is None else f"{row.gain:+.0%}"
+    terms = [f"{term:.2f}" for term in (row.headroom, row.crowding, row.prefer)]
+    remark = ", ".join(["it is here"] * row.current + ["busy"] * row.busy)
+    return [row.member, f"{row.score:.3f}", gain, f"{row.cpu_use:.0%}", f"{row.mem_use:.0%}", *terms, remark]

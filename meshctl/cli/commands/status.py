@@ -1,0 +1,204 @@
+"""`status`: the mesh at a glance."""
+
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import click
+
+from meshctl.cli.options import client, json_option, store_options
+from meshctl.cli.render.output import say, say_json
+from meshctl.cli.render.remarks import (
+    COLOURS,
+    Line,
+    copied_share,
+    gravity,
+    lines_of,
+    member_state_cell,
+    member_states,
+    tally,
+    unit_name,
+)
+from meshctl.cli.render.tables import Cell, fitted, show_table
+from meshctl.client.narrowing import narrowed
+from meshctl.client.values import GpuStatus, MemberStatus, MoveStatus, Resources, Status
+from meshctl.model.names import split_instance
+from meshctl.model.quantities import format_size
+
+# Beyond these, a table gives way to a count and to the rows that need attention.
+MOST_MEMBERS = 24
+MOST_INSTANCES = 40
+MOST_PRESSING = 10
+_MOST_NAMED = 4
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """A large mesh is very many objects, with no garbage among them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@click.command()
+@click.argument("programs", metavar="[PROGRAM]...", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="List everything, however large the mesh, and each GPU.")
+@json_option
+@store_options()
+@_no_collections()
+def status(programs: tuple[str, ...], everything: bool, as_json: bool) -> None:
+    """Show the members, the programs and the moves in flight.
+
+    A large mesh is counted, and only what needs attention is listed. Name programs to see only them and their members.
+    """
+    wanted = [split_instance(each) for each in programs]
+    mesh = narrowed(client().status(), wanted) if wanted else client().status()
+    if as_json:
+        say_json(mesh)
+        return
+    say(f"mesh {mesh.mesh} in {mesh.store}")
+    headline = f"leader {mesh.leader}" if mesh.leader else "no leader: nothing is placed or moved until an agent runs"
+    say(headline + ("; paused" if mesh.paused else ""), None if mesh.leader and not mesh.paused else "yellow")
+    if mesh.members or not wanted:
+        _show_members(mesh, everything, total=not wanted)
+    if everything:
+        _show_gpus(mesh)
+    _show_programs(lines_of(mesh, history=bool(wanted)), everything or bool(wanted))
+    _show_moves(mesh, everything)
+    _show_warnings(mesh, everything)
+
+
+def _tell(text: str, colour: str | None = None) -> None:
+    for line in fitted(text):
+        say(line, colour)
+
+
+def _tell_of_more(listed: int, pressing: int) -> None:
+    if pressing > listed:
+        say(f"and {pressing - listed:,} more; `meshctl status --all` lists everything", "yellow")
+
+
+def _show_members(mesh: Status, everything: bool, total: bool) -> None:
+    say()
+    if not mesh.members:
+        say("no members: start one with `meshctl agent`")
+        return
+    names = list(mesh.members)
+    if not everything and len(names) > MOST_MEMBERS:
+        states = {name: member_states(member)[0] for name, member in mesh.members.items()}
+        _tell(tally("member", states.values()))
+        names = sorted((name for name in names if states[name] != "up"), key=lambda name: gravity(states[name]))
+    listed = names if everything or len(mesh.members) <= MOST_MEMBERS else names[:MOST_PRESSING]
+    _show_member_table(mesh, listed, total and len(mesh.members) > 1)
+    _tell_of_more(len(listed), len(names))
+    _show_containment(mesh.members, everything)
+
+
+def _show_member_table(mesh: Status, names: Sequence[str], total: bool) -> None:
+    rows = [_member_row(name, mesh.members[name]) for name in names]
+    if total:
+        gpus = [gpu for member in mesh.members.values() if member.up for gpu in member.gpus]
+        rows.append(["(total)", "", *_unused(mesh.totals.unused, mesh.totals.capacity, gpus), "", ""])
+    headings = ["MEMBER", "STATE", "CPU UNUSED", "MEM UNUSED", "WATTS UNUSED", "GPUS UNUSED", "FOREIGN CPU", ""]
+    optional = (headings.index("WATTS UNUSED"), headings.index("GPUS UNUSED"))
+    kept = [at for at in range(len(headings)) if at not in optional or any(row[at] != "-" for row in rows)]
+    if rows:
+        show_table([headings[at] for at in kept], ([row[at] for at in kept] for row in rows))
+
+
+def _member_row(name: str, member: MemberStatus) -> list[Cell]:
+    foreign = member.sensors.foreign_cpu
+    load = "-" if not member.up else "unknown" if foreign is None else f"{foreign:.1f}"
+    unused = _unused(member.unused, member.capacity, member.gpus)
+    return [name, member_state_cell(member), *unused, load, member.busy or ""]
+
+
+def _unused(unused: Resources, capacity: Resources, gpus: Sequence[GpuStatus]) -> list[str]:
+    return [
+        f"{round(unused.cpu, 2):g}/{capacity.cpu:g}",
+        _part_of(unused.mem, capacity.mem),
+        "-" if capacity.watts is None else f"{unused.watts:g}/{capacity.watts:g}",
+        f"{sum(not gpu.instances for gpu in gpus)}/{len(gpus)}" if gpus else "-",
+    ]
+
+
+def _part_of(part: int, whole: int) -> str:
+    total = format_size(whole)
+    return f"{format_size(part).removesuffix(total[total.index(' ') :])}/{total}"
+
+
+def _show_containment(members: Mapping[str, MemberStatus], everything: bool) -> None:
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for name, member in members.items():
+        if member.containment:
+            alike.setdefault((member.containment, *member.unenforced), []).append(name)
+    for facts, names in alike.items():
+        some = ", ".join(names) if everything or len(names) <= _MOST_NAMED else f"{len(names):,} members"
+        where = f" on {some}" if len(names) < len(members) else ""
+        _tell(f"containment{where}: {'; '.join(facts)}", "yellow" if facts[1:] else None)
+
+
+def _show_gpus(mesh: Status) -> None:
+    rows = [
+        [name, gpu.uuid, _part_of(gpu.unused_mem, gpu.mem), _gpu_remark(gpu)]
+        for name, member in mesh.members.items()
+        for gpu in member.gpus
+    ]
+    if rows:
+        say()
+        show_table(["MEMBER", "GPU", "MEM UNUSED", ""], rows)
+
+
+def _gpu_remark(gpu: GpuStatus) -> str:
+    booked = f"booked by {', '.join(gpu.instances)}" if gpu.instances else ""
+    return "; ".join(filter(None, (gpu.model, booked)))
+
+
+def _show_programs(lines: Sequence[Line], everything: bool) -> None:
+    say()
+    if not lines:
+        say("no programs: declare some with `meshctl apply FILE`")
+        return
+    listed = pressing = lines
+    if not everything and len(lines) > MOST_INSTANCES:
+        _tell(tally("instance", (line.state for line in lines)))
+        pressing = sorted((line for line in lines if line.pressing), key=lambda line: gravity(line.state))
+        listed = pressing[:MOST_PRESSING]
+        if not pressing:
+            say("none needs attention; `meshctl status --all` lists everything")
+            return
+    show_table(["PROGRAM", "STATE", "MEMBER", "RESTARTS", ""], map(_program_row, listed))
+    _tell_of_more(len(listed), len(pressing))
+
+
+def _program_row(line: Line) -> list[Cell]:
+    restarts = str(line.instance.restarts) if line.instance else "-"
+    return [line.label, (line.state, COLOURS[line.state]), line.member, restarts, line.remark]
+
+
+def _show_moves(mesh: Status, everything: bool) -> None:
+    rows = [[unit_name(move), move.source, move.target, _phase(move), move.why] for move in mesh.moves]
+    rows += [[request.instance, "-", request.target, "requested", ""] for request in mesh.requests]
+    if listed := rows if everything else rows[:MOST_PRESSING]:
+        say()
+        show_table(["MOVING", "FROM", "TO", "PHASE", ""], listed)
+        _tell_of_more(len(listed), len(rows))
+
+
+def _phase(move: MoveStatus) -> str:
+    share = copied_share(move)
+    return f"{move.phase} {share:.0%}" if share is not None and move.phase == "copying" else move.phase
+
+
+def _show_warnings(mesh: Status, everything: bool) -> None:
+    warnings = list(mesh.unreadable.values())
+    for copy in mesh.unknown_copies:
+        adopt = f"`meshctl recover {copy.instance} --from {copy.member}` adopts it"
+        warnings.append(f"{copy.member} has state that the mesh does not know, in {copy.state_dir}; {adopt}")
+    if listed := warnings if everything else warnings[:MOST_PRESSING]:
+        say()
+    for warning in listed:
+        say(f"warning: {warning}", "yellow")
+    _tell_of_more(len(listed), len(warnings))

@@ -1,0 +1,1 @@
+"""Turning the client's values into lines and tables."""

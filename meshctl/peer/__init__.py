@@ -1,0 +1,1 @@
+"""What members and clients say to a member, and the channel that carries it."""

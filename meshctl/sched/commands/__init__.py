@@ -1,0 +1,1 @@
+"""Operators' commands, as edits. They need no leader, and no NumPy."""

@@ -1,0 +1,86 @@
+"""`apply`: the checks across programs, and the edits that bring the document in line with a mesh file."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from meshctl.model.document import Change, Document
+from meshctl.model.edit import Edit
+from meshctl.model.errors import BadInput
+from meshctl.model.meshfile import MeshFile
+from meshctl.model.programs import Program
+from meshctl.model.spec import MAX_GROUP_SIZE, MAX_UNIT_PROGRAMS, Spec
+from meshctl.sched.commands.operators import set_policy
+from meshctl.sched.view.units import anchor_of, unit_of
+
+# A running process cannot take these on.
+_NEED_RESTART = (
+    *("command", "env", "user", "cwd", "ports", "kind", "max_restarts"),
+    *("ready", "ready_timeout", "stop_signal", "stop_timeout", "cpu_limit", "mem_limit"),
+    *("gpus", "gpu_mem", "lockstep"),
+)
+
+
+def apply(doc: Document, file: MeshFile, source: str, lineage: str, *, stopped: bool = False) -> list[Edit]:
+    """One edit for the policy and one for each unit that changes, so an interrupted apply is safe to repeat.
+
+    `lineage` is a fresh random token for the programs that are new. Raises BadInput before anything is written.
+    """
+    programs = {name: _updated(doc, name, spec, lineage, stopped) for name, spec in file.programs.items()}
+    merged = Document(Change(each.key, each, 1) for each in (doc.programs | programs).values())
+    try:
+        edits = [set_policy(doc, file.policy), *_unit_edits(doc, merged, programs)]
+    except BadInput as error:
+        raise BadInput(f"{source}: {error}") from None
+    return [edit for edit in edits if edit]
+
+
+def _updated(doc: Document, name: str, spec: Spec, lineage: str, stopped: bool) -> Program:
+    old = doc.programs.get(name)
+    if old is None:
+        return Program(name, lineage, spec, stopped=stopped)
+    restart = old.removed or any(getattr(old.spec, key) != getattr(spec, key) for key in _NEED_RESTART)
+    stays_stopped = stopped or (old.stopped and not old.removed)
+    return replace(old, spec=spec, generation=old.generation + restart, stopped=stays_stopped, removed=False)
+
+
+def _unit_edits(doc: Document, merged: Document, programs: Mapping[str, Program]) -> Iterator[Edit]:
+    for anchor in sorted({anchor_of(merged, name) for name in programs}):
+        _check_size(merged, anchor)
+        unit = unit_of(merged, anchor)
+        _check_unit(anchor, {name: merged.programs[name].spec for name in unit})
+        changed = [programs[name] for name in unit if name in programs and programs[name] != doc.programs.get(name)]
+        edit = Edit(doc).put(*changed)
+        yield edit.expect(*map(Program.key_of, unit)) if changed else edit
+
+
+def _check_size(merged: Document, anchor: str) -> None:
+    names = [anchor]
+    for name in names:
+        names.extend(merged.followers_of(name) - {anchor})
+        if len(names) > MAX_UNIT_PROGRAMS:
+            raise BadInput(f"programs.{anchor}: its unit has more than {MAX_UNIT_PROGRAMS} colocated programs")
+
+
+def _check_unit(anchor: str, specs: Mapping[str, Spec]) -> None:
+    lead = specs[anchor]
+    if lead.colocate_with in specs:
+        cycle = [anchor]
+        while len(cycle) == 1 or cycle[-1] != anchor:
+            cycle.append(specs[cycle[-1]].colocate_with or "")
+        raise BadInput(f"programs.{anchor}.colocate_with: a cycle: {' -> '.join(cycle)}")
+    if (size := lead.group_size * len(specs)) > MAX_GROUP_SIZE:
+        cause = f"with what is colocated with them, its ranks are {size} instances, over the limit of {MAX_GROUP_SIZE}"
+        raise BadInput(f"programs.{anchor}.group_size: {cause}")
+    ports: dict[int, str] = {}
+    for name, spec in specs.items():
+        for key in ("on_loss", "replicas"):
+            if (own := getattr(spec, key)) != (leads := getattr(lead, key)):
+                raise BadInput(f"programs.{name}.{key}: {own}, but {anchor}, with which it is colocated, has {leads}")
+        if spec.lockstep and name != anchor:
+            raise BadInput(f"programs.{name}.colocate_with: a lockstep program cannot follow another")
+        if inner := sorted(specs.keys() & spec.apart_from):
+            raise BadInput(f"programs.{name}.apart_from: it is colocated with {inner[0]}")
+        for port in spec.ports.values():
+            if port != "auto" and ports.setdefault(port, name) != name:
+                raise BadInput(f"programs.{name}.ports: {ports[port]}, with which it is colocated, has port {port}")

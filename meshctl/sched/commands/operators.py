@@ -1,0 +1,189 @@
+"""Operators' commands as compare-and-swap edits, so that they work with no leader.
+
+`id` is a fresh random token. An edit with nothing to write means that the mesh is already as asked.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from meshctl.model.document import Document
+from meshctl.model.edit import Edit
+from meshctl.model.errors import BadInput, MeshError
+from meshctl.model.members import Member, OwnerClaim
+from meshctl.model.meshfile import check_policy
+from meshctl.model.moves import Request
+from meshctl.model.names import shown, split_instance, suggestion
+from meshctl.model.program_input import check_pin
+from meshctl.model.programs import Instance, Program
+from meshctl.model.record import Record
+from meshctl.sched.view.units import anchor_of, unit_of
+
+
+def find_program(doc: Document, name: str) -> Program:
+    if split_instance(name)[1] is not None:
+        raise BadInput(f"this acts on all replicas of a program: name it without an index, not as {shown(name)}")
+    program = doc.programs.get(name)
+    if program is None or program.removed:
+        known = [each.name for each in doc.programs.values() if not each.removed]
+        unreadable = doc.unreadable.get(Program.key_of(name))
+        raise MeshError(unreadable) if unreadable else BadInput(f"no program {shown(name)}{suggestion(name, known)}")
+    return program
+
+
+def find_member(doc: Document, name: str) -> Member:
+    if name not in doc.members:
+        unreadable = doc.unreadable.get(Member.key_of(name))
+        raise (
+            MeshError(unreadable) if unreadable else BadInput(f"no member {shown(name)}{suggestion(name, doc.members)}")
+        )
+    return doc.members[name]
+
+
+def find_index(doc: Document, reference: str) -> tuple[Program, int]:
+    """`P:INDEX`, or `P` when it has one replica."""
+    name, index = split_instance(reference)
+    program = find_program(doc, name)
+    if index is None and program.spec.replicas != 1:
+        raise BadInput(f"{name} has several replicas: name one, as in {name}:0")
+    if not program.declares(index or 0):
+        raise BadInput(f"{name} has no replica {index}")
+    return program, index or 0
+
+
+def find_replicas(doc: Document, reference: str) -> tuple[Program, int | None]:
+    """`P:INDEX`, or `P` for all of them."""
+    name, index = split_instance(reference)
+    return (find_program(doc, name), None) if index is None else find_index(doc, reference)
+
+
+def find_instance(doc: Document, reference: str) -> Instance:
+    program, index = find_index(doc, reference)
+    instance = doc.replicas_of(program.name).get(index)
+    if instance is None or instance.holder is None:
+        raise MeshError(f"{reference} is not placed yet: {doc.why(program.name)}")
+    return instance
+
+
+def set_policy(doc: Document, settings: Mapping[str, object]) -> Edit:
+    policy = replace(doc.policy, **settings)
+    check_policy(policy)
+    return _change(doc, doc.control, replace(doc.control, policy=policy))
+
+
+def set_paused(doc: Document, paused: bool, id: str) -> Edit:
+    edit = _change(doc, doc.control, replace(doc.control, paused=paused))
+    if edit and paused:
+        edit.leave_note(id, "paused", "an operator paused the mesh: it starts no moves by itself")
+    elif edit:
+        edit.leave_note(id, "resumed", "an operator resumed the mesh")
+    return edit
+
+
+def set_autoreform(doc: Document, on: bool) -> Edit:
+    return _change(doc, doc.control, replace(doc.control, autoreform=on))
+
+
+def stop(doc: Document, name: str) -> Edit:
+    program = find_program(doc, name)
+    return _change(doc, program, replace(program, stopped=True))
+
+
+def start(doc: Document, name: str) -> Edit:
+    """A job that has finished runs again."""
+    program = find_program(doc, name)
+    replicas = [each for each in doc.replicas_of(name).values() if program.declares(each.index)]
+    again = bool(replicas) and all(each.finished(program) for each in replicas)
+    return _change(doc, program, replace(program, stopped=False, generation=program.generation + again))
+
+
+def remove(doc: Document, name: str) -> Edit:
+    program = find_program(doc, name)
+    return _change(doc, program, replace(program, removed=True))
+
+
+def move(doc: Document, reference: str, target: str, id: str) -> Edit:
+    """Naming the present holder withdraws a request that is still waiting."""
+    instance = find_instance(doc, reference)
+    find_member(doc, target)
+    if instance.holder == target and instance.ident not in doc.move_of:
+        return withdraw(doc, instance.ident, id, f"an operator asked for it to stay on {target}")
+    if obstacle := _why_not_to(doc, instance, target):
+        raise MeshError(f"{reference} cannot move to {target}: {obstacle}")
+    edit = withdraw(doc, instance.ident, f"{id}-earlier", "a later request took its place")
+    return edit.put(Request(instance.ident, id, target))
+
+
+def withdraw(doc: Document, instance: str, id: str, why: str) -> Edit:
+    """Takes back the instance's request, if its move has not begun."""
+    edit = Edit(doc)
+    if request := doc.requests.get(instance):
+        text = f"the move of {instance} to {request.target} is withdrawn: {why}"
+        edit.delete(request.key).leave_note(id, "move_failed", text, doc.instances[instance].program, move=request.id)
+    return edit
+
+
+def _why_not_to(doc: Document, instance: Instance, target: str) -> str | None:
+    anchor = doc.programs[anchor_of(doc, instance.program)]
+    for name in unit_of(doc, anchor.name):
+        if doc.programs[name].spec.migrate == "never":
+            return f'{name} has migrate = "never"'
+    if anchor.spec.lockstep:
+        return f"a rank never moves singly; `pin` or `drain` leads to a proposal for `group reform {anchor.name}`"
+    if anchor.spec.replicas == "all":
+        return "it runs on every member"
+    if anchor.spec.pin and target not in anchor.spec.pin:
+        return f"{anchor.name} is pinned to {', '.join(anchor.spec.pin)}"
+    return None
+
+
+def pin(doc: Document, name: str, members: Sequence[str]) -> Edit:
+    """No members unpins."""
+    program = find_program(doc, name)
+    names = tuple(dict.fromkeys(find_member(doc, member).name for member in members))
+    if names and (anchor := anchor_of(doc, name)) != name:
+        raise MeshError(f"{name} goes wherever {anchor} goes: pin {anchor} instead")
+    check_pin(spec := replace(program.spec, pin=names))
+    return _change(doc, program, replace(program, spec=spec))
+
+
+def cordon(doc: Document, member: str) -> Edit:
+    return _mark(doc, member, cordoned=True)
+
+
+def uncordon(doc: Document, member: str) -> Edit:
+    return _mark(doc, member, cordoned=False, draining=False)
+
+
+def drain(doc: Document, member: str) -> Edit:
+    return _mark(doc, member, cordoned=True, draining=True)
+
+
+def left_to_drain(doc: Document, member: str) -> dict[str, str]:
+    """The instances that a drain still waits for, each with what blocks it. Empty once the last has exited."""
+    left = {}
+    for id, instance in doc.held_by(member).items():
+        program = doc.programs.get(instance.program)
+        if instance.active or (program and program.declares(instance.index) and program.spec.replicas != "all"):
+            left[id] = doc.why(anchor_of(doc, instance.program)) if doc.is_up(member) else f"{member} is down"
+    for each in doc.moves.values():
+        if member in (each.source, each.target):
+            left |= dict.fromkeys(each.instances, f"it is moving to {each.target} ({each.phase})")
+    return dict(sorted(left.items()))
+
+
+def owner_busy(doc: Document, member: str, id: str, for_s: float | None = None) -> Edit:
+    return _mark(doc, member, claim=OwnerClaim(id, for_s))
+
+
+def owner_auto(doc: Document, member: str) -> Edit:
+    return _mark(doc, member, claim=None)
+
+
+def _mark(doc: Document, member: str, **fields: object) -> Edit:
+    marks = doc.marks_of(find_member(doc, member).name)
+    return _change(doc, marks, replace(marks, **fields))
+
+
+def _change(doc: Document, old: Record, new: Record) -> Edit:
+    return Edit(doc).expect(old.key) if new == old else Edit(doc).put(new)

@@ -1,0 +1,121 @@
+"""Starting an instance on other state than its last, by an operator's word: `recover`, `member forget`, `state put`.
+
+The first two also rest on that word that the old holder is off.
+"""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from meshctl.model.copies import INCOMING, Copy
+from meshctl.model.document import Document
+from meshctl.model.edit import Edit
+from meshctl.model.errors import MeshError
+from meshctl.model.groups import RoundTrips
+from meshctl.model.members import Alive, Load, Marks, Member, Report, Standing
+from meshctl.model.programs import Instance, Origin, Program, instance_id
+from meshctl.sched.commands.operators import find_index, find_member
+from meshctl.sched.placement.survivors import newest_survivor
+
+
+class Recovery(NamedTuple):
+    edits: list[Edit]
+    losses: list[str]  # what the operator is asked to accept
+
+
+def recover(doc: Document, reference: str, id: str, source: str | None = None, *, empty: bool = False) -> Recovery:
+    program, index = find_index(doc, reference)
+    instance = doc.instances.get(instance_id(program.name, index))
+    if instance and instance.holder and doc.is_up(instance.holder) and not instance.missing:
+        raise MeshError(f"{reference} is not lost: {instance.holder} is up and holds it")
+    # A report of missing state may land late, when the state is back and in use; only the exit is proof.
+    if instance and instance.active and doc.is_up(instance.holder):
+        raise MeshError(f"{reference} may still be running: {instance.holder} has yet to confirm its exit")
+    instance = instance or Instance(program.name, index, program.lineage, epoch=doc.budget.epoch_floor)
+    copies = _copies(doc, instance.ident)
+    survivor: tuple[str, Copy] | None
+    if source is not None:
+        survivor = _on_member(doc, instance, source, copies.get(source, []))
+    else:
+        survivor = None if empty else newest_survivor(doc, instance, copies)
+    if survivor is None and not empty and (others := [m for m in copies if doc.is_up(m) and m != instance.holder]):
+        choice = f"`--from {others[0]}` adopts it, and `--empty` starts without it"
+        raise MeshError(f"{others[0]} has a copy of {reference} that is not known to be whole or its own: {choice}")
+    edit, loss = _restart(doc, program, instance, survivor, id)
+    return Recovery([edit], [loss])
+
+
+def forget(doc: Document, member: str, id: str) -> Recovery:
+    """The last edit removes the member, so an interrupted one can be repeated."""
+    find_member(doc, member)
+    if doc.is_up(member):
+        raise MeshError(f"{member} is up: drain it and stop its agent first")
+    recovery = Recovery([], [])
+    for number, (_, instance) in enumerate(sorted(doc.held_by(member).items())):
+        if program := doc.programs.get(instance.program):
+            copies = {} if program.spec.replicas == "all" else _copies(doc, instance.ident)
+            edit, loss = _restart(doc, program, instance, newest_survivor(doc, instance, copies), f"{id}-{number}")
+            recovery.edits.append(edit)
+            recovery.losses.append(loss)
+    edit = Edit(doc).delete(Member.key_of(member)).expect(Alive.key_of(member))
+    edit.drop(*(kind.key_of(member) for kind in (Marks, Standing, Load, Report, RoundTrips)))
+    recovery.edits.append(edit.leave_note(id, "removed", f"an operator removed {member} from the mesh", member=member))
+    return recovery
+
+
+def why_not_put(doc: Document, instance: Instance) -> str | None:
+    """Why an operator's files cannot become the instance's state now."""
+    program = doc.programs.get(instance.program)
+    if program is None or not program.stopped:
+        return f"{instance.program} is not stopped: `meshctl stop {instance.program}` first, or `apply --stopped`"
+    if instance.active:
+        return f"{instance.ident} is still stopping"
+    return f"{instance.ident} is moving" if instance.ident in doc.move_of else None
+
+
+def put_state(doc: Document, instance: Instance, lineage: str) -> Edit:
+    """Begins a new epoch on the copy that its holder has received. The old state is set aside."""
+    new = instance.handed_to(instance.holder, instance.epoch + 1, origin=Origin(lineage, 0))
+    text = f"an operator put state into {instance.ident}"
+    edit = Edit(doc).put(new).expect(Program.key_of(instance.program))
+    return edit.leave_note(lineage, "recovered", text, instance.program, instance.holder)
+
+
+def _copies(doc: Document, id: str) -> dict[str, list[Copy]]:
+    found = {
+        member: [copy for copy in report.copies if copy.id == id and copy.intact and copy.slot != INCOMING]
+        for member, report in sorted(doc.reports.items())
+    }
+    return {member: copies for member, copies in found.items() if copies}
+
+
+def _on_member(doc: Document, instance: Instance, member: str, copies: list[Copy]) -> tuple[str, Copy]:
+    find_member(doc, member)
+    if not doc.is_up(member):
+        raise MeshError(f"{member} is down")
+    if not copies:
+        raise MeshError(f"{member} has no copy of {instance.ident}")
+    return member, max(copies, key=lambda copy: (copy.lineage == instance.lineage, copy.epoch))
+
+
+def _restart(
+    doc: Document, program: Program, instance: Instance, survivor: tuple[str, Copy] | None, id: str
+) -> tuple[Edit, str]:
+    # The document may be older than the disks, and an epoch is a fencing token.
+    seen = [copy.epoch for report in doc.reports.values() for copy in report.copies if copy.id == instance.ident]
+    epoch = max([instance.epoch, *seen])
+    if survivor:
+        member, copy = survivor
+        new = instance.handed_to(member, epoch + 1, origin=Origin(copy.lineage, copy.epoch))
+        text = f"{instance.ident} starts on the copy from epoch {copy.epoch} on {member}"
+    else:
+        new, text = instance.handed_to(None, epoch), f"{instance.ident} starts on empty state"
+    if instance.holder:
+        text += f"; what it has written on {instance.holder} (epoch {instance.epoch}) is left behind"
+    edit = Edit(doc).put(replace(new, reservation=None)).expect(program.key)
+    for name in filter(None, (instance.holder, new.holder)):
+        edit.expect(Member.key_of(name), Alive.key_of(name))
+    if move := doc.move_of.get(instance.ident):
+        verdict = f"the move of {instance.ident} to {move.target} failed: an operator recovered it"
+        edit.end_move(move).leave_note(f"{id}-move", "move_failed", verdict, program.name, move.target, move.id)
+    return edit.leave_note(id, "recovered", f"by an operator's word, {text}", program.name, instance.holder), text

@@ -1,0 +1,1 @@
+"""Which cores and GPUs an instance gets."""

@@ -1,0 +1,145 @@
+"""Keeps each placed instance's reservation and generation in line with its program."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from meshctl.model.members import Alive, Marks
+from meshctl.model.programs import Instance, Program, Reservation
+from meshctl.sched.hardware.allotting import Lack, exists_on
+from meshctl.sched.placement.queue import Queue
+from meshctl.sched.score.filter import SHORTAGES, Rejection, conflicts, misfit_in_place
+from meshctl.sched.tick import Explanation, Tick
+from meshctl.sched.view.unit_replica import UnitReplica, replica_of
+
+
+def release(tick: Tick, name: str) -> None:
+    """Frees what an instance has booked once its holder has confirmed the exit."""
+    doc, program = tick.doc, tick.doc.programs[name]
+    for _, instance in sorted(doc.replicas_of(name).items()):
+        exited = not instance.wanted(program) and not instance.active
+        if instance.reservation and instance.ident not in doc.move_of and (exited or is_parked(tick, instance)):
+            tick.stage(tick.edit(replace(instance, reservation=None)))
+
+
+def is_parked(tick: Tick, instance: Instance) -> bool:
+    """A program for every member has nowhere to go, so a drain stops it instead."""
+    return instance.program in tick.view.everywhere and tick.doc.marks_of(instance.holder or "").draining
+
+
+class _Asking(NamedTuple):
+    replica: UnitReplica
+    holder: str
+    instances: list[Instance]
+
+
+def admit(tick: Tick, queue: Queue, anchor: str) -> None:
+    """Books instances that are started again, and resizes those whose program has changed."""
+    for asking in _askings(tick, anchor):
+        _admit(tick, queue, [asking])
+
+
+def admit_together(tick: Tick, queue: Queue, anchor: str) -> dict[str, str]:
+    """All of them or none. Returns why it cannot start, by member."""
+    return _admit(tick, queue, askings) if (askings := _askings(tick, anchor)) else {}
+
+
+def _askings(tick: Tick, anchor: str) -> list[_Asking]:
+    doc = tick.doc
+    found: defaultdict[tuple[int, str], list[Instance]] = defaultdict(list)
+    for name in tick.view.unit(anchor):
+        program = doc.programs[name]
+        declared = Reservation.of(program.spec)
+        for index, instance in doc.replicas_of(name).items():
+            at_rest = instance.holder in doc.members and instance.ident not in doc.move_of
+            if (
+                at_rest
+                and (instance.reservation != declared or _lacks_hardware(tick, instance))
+                and instance.wanted(program)
+            ):
+                found[index, instance.holder or ""].append(instance)
+    return [
+        _Asking(replica_of(doc, anchor, [each.program for each in instances], index, resized=True), holder, instances)
+        for (index, holder), instances in sorted(found.items())
+        if doc.is_up(holder) and not is_parked(tick, instances[0])
+    ]
+
+
+def _lacks_hardware(tick: Tick, instance: Instance) -> bool:
+    if instance.allocation is None:
+        return not instance.booked
+    return not exists_on(tick.doc.members[instance.holder or ""], instance.allocation)
+
+
+def _admit(tick: Tick, queue: Queue, askings: list[_Asking]) -> dict[str, str]:
+    edit, refused, cramped = tick.edit(), False, dict[str, Rejection]()
+    for asking in askings:
+        starts = not all(instance.booked for instance in asking.instances)
+        booked = _obstacle(tick, asking, starts) or _booked(tick, asking)
+        if isinstance(booked, Rejection):
+            _explain(tick, asking, "cannot start" if starts else "keeps its old size", booked)
+            refused, cramped = True, cramped | ({asking.holder: booked} if starts else {})
+        else:
+            edit.put(*booked).expect(Alive.key_of(asking.holder), Marks.key_of(asking.holder))
+            edit.expect(*map(Program.key_of, asking.replica.programs))
+    if not refused:
+        tick.stage(edit)
+    elif cramped and set(cramped.values()).issubset(SHORTAGES):
+        queue.keep_holders(askings[0].replica.anchor, [asking.holder for asking in askings], cramped)
+    return {member: obstacle.text for member, obstacle in cramped.items()}
+
+
+def _obstacle(tick: Tick, asking: _Asking, starts: bool) -> Rejection:
+    replica, holder, _ = asking
+    if (misfit := misfit_in_place(tick.view, replica, holder)) or not starts:
+        return misfit
+    busy = replica.minds_owner and tick.doc.busy_reason(holder)
+    return Rejection.BUSY if busy else conflicts(tick.view, replica, None).get(holder, Rejection.NONE)
+
+
+def _booked(tick: Tick, asking: _Asking) -> list[Instance] | Rejection:
+    wanted = {each.ident: Reservation.of(tick.doc.programs[each.program].spec) for each in asking.instances}
+    given = tick.view.allot(asking.holder, wanted)
+    if isinstance(given, Lack):
+        return Rejection(given)
+    return [
+        replace(each, reservation=wanted[each.ident], allocation=given.get(each.ident)) for each in asking.instances
+    ]
+
+
+def _explain(tick: Tick, asking: _Asking, what: str, obstacle: Rejection) -> None:
+    for name in asking.replica.programs:
+        text = f"{name} {what} on {asking.holder}: {obstacle.text}"
+        tick.blocked(name, Explanation("waiting", f"admit {obstacle.name}", text.__str__, asking.holder))
+
+
+def roll_out(tick: Tick, name: str) -> None:
+    """Restarts replicas on a changed program one at a time, each once those before it are running."""
+    doc, program = tick.doc, tick.doc.programs[name]
+    replicas = [each for _, each in sorted(doc.replicas_of(name).items()) if each.holder and each.wanted(program)]
+    behind = [each for each in replicas if each.generation < program.generation]
+    if not behind:
+        return
+    tick.view.unsettled.add(name)
+    declared = Reservation.of(program.spec)
+    restarting = [e for e in replicas if e not in behind and e.reservation and not _has_restarted(tick, program, e)]
+    for instance in behind:
+        if instance.reservation != declared or instance.ident in doc.move_of:
+            continue
+        # Restarting one that is not serving costs nothing, and is how a broken command gets mended.
+        if not restarting or not _is_serving(tick, instance):
+            tick.stage(tick.edit(replace(instance, generation=program.generation)))
+            restarting += [instance] if doc.is_up(instance.holder) else []
+        else:
+            text = f"{name} restarts one replica at a time, and waits for {restarting[0].ident} to be ready"
+            tick.explain(name, Explanation("waiting", "restart", text.__str__))
+
+
+def _has_restarted(tick: Tick, program: Program, instance: Instance) -> bool:
+    return not tick.doc.is_up(instance.holder) or _is_serving(tick, instance, program.generation)
+
+
+def _is_serving(tick: Tick, instance: Instance, generation: int = 0) -> bool:
+    process = tick.doc.process_of(instance)
+    return process is not None and process.state == "running" and process.generation >= generation

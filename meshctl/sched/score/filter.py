@@ -1,0 +1,188 @@
+"""Which members can take a replica, with a named reason for each that cannot."""
+
+from collections import Counter
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from meshctl.sched.hardware.allotting import Lack
+from meshctl.sched.view.books import NOTHING
+from meshctl.sched.view.leader_view import LeaderView
+from meshctl.sched.view.member_table import WATTS, Condition, Flags, Floats, MemberTable, need_of
+from meshctl.sched.view.unit_replica import Rules, UnitReplica
+
+FAILED_THERE_S = 300.0
+
+Rejections = NDArray[np.int8]
+
+
+class Rejection(IntEnum):
+    """The first values are those of Condition; the shortages are in the order of a need's columns."""
+
+    NONE = Condition.OPEN
+    DOWN = Condition.DOWN
+    SILENT = Condition.SILENT
+    CORDONED = Condition.CORDONED
+    BUSY = Condition.BUSY
+    NOT_PINNED = 5
+    REQUIRE = 6
+    FORBID = 7
+    CPU = 8
+    MEM = 9
+    WATTS = 10
+    FREE_MEM = 11
+    DISK = 12
+    PORT = 13
+    REPLICA = 14
+    APART = 15
+    FAILED = 16
+    USER = 17
+    CORES = Lack.CORES
+    GPU = Lack.GPU
+    KEPT = 20
+
+    @property
+    def text(self) -> str:
+        return _TEXTS[self]
+
+
+_TEXTS = {
+    Rejection.DOWN: "down",
+    Rejection.SILENT: "no recent load report",
+    Rejection.CORDONED: "cordoned",
+    Rejection.BUSY: "busy",
+    Rejection.NOT_PINNED: "not in its pin",
+    Rejection.REQUIRE: "lacks a label in require",
+    Rejection.FORBID: "has a label in forbid",
+    Rejection.CPU: "not enough cpu",
+    Rejection.MEM: "not enough memory",
+    Rejection.WATTS: "not enough watts",
+    Rejection.FREE_MEM: "not enough free memory",
+    Rejection.DISK: "not enough free disk",
+    Rejection.PORT: "a port is taken",
+    Rejection.REPLICA: "has another replica",
+    Rejection.APART: "has a program in apart_from",
+    Rejection.FAILED: "it failed there in the last 5 minutes",
+    Rejection.USER: "its user is not in --allow-user",
+    Rejection.CORES: "not enough free cores to bind",
+    Rejection.GPU: "not enough free GPUs or GPU memory",
+    Rejection.KEPT: "kept for a job or a group that is ahead of it",
+}
+# What the end of another program can mend.
+SHORTAGES = (*map(Rejection, range(Rejection.CPU, Rejection.PORT + 1)), Rejection.CORES, Rejection.GPU)
+
+
+def rejections(view: LeaderView, replica: UnitReplica, now: float | None) -> Rejections:
+    """One Rejection a member. With no `now`, earlier failures are not held against a member."""
+    table = view.table
+    found = np.zeros(len(table.names), dtype=np.int8)
+    # Later lines overwrite earlier ones, so the most basic reason is the one that stays.
+    for member, rejection in conflicts(view, replica, now).items():
+        if member in table.slot:
+            found[table.slot[member]] = rejection
+    if replica.rules.asks:
+        lacks = table.shortages.of(replica.rules.asks)
+        np.copyto(found, lacks, where=lacks != 0)
+    short = np.maximum(table.room.T, 0) < needs(view, replica).T
+    for column in np.flatnonzero(short.any(axis=1)).tolist()[::-1]:
+        found[short[column]] = Rejection.CPU + column
+    for term in replica.rules.forbid:
+        found[table.labelled(term)] = Rejection.FORBID
+    for term in replica.rules.require:
+        found[~table.labelled(term)] = Rejection.REQUIRE
+    found[table.refusing(replica.rules.users)] = Rejection.USER
+    np.copyto(found, table.condition, casting="unsafe", where=~table.open)
+    if replica.pin:
+        elsewhere = np.ones(len(found), dtype=bool)
+        elsewhere[[table.slot[name] for name in replica.pin if name in table.slot]] = False
+        found[elsewhere] = Rejection.NOT_PINNED
+    return found
+
+
+def misfit_in_place(view: LeaderView, replica: UnitReplica, member: str) -> Rejection:
+    """Whether the replica fits on its own holder, once what it has booked there is given back."""
+    table, held = view.table, NOTHING
+    for id in replica.ids:
+        if booking := view.books.entries.get(id, {}).get(member):
+            held = held.plus(booking.amounts)
+    slot = table.slot[member]
+    freed = np.array(need_of(held, view.doc.policy.mem_overcommit))
+    need = np.broadcast_to(needs(view, replica), table.room.shape)[slot]
+    short = (need > np.maximum(table.room[slot], 0) + freed)[: WATTS + 1]
+    if short.any():
+        return Rejection(int(short.argmax()) + Rejection.CPU)
+    return Rejection.PORT if member in _port_holders(view, replica) else Rejection.NONE
+
+
+def conflicts(view: LeaderView, replica: UnitReplica, now: float | None) -> dict[str, Rejection]:
+    """The members that other instances, or its own past, rule out."""
+    doc, entries = view.doc, view.books.entries
+    found = dict.fromkeys(_port_holders(view, replica), Rejection.PORT) if replica.ports else {}
+    if view.kept:
+        found.update(dict.fromkeys(_kept_from(view, replica), Rejection.KEPT))
+    for name in replica.programs:
+        if now is not None and (history := doc.histories.get(name)):
+            found.update((m, Rejection.FAILED) for m, at in history.failed_on.items() if now - at < FAILED_THERE_S)
+        for other in (*doc.programs[name].spec.apart_from, *view.avoided_by.get(name, ())):
+            for instance in doc.replicas_of(other).values():
+                if instance.active or ((program := doc.programs.get(other)) and program.declares(instance.index)):
+                    found.update(dict.fromkeys(entries.get(instance.ident, ()), Rejection.APART))
+        for index, instance in doc.replicas_of(name).items():
+            if index != replica.index and (instance.active or doc.programs[name].declares(index)):
+                found.update(dict.fromkeys(entries.get(instance.ident, ()), Rejection.REPLICA))
+    return found
+
+
+def _kept_from(view: LeaderView, replica: UnitReplica) -> list[str]:
+    """One that runs already, or reserves nothing, takes no room from those that wait."""
+    amounts, instance = replica.amounts, view.doc.instances.get(replica.ids[0])
+    reserves = amounts.millicores or amounts.mem or amounts.milliwatts or replica.ports
+    if not (reserves or replica.rules.asks or replica.rules.watts_by_class) or (instance and instance.reservation):
+        return []
+    turn, queues = view.turn(replica.anchor), view.queues(replica.anchor)
+    return [member for member, kept in view.kept.items() if (queues or kept.firmly) and kept.turn < turn]
+
+
+def matches_labels(table: MemberTable, rules: Rules) -> Flags:
+    matching = np.ones(len(table.names), dtype=bool)
+    for term in rules.require:
+        matching &= table.labelled(term)
+    for term in rules.forbid:
+        matching &= ~table.labelled(term)
+    matching[table.refusing(rules.users)] = False
+    if rules.asks:
+        matching &= table.shortages.of(rules.asks) == 0
+    return matching
+
+
+def class_watts(table: MemberTable, rules: Rules) -> Floats:
+    """The need that depends on the member, as one row a member."""
+    need = np.zeros_like(table.room)
+    for watts_table in rules.watts_by_class:
+        need[:, WATTS] += table.milliwatts(watts_table)
+    return need
+
+
+def summary(table: MemberTable, found: Rejections, besides: str | None = None) -> str:
+    """Names the members of a small mesh, and counts those of a large one."""
+    pairs = [(name, code) for name, code in zip(table.names, found.tolist(), strict=True) if name != besides and code]
+    if pinned := [pair for pair in pairs if pair[1] != Rejection.NOT_PINNED]:
+        pairs = pinned
+    if not pairs:
+        return "there is no other member" if besides else "the mesh has no members"
+    if len(pairs) <= 4:
+        return "; ".join(f"{name}: {Rejection(code).text}" for name, code in pairs)
+    counts = Counter(code for _, code in pairs)
+    return "; ".join(f"{count} of {len(pairs)}: {Rejection(code).text}" for code, count in sorted(counts.items()))
+
+
+def needs(view: LeaderView, replica: UnitReplica) -> Floats:
+    """One row for all members, or one for each."""
+    need = np.array([need_of(replica.amounts, view.doc.policy.mem_overcommit)])
+    return need + class_watts(view.table, replica.rules) if replica.rules.watts_by_class else need
+
+
+def _port_holders(view: LeaderView, replica: UnitReplica) -> set[str]:
+    ids, ports = replica.ids, view.books.ports
+    return {member for port in replica.ports for member, id in ports.get(port, ()) if id not in ids}

@@ -1,0 +1,1 @@
+"""Automatic moves: which units would gain, and the timers and budget that hold them back."""

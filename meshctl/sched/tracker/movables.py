@@ -1,0 +1,151 @@
+"""The replicas that the leader may move by itself, as the rows of one array that is updated by the change."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from meshctl.model.spec import Spec
+from meshctl.sched.view.leader_view import LeaderView
+from meshctl.sched.view.member_table import Indices, MemberTable, need_of
+from meshctl.sched.view.unit_replica import Rules, UnitReplica, replica_of
+from meshctl.sched.view.units import anchor_of
+
+# What `figures[...]` holds for each row. UNIT is the row of the unit's first replica, and -1 where a row is free.
+DEMAND, NEED = slice(0, 2), slice(2, 7)
+MINDS_OWNER, MAY_CONFLICT, MOVED_AT, BACKOFF_UNTIL, INDEX, SOURCE, RULES, UNIT = range(7, 15)
+# The tracker's hold timer, in a unit's first row: since when it is a candidate, and from which SOURCE (-1: it is not).
+HELD_SINCE, HELD_ON = 15, 16
+
+
+class Movable(NamedTuple):
+    replica: UnitReplica
+    source: str
+
+
+def why_fixed(view: LeaderView, anchor: str, *, as_a_group: bool = False) -> str | None:
+    """Why the leader never moves this unit by itself."""
+    programs = view.doc.programs
+    if programs[anchor].spec.lockstep and not as_a_group:
+        return "it is a lockstep group, which changes members only by a re-form"
+    if programs[anchor].spec.pin:
+        return "it is pinned"
+    for name in view.unit(anchor):
+        if setting := _fixing_setting(programs[name].spec):
+            return f"{'it' if name == anchor else name} has {setting}"
+    return None
+
+
+def _fixing_setting(spec: Spec) -> str | None:
+    if spec.migrate == "never":
+        return 'migrate = "never"'
+    if spec.replicas == "all":
+        return 'replicas = "all"'
+    return None if spec.rebalance else "rebalance = false"
+
+
+class Movables:
+    def __init__(self) -> None:
+        self.figures = np.empty((HELD_ON + 1, 0))
+        self.at: dict[int, Movable] = {}  # by row
+        self.rows: dict[str, list[int]] = {}  # by anchor, in order of index
+        self.version = 0  # rises with each change
+        self._free: list[int] = []
+        self._source_numbers: dict[str, int] = {}
+        self._rules_numbers: dict[Rules, int] = {}
+        self._mem_overcommit = 1.0
+
+    def of(self, anchor: str) -> list[Movable]:
+        return [self.at[row] for row in self.rows.get(anchor, ())]
+
+    def all_rows(self) -> Indices:
+        return np.flatnonzero(self.figures[UNIT] >= 0)
+
+    def numbers(self, figure: int, rows: Indices) -> Indices:
+        return np.asarray(self.figures[figure, rows], dtype=np.intp)
+
+    def source_slots(self, table: MemberTable, rows: Indices) -> Indices:
+        slots = np.array([table.slot.get(name, -1) for name in self._source_numbers], dtype=np.intp)
+        return slots[self.numbers(SOURCE, rows)]
+
+    def refresh(self, view: LeaderView) -> None:
+        doc = view.doc
+        if doc.policy.mem_overcommit != self._mem_overcommit:
+            self._mem_overcommit = doc.policy.mem_overcommit
+            view.reshaped.update(self.rows)
+        anchors = {anchor_of(doc, name) for name in view.reshaped}
+        # Sorted, so that the rows do not depend on the order of the changes.
+        for name in sorted(anchors | view.reshaped):
+            unit = _replicas(view, name) if name in anchors else []
+            if unit or name in self.rows:
+                self._store(view, name, unit)
+        view.reshaped.clear()
+
+    def _store(self, view: LeaderView, anchor: str, unit: list[Movable]) -> None:
+        self.version += 1
+        rows = self.rows.pop(anchor, [])
+        if len(rows) != len(unit):
+            for row in rows:
+                self._give_back(row)
+            rows = [self._take_row() for _ in unit]
+        if not unit:
+            return
+        self.rows[anchor] = rows
+        timers = _timers(view, unit[0].replica.programs)
+        for row, movable in zip(rows, unit, strict=True):
+            replica, source = self.at[row] = movable
+            self.figures[: UNIT + 1, row] = (
+                *replica.demand,
+                *need_of(replica.amounts, self._mem_overcommit),
+                *(replica.minds_owner, view.may_conflict(replica), *timers, replica.index),
+                self._source_numbers.setdefault(source, len(self._source_numbers)),
+                self._rules_numbers.setdefault(replica.rules, len(self._rules_numbers)),
+                rows[0],
+            )
+
+    def _take_row(self) -> int:
+        if not self._free:
+            count = self.figures.shape[1]
+            self.figures = np.hstack([self.figures, np.full((len(self.figures), count + 16), -1.0)])
+            self._free = list(range(self.figures.shape[1] - 1, count - 1, -1))
+        return self._free.pop()
+
+    def _give_back(self, row: int) -> None:
+        self.figures[:, row] = -1
+        del self.at[row]
+        self._free.append(row)
+
+
+def _timers(view: LeaderView, programs: tuple[str, ...]) -> tuple[float, float]:
+    """When any of the unit last began a move, and until when any of it backs off."""
+    moved_at, backoff_until = -math.inf, 0.0
+    for name in programs:
+        if history := view.doc.histories.get(name):
+            moved_at = moved_at if history.moved_at is None else max(moved_at, history.moved_at)
+            backoff_until = max(backoff_until, history.backoff_until or 0.0)
+    return moved_at, backoff_until
+
+
+def _replicas(view: LeaderView, anchor: str) -> list[Movable]:
+    doc = view.doc
+    if anchor not in doc.programs or why_fixed(view, anchor):
+        return []
+    programs, found = view.unit(anchor), []
+    for index, instance in sorted(doc.replicas_of(anchor).items()):
+        if instance.ident in doc.move_of:
+            return []
+        source = instance.holder
+        if source in doc.members and doc.is_up(source) and _runs_whole(view, programs, index, source):
+            found.append(Movable(replica_of(doc, anchor, programs, index), source))
+    return found
+
+
+def _runs_whole(view: LeaderView, programs: tuple[str, ...], index: int, member: str) -> bool:
+    """All of it is on the member, and some of it runs."""
+    doc, runs = view.doc, False
+    for name in programs:
+        instance = doc.replicas_of(name).get(index)
+        if instance is None or instance.holder != member or instance.missing or instance.ident in doc.move_of:
+            return False
+        runs = runs or (instance.reservation is not None and instance.wanted(doc.programs[name]))
+    return runs

@@ -1,0 +1,222 @@
+"""The leader's view: the document, and all that is derived from it, updated by the change."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from meshctl.model.copies import Copy
+from meshctl.model.document import Change, Document
+from meshctl.model.hardware import Allocation
+from meshctl.model.leading import Control
+from meshctl.model.members import Alive, Load, Marks, Member, Report, Standing
+from meshctl.model.moves import Move
+from meshctl.model.programs import Instance, Program, ProgramHistory, Reservation, program_of
+from meshctl.model.record import Record
+from meshctl.sched.hardware.allotting import Lack, allot
+from meshctl.sched.view.books import Books
+from meshctl.sched.view.member_table import MemberTable
+from meshctl.sched.view.unit_replica import UnitReplica
+from meshctl.sched.view.units import anchor_of, unit_of
+
+
+class Turn(NamedTuple):
+    """Sorts units: by priority, then by when they were last applied or started, then by name."""
+
+    rank: int
+    revision: int
+    anchor: str
+
+
+class Keep(NamedTuple):
+    turn: Turn  # of the unit that a member is kept for
+    firmly: bool
+
+
+class LeaderView:
+    def __init__(self, changes: Iterable[Change] = ()) -> None:
+        self.doc = Document()
+        self.unsettled: set[str] = set()  # programs that may need placing, admitting or a forced move
+        self.reshaped: set[str] = set()  # programs whose replicas may have changed
+        self.explained: set[str] = set()  # programs whose history holds a reason
+        self.everywhere: set[str] = set()  # programs with `replicas = "all"`
+        self.lockstep: set[str] = set()
+        self.jobs: set[str] = set()
+        self.kept: dict[str, Keep] = {}  # by member; made anew in each tick
+        self.avoided_by: defaultdict[str, set[str]] = defaultdict(set)
+        self.copies: defaultdict[str, dict[str, list[Copy]]] = defaultdict(dict)  # by instance, then member
+        self.silent: set[str] = set()  # members whose load is stale
+        self._books = Books()
+        self._table: MemberTable | None = None
+        self._units: dict[str, tuple[str, ...]] = {}
+        self._to_rebook: set[str] = set()
+        self._to_refresh: set[str] = set()
+        for change in changes:
+            self.apply(change)
+
+    @property
+    def books(self) -> Books:
+        while self._to_rebook:
+            self._to_refresh |= self._books.update(self.doc, self._to_rebook.pop())
+        return self._books
+
+    @property
+    def table(self) -> MemberTable:
+        books = self.books
+        if self._table is None:
+            self._table = MemberTable(self.doc, books, self.silent)
+        elif self._to_refresh:
+            self._table.refresh(self._to_refresh)
+        self._to_refresh.clear()
+        return self._table
+
+    def unit(self, anchor: str) -> tuple[str, ...]:
+        if not self.doc.followers_of(anchor):
+            return (anchor,)
+        if anchor not in self._units:
+            self._units[anchor] = unit_of(self.doc, anchor)
+        return self._units[anchor]
+
+    def lead_of(self, programs: tuple[str, ...]) -> str:
+        """The program by whose name these, all of one unit, go."""
+        anchor = anchor_of(self.doc, programs[0])
+        return anchor if anchor in programs else programs[0]
+
+    def turn(self, anchor: str) -> Turn:
+        priority = max(self.doc.programs[name].spec.priority for name in self.unit(anchor))
+        return Turn(-priority, self.doc.revision_of(Program.key_of(anchor)), anchor)
+
+    def queues(self, anchor: str) -> bool:
+        """Whether it waits in line for room. A service takes what there is."""
+        return anchor in self.jobs or anchor in self.lockstep
+
+    def may_conflict(self, replica: UnitReplica) -> bool:
+        """False only where `filter.conflicts` would find nothing; much cheaper than it."""
+        doc, name = self.doc, replica.anchor
+        if replica.ports or len(replica.programs) > 1 or len(doc.replicas_of(name)) > 1:
+            return True
+        history = doc.histories.get(name)
+        return bool((history and history.failed_on) or doc.programs[name].spec.apart_from or self.avoided_by.get(name))
+
+    def allot(self, member: str, wanted: Mapping[str, Reservation]) -> dict[str, Allocation] | Lack:
+        """Cores and GPUs, by instance, for those that ask for any."""
+        if not any(reservation.needs_allocation for reservation in wanted.values()):
+            return {}
+        return allot(self.doc.members[member], self.books.allocations[member], wanted)
+
+    def allot_after_filter(self, member: str, wanted: Mapping[str, Reservation]) -> dict[str, Allocation]:
+        allocations = self.allot(member, wanted)
+        if isinstance(allocations, Lack):
+            raise AssertionError(f"{member} passed the filter for {', '.join(wanted)}, but lacks {allocations.name}")
+        return allocations
+
+    def set_silent(self, member: str, silent: bool) -> None:
+        if silent != (member in self.silent):
+            self.silent ^= {member}
+            self._to_refresh.add(member)
+
+    def apply(self, change: Change) -> Change:
+        """Returns the change that undoes this one."""
+        undo = self.doc.apply(change)
+        old, new = undo.record, change.record
+        if isinstance(old or new, Load):
+            self._load_changed(old, new)
+            return undo
+        if isinstance(history := old or new, ProgramHistory) and _setbacks_and_dwell(old) != _setbacks_and_dwell(new):
+            self.reshaped.add(history.name)
+        if old is not None:
+            self._unindex(old)
+            self._touch(old)
+        if new is not None:
+            self._index(new)
+            self._touch(new)
+        return undo
+
+    def _load_changed(self, old: Record | None, new: Record | None) -> None:
+        before = old.use if isinstance(old, Load) else {}
+        after = new.use if isinstance(new, Load) else {}
+        if before != after:
+            changed = [id for id in before.keys() | after.keys() if before.get(id) != after.get(id)]
+            self._to_rebook.update(changed)
+            self.reshaped.update(map(program_of, changed))
+        self._to_refresh.update(record.ident for record in (old, new) if record)
+
+    def _touch(self, record: Record) -> None:
+        match record:
+            case Instance():
+                self._touch_instances([record.ident])
+            case Move():
+                self._touch_instances(record.instances)
+            case Program():
+                self._touch_program(record)
+            case Member():
+                self._table = None
+                moves = [move for move in self.doc.moves.values() if record.name in (move.source, move.target)]
+                self._touch_instances([id for move in moves for id in move.instances])
+                self._touch_member(record.name)
+            case Alive() | Marks():
+                self._touch_member(record.name)
+            case Standing():
+                self._to_refresh.add(record.name)
+                if record.sensed:  # some may be evicted
+                    self.unsettled.update(map(program_of, self.doc.held_by(record.name)))
+            case Control():
+                self._table = None
+
+    def _touch_instances(self, ids: Iterable[str]) -> None:
+        for id in ids:
+            self._to_rebook.add(id)
+            self.unsettled.add(program := program_of(id))
+            self.reshaped.add(program)
+
+    def _touch_member(self, name: str) -> None:
+        self._to_refresh.add(name)
+        self._touch_instances(self.doc.held_by(name))
+        self.unsettled |= self.everywhere
+
+    def _touch_program(self, program: Program) -> None:
+        related = {program.name, *self.doc.followers_of(program.name)}
+        if program.spec.colocate_with:
+            related.add(anchor_of(self.doc, program.spec.colocate_with))
+        if len(related) > 1:
+            self._units.clear()
+        self.unsettled |= related
+        self.reshaped.update(related, program.spec.apart_from)
+        self._to_rebook.update(instance.ident for instance in self.doc.replicas_of(program.name).values())
+
+    def _index(self, record: Record) -> None:
+        if isinstance(record, ProgramHistory) and record.reason:
+            self.explained.add(record.name)
+        elif isinstance(record, Report):
+            for copy in record.copies:
+                self.copies[copy.id].setdefault(record.name, []).append(copy)
+        elif isinstance(record, Program):
+            for other in record.spec.apart_from:
+                self.avoided_by[other].add(record.name)
+            if record.spec.replicas == "all":
+                self.everywhere.add(record.name)
+            if record.spec.lockstep:
+                self.lockstep.add(record.name)
+            if record.spec.kind == "job":
+                self.jobs.add(record.name)
+
+    def _unindex(self, record: Record) -> None:
+        if isinstance(record, ProgramHistory):
+            self.explained.discard(record.name)
+        elif isinstance(record, Report):
+            for id in {copy.id for copy in record.copies}:
+                del self.copies[id][record.name]
+                if not self.copies[id]:
+                    del self.copies[id]
+        elif isinstance(record, Program):
+            for other in record.spec.apart_from:
+                self.avoided_by[other].discard(record.name)
+            for names in (self.everywhere, self.lockstep, self.jobs):
+                names.discard(record.name)
+
+
+def _setbacks_and_dwell(history: Record | None) -> tuple[object, ...]:
+    return (
+        (history.moved_at, history.backoff_until, history.failed_on)
+        if isinstance(history, ProgramHistory)
+        else (None, None, {})
+    )

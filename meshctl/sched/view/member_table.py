@@ -1,0 +1,134 @@
+"""The members as arrays, in order of name, so that ties go by name."""
+
+import math
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from meshctl.model.document import Document
+from meshctl.model.members import Load
+from meshctl.sched.hardware.shortages import Shortages
+from meshctl.sched.view.books import NOTHING, Amounts, Books, bookable, watts_on
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+# The columns of `room` and of a need.
+CPU, MEM, WATTS, FREE_MEM, DISK = range(5)
+
+_NO_LOAD = Load("")
+
+
+class Condition(IntEnum):
+    OPEN = 0
+    DOWN = 1
+    SILENT = 2
+    CORDONED = 3
+    BUSY = 4
+
+
+def need_of(amounts: Amounts, mem_overcommit: float) -> tuple[float, ...]:
+    """Overcommit says that programs use less than they reserve, so it scales what an unmeasured one may use."""
+    resident = amounts.measured_mem + amounts.unmeasured_mem / max(mem_overcommit, 1.0)
+    return (amounts.millicores, amounts.mem, amounts.milliwatts, resident, amounts.disk)
+
+
+class MemberTable:
+    def __init__(self, doc: Document, books: Books, silent: set[str]) -> None:
+        self._doc, self._books, self._silent = doc, books, silent
+        self.names = sorted(doc.members)
+        self.slot = {name: slot for slot, name in enumerate(self.names)}
+        self._rows = np.zeros((len(self.names), 13), order="F")  # NumPy is quick along the long axis
+        self.capacity = self._rows[:, 0:2]  # cores, bytes
+        self.used = self._rows[:, 2:4]  # by other tenants, plus the demand of all that is booked
+        self.reserved = self._rows[:, 4:6]
+        self.room = self._rows[:, 6:11]  # below zero where a member is overbooked
+        self.condition = self._rows[:, 11]
+        self.busy = self._rows[:, 12]
+        self._labelled: dict[str, Flags] = {}
+        self._refusing: dict[tuple[str, ...], Indices] = {}
+        self._watts: dict[tuple[tuple[str, float], ...], Floats] = {}
+        self._mean_capacity: Floats | None = None
+        self._stored: dict[str, tuple[float, ...]] = {}
+        self.shortages = Shortages(doc, books, self.names, self.slot)
+        self.version = 0  # rises with each change
+        self.refresh(set(self.names))
+
+    def refresh(self, members: set[str]) -> None:
+        self.version += self.shortages.refresh(members)
+        for name in members:
+            if name in self.slot and (row := self._row(name)) != (old := self._stored.get(name)):
+                self._rows[self.slot[name]] = self._stored[name] = row
+                self.version += 1
+                if old and (old[11] == Condition.DOWN) != (row[11] == Condition.DOWN):
+                    self._mean_capacity = None
+
+    @property
+    def up(self) -> Flags:
+        up: Flags = self.condition != Condition.DOWN.value
+        return up
+
+    @property
+    def open(self) -> Flags:
+        # `.value`: NumPy is slow to convert an enum.
+        open: Flags = self.condition == Condition.OPEN.value
+        return open
+
+    @property
+    def mean_capacity(self) -> Floats:
+        if self._mean_capacity is None:
+            up = self.up
+            self._mean_capacity = (self.capacity[up] if up.any() else self.capacity).mean(axis=0)
+        return self._mean_capacity
+
+    def labelled(self, term: str) -> Flags:
+        """Which members match `label=value`."""
+        if term not in self._labelled:
+            label, _, value = term.partition("=")
+            found = [name if label == "name" else self._doc.members[name].labels.get(label) for name in self.names]
+            self._labelled[term] = np.array([each == value for each in found], dtype=bool)
+        return self._labelled[term]
+
+    def refusing(self, users: tuple[str, ...]) -> Indices:
+        """The members that do not allow one of these users."""
+        if users not in self._refusing:
+            members = self._doc.members
+            self._refusing[users] = np.flatnonzero([not all(map(members[name].allows, users)) for name in self.names])
+        return self._refusing[users]
+
+    def milliwatts(self, watts_table: tuple[tuple[str, float], ...]) -> Floats:
+        """What a program draws on each member. With no figure for the class, it fits only unlimited watts."""
+        if watts_table not in self._watts:
+            draws = [watts_on(dict(watts_table), self._doc.members[name].labels) for name in self.names]
+            self._watts[watts_table] = np.array([math.inf if draw is None else round(draw * 1000) for draw in draws])
+        return self._watts[watts_table]
+
+    def _row(self, name: str) -> tuple[float, ...]:
+        doc, policy = self._doc, self._doc.policy
+        member, load, booked = doc.members[name], doc.loads.get(name, _NO_LOAD), self._books.totals.get(name, NOTHING)
+        limits = (
+            *bookable(member, policy),
+            member.mem - load.smooth_mem,
+            math.inf if load.free_disk is None else load.free_disk,
+        )
+        taken = need_of(booked, policy.mem_overcommit)
+        busy = doc.busy_reason(name) is not None
+        return (
+            *(member.cpu, member.mem),
+            *(load.smooth_cpu + booked.demand_millicores / 1000, load.smooth_mem + booked.demand_mem),
+            *(booked.millicores / 1000, booked.mem),
+            *(limit - amount for limit, amount in zip(limits, taken, strict=True)),
+            self._condition(name, busy),
+            busy,
+        )
+
+    def _condition(self, name: str, busy: bool) -> Condition:
+        if not self._doc.is_up(name):
+            return Condition.DOWN
+        if name in self._silent or name not in self._doc.loads:
+            return Condition.SILENT
+        if (marks := self._doc.marks.get(name)) and marks.cordoned:
+            return Condition.CORDONED
+        return Condition.BUSY if busy else Condition.OPEN

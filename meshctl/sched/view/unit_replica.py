@@ -1,0 +1,85 @@
+"""A unit's replica: its instances that share an index, and are placed or moved together."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from meshctl.model.document import Document
+from meshctl.model.programs import Reservation, instance_id
+from meshctl.model.spec import Spec
+from meshctl.sched.hardware.allotting import Ask, asks_of
+from meshctl.sched.view.books import NOTHING, Amounts, booking, to_reserve, use_of
+
+
+class Rules(NamedTuple):
+    """What a replica asks of a member's labels, terms and hardware."""
+
+    require: tuple[str, ...] = ()
+    forbid: tuple[str, ...] = ()
+    prefer: tuple[str, ...] = ()
+    watts_by_class: tuple[tuple[tuple[str, float], ...], ...] = ()
+    users: tuple[str, ...] = ("",)  # whom it runs as; "" is the agent's own user
+    asks: tuple[Ask, ...] = ()  # for bound cores and GPUs
+
+
+NO_RULES = Rules()
+
+
+class UnitReplica(NamedTuple):
+    anchor: str
+    programs: tuple[str, ...]  # in stop order
+    index: int  # type: ignore[assignment]
+    amounts: Amounts  # without the watts that depend on the member
+    ports: tuple[int, ...]
+    rules: Rules
+    pin: tuple[str, ...]
+    minds_owner: bool
+
+    @property
+    def ids(self) -> list[str]:
+        return [instance_id(program, self.index) for program in self.programs]
+
+    @property
+    def demand(self) -> tuple[float, float]:
+        # A stopped replica demands nothing; the floor keeps its mix defined.
+        return max(self.amounts.demand_millicores, 1) / 1000, max(self.amounts.demand_mem, 1)
+
+
+def replica_of(
+    doc: Document, anchor: str, programs: Sequence[str], index: int, *, resized: bool = False
+) -> UnitReplica:
+    """With `resized`, at the reservations that its programs declare rather than those it has."""
+    specs = [doc.programs[name].spec for name in programs]
+    amounts, tables, particular = NOTHING, [], []
+    ports: tuple[int, ...] = ()
+    for name in programs:
+        program, instance = doc.programs[name], doc.instances.get(instance_id(name, index))
+        placed = instance if instance and instance.holder else None
+        if placed and not (resized and placed.wanted(program)):
+            reservation = to_reserve(doc, placed)
+        else:
+            reservation = Reservation.of(program.spec)
+        if reservation and reservation.needs_allocation:
+            particular.append(reservation)
+        if reservation and isinstance(reservation.watts, dict):
+            tables.append(tuple(sorted(reservation.watts.items())))
+            reservation = Reservation(reservation.cpu, reservation.mem, 0.0, reservation.ports)
+        use = use_of(doc, placed) if placed else None
+        part = booking(doc, "", reservation, use, use.disk if use and program.spec.migrate == "state" else 0)
+        amounts = part.amounts if amounts is NOTHING else amounts.plus(part.amounts)
+        ports += part.ports
+    minds_owner = any(spec.on_owner != "stay" for spec in specs)
+    pin = doc.programs[anchor].spec.pin
+    rules = _rules(specs, tables)._replace(asks=asks_of(particular)) if particular else _rules(specs, tables)
+    return UnitReplica(anchor, tuple(programs), index, amounts, ports, rules, pin, minds_owner)
+
+
+def _rules(specs: list[Spec], tables: list[tuple[tuple[str, float], ...]]) -> Rules:
+    if not tables and not any(spec.require or spec.forbid or spec.prefer or spec.user for spec in specs):
+        return NO_RULES
+    return Rules(
+        tuple(sorted({term for spec in specs for term in spec.require})),
+        tuple(sorted({term for spec in specs for term in spec.forbid})),
+        tuple(sorted({term for spec in specs for term in spec.prefer})),
+        tuple(sorted(tables)),
+        tuple(sorted({spec.user or "" for spec in specs})),
+    )

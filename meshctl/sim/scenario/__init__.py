@@ -1,1 +1,0 @@
-"""Runs a scenario file through the real scheduler, with simulated members."""

@@ -1,0 +1,1 @@
+"""The store in an SQLite file, for members on one machine."""

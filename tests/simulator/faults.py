@@ -1,0 +1,138 @@
+"""What goes wrong, each on or near `member`. Every fault ends by itself, but for one machine that may stay off."""
+
+import math
+from random import Random
+
+from meshctl.model.copies import CURRENT
+from tests.simulator.commands import attempt, forget, recover
+from tests.simulator.mesh import Mesh
+
+LONGEST_FAULT_S = 12.0
+
+
+def _span(rng: Random) -> float:
+    return rng.uniform(0.05, rng.choice((2.0, LONGEST_FAULT_S, LONGEST_FAULT_S)))
+
+
+def agent_crashes(mesh: Mesh, rng: Random, member: str) -> None:
+    mesh.crash_agent(member, _span(rng))
+
+
+def agent_restarts(mesh: Mesh, rng: Random, member: str) -> None:
+    mesh.crash_agent(member, rng.uniform(0.05, 0.5))
+
+
+def agent_pauses(mesh: Mesh, rng: Random, member: str) -> None:
+    agent = mesh.agents[member]
+    agent.life.paused_until = max(agent.life.paused_until, mesh.time.now + _span(rng))
+    agent.lose_touch()
+
+
+def keeper_crashes(mesh: Mesh, rng: Random, member: str) -> None:
+    mesh.machines[member].keeper.crash(rng.uniform(0.1, 3.0))
+
+
+def power_fails(mesh: Mesh, rng: Random, member: str) -> None:
+    machine = mesh.machines[member]
+    can_be_spared = sum(not each.gone_for_good for each in mesh.machines.values()) > 2
+    span_s = math.inf if can_be_spared and rng.random() < 0.15 else _span(rng)
+    machine.off_until = max(machine.off_until, mesh.time.now + span_s)
+    mesh.crash_agent(member, span_s)
+    machine.keeper.lose_power()
+    if rng.random() < 0.6:
+        answer = rng.choice((recover, recover, recover, forget))
+        mesh.time.after(rng.uniform(1.5, 6.0), lambda: attempt(answer, mesh, rng, member))
+
+
+def partition(mesh: Mesh, rng: Random, member: str) -> None:
+    """From the store, from its peers, or from both."""
+    until, side = mesh.time.now + _span(rng), rng.random()
+    if side < 0.85:
+        _cut_off(mesh, member, until)
+    if side > 0.5:
+        mesh.machines[member].unreachable_until = until
+
+
+def store_outage(mesh: Mesh, rng: Random, member: str) -> None:
+    until = mesh.time.now + _span(rng)
+    for name in mesh.machines:
+        _cut_off(mesh, name, until)
+
+
+def _cut_off(mesh: Mesh, member: str, until: float) -> None:
+    link = mesh.machines[member].link
+    link.cut_until = max(link.cut_until, until)
+    mesh.agents[member].lose_touch()
+
+
+def lease_expires(mesh: Mesh, rng: Random, member: str) -> None:
+    mesh.store.revoke(mesh.agents[member].lease)
+
+
+def calls_go_astray(mesh: Mesh, rng: Random, member: str) -> None:
+    link = mesh.operator_link if rng.random() < 0.1 else mesh.machines[member].link
+    link.lossy_until = mesh.time.now + _span(rng)
+
+
+def watch_lags(mesh: Mesh, rng: Random, member: str) -> None:
+    link = mesh.machines[member].link
+    link.stale_until, link.lag_s = mesh.time.now + _span(rng), _span(rng)
+
+
+def watch_breaks(mesh: Mesh, rng: Random, member: str) -> None:
+    agent = mesh.agents[member]
+    if agent.worker:
+        agent.worker.watch.reconnect()
+    if agent.term:
+        agent.term.watch.reconnect()
+
+
+def disk_fills(mesh: Mesh, rng: Random, member: str) -> None:
+    mesh.machines[member].disk.full_until = mesh.time.now + _span(rng)
+
+
+def directory_vanishes(mesh: Mesh, rng: Random, member: str) -> None:
+    _hide_directory(mesh, rng, member, rng.choice((_span(rng), math.inf)))
+    if rng.random() < 0.5:
+        mesh.time.after(_span(rng), lambda: attempt(recover, mesh, rng, member))
+
+
+def machine_stutters(mesh: Mesh, rng: Random, member: str) -> None:
+    """For a moment its disk and its calls fail together, then its watch lags, and the operator is impatient."""
+    link, now = mesh.machines[member].link, mesh.time.now
+    _hide_directory(mesh, rng, member, rng.uniform(0.2, 1.0))
+    link.lossy_until, link.stale_until, link.lag_s = now + 0.5, now + _span(rng), LONGEST_FAULT_S
+    for delay_s in (2.0, 4.0, 6.0):
+        mesh.time.after(delay_s, lambda: attempt(recover, mesh, rng, member))
+
+
+def _hide_directory(mesh: Mesh, rng: Random, member: str, span_s: float) -> None:
+    disk = mesh.machines[member].disk
+    if not disk.folders:
+        return
+    slots = sorted(disk.folders)
+    id, slot = rng.choice(slots + [each for each in slots if each[1] == CURRENT])
+    folder = disk.folders[id, slot]
+
+    def show(there: bool) -> None:
+        disk.show(folder, there=there)
+        mesh.machines[member].keeper.on_change()
+
+    mesh.ledger.is_mislaid(member, disk.copies[id][slot])
+    show(False)
+    mesh.time.after(span_s, lambda: show(True))
+
+
+def copy_hangs(mesh: Mesh, rng: Random, member: str) -> None:
+    mesh.machines[member].next_pull_hangs = True
+
+
+def program_breaks(mesh: Mesh, rng: Random, member: str) -> None:
+    """It no longer becomes ready on this member."""
+    if mesh.doc.programs:
+        mesh.machines[member].keeper.broken.add(rng.choice(sorted(mesh.doc.programs)))
+
+
+def program_crashes(mesh: Mesh, rng: Random, member: str) -> None:
+    for entry in mesh.machines[member].keeper.entries.values():
+        entry.exit(1)

@@ -1,0 +1,129 @@
+"""What really ran and was written, epoch by epoch. It judges promises 1, 2 and 5 as the programs act."""
+
+import math
+from dataclasses import dataclass, field
+
+from meshctl.model.copies import INCOMING, Copy
+from meshctl.model.process import Process
+from tests.simulator.disk import EMPTY, Folder
+from tests.simulator.timeline import Timeline
+
+ONE_WRITER = "one writer"
+NO_LOST_STATE = "no lost state"
+MOVES_END = "every move ends"
+TAKEOVER = "a takeover forgets nothing"
+DATA_PATH = "not in the data path"
+REASONS = "every decision has a reason"
+CONVERGES = "the mesh converges"
+
+
+class Violation(Exception):
+    def __init__(self, promise: str, text: str) -> None:
+        super().__init__(f"{promise}: {text}")
+        self.promise = promise
+
+
+def require(holds: object, promise: str, text: str) -> None:
+    if not holds:
+        raise Violation(promise, text)
+
+
+@dataclass
+class Epoch:
+    holder: str
+    parent: "Epoch | None"  # whose state it starts on
+    stateless: bool
+    last_write: int | None = None
+    closed: bool = False  # it was handed on, and must never run again
+    ended_at: float = math.inf
+    running: bool = False
+    was_ready: bool = False
+    rested: bool = False  # at some time it was not meant to run
+    may_be_fenced: bool = False
+    may_stop_until: float = 0.0  # the last revision that gave a cause to stop it
+    generation: int = 0  # of its program
+    done: set[int] = field(default_factory=set)  # generations
+
+    @property
+    def content(self) -> int:
+        if self.last_write is not None:
+            return self.last_write
+        return self.parent.content if self.parent else EMPTY
+
+
+class Ledger:
+    def __init__(self, time: Timeline) -> None:
+        self.epochs: dict[tuple[str, int], Epoch] = {}
+        self.erased: dict[str, int] = {}  # by instance: the epoch through which `rm` has given up its state
+        self.discarded: set[tuple[str, str, int]] = set()  # (member, instance, epoch)
+        self.keep_copies_for = 0.0
+        self._time = time
+        self._writes = 0
+        self._mislaid: set[tuple[str, str, int]] = set()
+        self._launched_on: dict[tuple[str, int], int] = {}
+
+    def starts(self, member: str, process: Process, folder: Folder) -> None:
+        epoch = self._epoch(process)
+        if process.generation in epoch.done:
+            raise Violation(NO_LOST_STATE, f"{process.id} runs again on {member}, though it was done")
+        if folder.content != epoch.content and not epoch.stateless:
+            text = f"{process.id} starts on {member} on write {folder.content}, but its last was {epoch.content}"
+            raise Violation(NO_LOST_STATE, text)
+
+    def runs(self, member: str, process: Process) -> None:
+        epoch = self._epoch(process)
+        if epoch.closed or epoch.holder != member:
+            raise Violation(ONE_WRITER, f"{process.id} runs on {member} in epoch {process.epoch}, which is not its own")
+        epoch.running = True
+
+    def writes(self, process: Process, folder: Folder) -> None:
+        if folder.there:
+            self._writes += 1
+            folder.content = self._epoch(process).last_write = self._writes
+
+    def halts(self, member: str, process: Process) -> None:
+        epoch = self._epoch(process)
+        epoch.running = False
+        if process.frozen and not epoch.may_be_fenced:
+            raise Violation(DATA_PATH, f"{process.id} is frozen on {member}, though it never asked for a fence")
+
+    def is_ready(self, process: Process) -> None:
+        self._epoch(process).was_ready = True
+
+    def finishes(self, process: Process) -> None:
+        self.is_ready(process)
+        if not process.round:  # a rank is done only with its gang
+            self._epoch(process).done.add(process.generation)
+
+    def is_launched(self, id: str, epoch: int, seen_revision: int) -> None:
+        self._launched_on[id, epoch] = seen_revision
+
+    def is_stopped(self, member: str, process: Process) -> None:
+        epoch = self._epoch(process)
+        asked = epoch.may_stop_until >= self._launched_on[process.id, process.epoch]
+        if not (asked or process.generation < epoch.generation or self.was_mislaid(member, process.id, process.epoch)):
+            raise Violation(DATA_PATH, f"{member} stops {process.id}, though nothing called for that")
+
+    def is_mislaid(self, member: str, copy: Copy) -> None:
+        self._mislaid.add((member, copy.id, copy.epoch))
+
+    def was_mislaid(self, member: str, id: str, epoch: int) -> bool:
+        return (member, id, epoch) in self._mislaid
+
+    def is_discarded(self, member: str, copy: Copy, folder: Folder) -> None:
+        if copy.slot == INCOMING or not folder.there:
+            return
+        self.discarded.add((member, copy.id, copy.epoch))
+        epoch = self.epochs[copy.id, copy.epoch]
+        if epoch.parent is None and epoch.last_write is None and folder.content == EMPTY:
+            return  # made empty, and never run on
+        kept_s = self._time.now - epoch.ended_at
+        came_back = copy.sealed_for and self._has_held_since(member, copy)
+        if not (came_back or kept_s >= self.keep_copies_for or copy.epoch <= self.erased.get(copy.id, 0)):
+            raise Violation(NO_LOST_STATE, f"{member} deletes epoch {copy.epoch} of {copy.id} before its time")
+
+    def _has_held_since(self, member: str, copy: Copy) -> bool:
+        return any(id == copy.id and n > copy.epoch and each.holder == member for (id, n), each in self.epochs.items())
+
+    def _epoch(self, process: Process) -> Epoch:
+        return self.epochs[process.id, process.epoch]

@@ -1,0 +1,87 @@
+"""A seed's theme narrows what it draws from, so that the rare meetings of one part of the protocol become common."""
+
+from typing import Any, NamedTuple
+
+from tests.simulator import commands as c
+from tests.simulator import faults as f
+from tests.simulator.commands import Event
+
+
+class Theme(NamedTuple):
+    faults: tuple[Event, ...]
+    commands: tuple[Event, ...]
+    tasks: tuple[str, ...]  # that a trap can lie in wait for
+    moves: int = 4  # the most that an operator asks for
+    spec: dict[str, Any] = {}
+    policy: dict[str, object] = {}
+    pairs: float = 0.3  # the share of units that have two programs
+    gangs: bool = False
+
+
+_AWAY = (f.partition, f.agent_pauses, f.agent_crashes)
+_BEHIND = (f.watch_lags, f.calls_go_astray, f.lease_expires)
+
+_EVERYTHING = Theme(
+    (
+        *(*_AWAY, *_BEHIND, f.agent_restarts, f.keeper_crashes, f.power_fails, f.store_outage, f.watch_breaks),
+        *(f.disk_fills, f.directory_vanishes, f.copy_hangs, f.program_breaks, f.program_crashes),
+    ),
+    (
+        *(c.stop, c.start, c.remove, c.change_command, c.change_on_loss, c.change_replicas, c.change_fence),
+        *(c.drain, c.pause_or_resume, c.owner_claims, c.owner_arrives),
+    ),
+    (
+        *("Create", "Adopt", "Install", "Seal", "Unseal", "Supersede", "Discard", "Start", "Stop", "Kill", "SetFence"),
+        *("Pull", "Pull", "RunHooks", "Write", "Write", "claim", "claim", "lead", "lead", "confirm", "join"),
+    ),
+)
+_HANDOFF = Theme(
+    (*_AWAY, *_BEHIND, *_BEHIND, f.agent_restarts, f.disk_fills, f.power_fails),
+    (c.move, c.stop, c.remove),
+    ("claim", "claim", "claim", "claim", "Pull", "Seal", "Stop", "Install", "Unseal", "lead"),
+    spec={"replicas": 1},
+)
+_FENCE = Theme(
+    (*_AWAY, *_BEHIND, f.partition, f.watch_lags, f.lease_expires, f.keeper_crashes),
+    (c.change_fence, c.change_fence, c.change_on_loss, c.stop),
+    ("confirm", "confirm", "SetFence", "SetFence", "Start", "Write", "join", "join", "lead", "Kill"),
+    moves=1,
+    spec={"on_loss": "replace", "replicas": 1, "kind": "service"},
+    policy={"lease": 2.0},
+    pairs=0.1,
+)
+_STATE = Theme(
+    (f.directory_vanishes, f.directory_vanishes, f.machine_stutters, f.power_fails, f.calls_go_astray, *_AWAY),
+    (c.remove, c.remove, c.remove_twice, c.change_replicas, c.change_command, c.owner_arrives, c.recover),
+    ("Write", "Write", "Write", "Adopt", "Create", "Install", "Stop", "Discard", "claim"),
+    moves=2,
+    policy={"keep_copies_for": 4.0, "max_in_flight": 2},
+    pairs=0.6,
+)
+_TAKEOVER = Theme(
+    (*_BEHIND, f.agent_restarts, f.lease_expires, f.agent_pauses),
+    (c.owner_arrives, c.owner_arrives, c.owner_arrives, c.owner_arrives, c.pause_or_resume, c.remove),
+    ("lead", "lead", "elect", "Pull"),
+    moves=1,
+    spec={"replicas": 1},
+)
+
+THEMES = (*[_EVERYTHING] * 3, *[_HANDOFF] * 2, *[_FENCE] * 2, *[_STATE] * 2, _TAKEOVER)
+
+_GANG = _EVERYTHING._replace(
+    commands=(*_EVERYTHING.commands, c.resize_group, c.resize_group, c.toggle_lockstep, c.toggle_autoreform, c.reform),
+    pairs=0.15,
+    gangs=True,
+)
+_GANG_LOSS = Theme(
+    (*_AWAY, *_BEHIND, f.power_fails, f.power_fails, f.keeper_crashes, f.program_crashes, f.agent_restarts),
+    (c.reform, c.resize_group, c.change_command, c.stop, c.change_fence),
+    ("Start", "Start", "Stop", "Write", "Write", "Write", "lead", "lead", "confirm", "claim", "Seal"),
+    moves=2,
+    spec={"on_loss": "replace"},
+    policy={"lease": 2.0, "dwell": 2.0},
+    pairs=0.0,
+    gangs=True,
+)
+
+GANG_THEMES = (_GANG, _GANG_LOSS)
