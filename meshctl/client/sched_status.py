@@ -3,6 +3,7 @@
 from meshctl.client.status import group_status, leader_of
 from meshctl.client.values import Budget, CandidateStatus, SchedStatus
 from meshctl.model.document import Document
+from meshctl.sched.tracker import timers
 
 
 def sched_status_of(doc: Document, wall: float) -> SchedStatus:
@@ -24,6 +25,6 @@ def sched_status_of(doc: Document, wall: float) -> SchedStatus:
 
 
 def _budget(doc: Document, now: float) -> Budget:
-    starts, limit = sorted(doc.budget.started_in_last_minute(now)), doc.policy.moves_per_min
-    next_in = 0.0 if len(starts) < limit else round(starts[-limit] + 60 - now, 1) if limit else None
-    return Budget(limit, len(starts), next_in, len(doc.moves), doc.policy.max_in_flight)
+    policy, wait_s = doc.policy, timers.budget_wait_s(doc, now)
+    used, next_in = len(timers.recent_starts(doc, now)), None if wait_s is None else round(wait_s, 1)
+    return Budget(policy.moves_per_min, used, next_in, len(doc.moves), policy.max_in_flight)

@@ -36,9 +36,6 @@ class MoveBudget(Record, frozen=True):
     moves: int = 0  # ever started; numbers the next
     epoch_floor: int = 0  # the highest epoch of any instance whose record is gone
 
-    def started_in_last_minute(self, now: float) -> tuple[float, ...]:
-        return tuple(at for at in self.starts if now - at < 60)
-
 
 class Candidate(Frozen, frozen=True):
     program: str

@@ -6,10 +6,9 @@ from meshctl.model.groups import Proposal
 from meshctl.sched.groups.field import Field
 from meshctl.sched.groups.gang import Gang, seating
 from meshctl.sched.groups.must_leave import Cause, Urgency
+from meshctl.sched.score.terms import CLEARLY
 from meshctl.sched.tick import Tick
 from meshctl.sched.tracker.movables import why_fixed
-
-_CLEARLY = 1e-9
 
 
 def ideal_set(
@@ -25,7 +24,7 @@ def ideal_set(
     if gang.is_wanted and not at_once and size < group_size <= len(staying) + len(field.spares):
         size, causes = group_size, [*causes, f"its group_size is {group_size} now"]
     members = field.best(size, staying, barred) if causes else sorted(staying)
-    to_beat = field.worth(members) * margin + _CLEARLY
+    to_beat = field.worth(members) * margin + CLEARLY
     floor = 0.0 if causes else to_beat
     if not at_once and field.spares and _may_move_freely(tick, gang) and field.most_worth(size) > to_beat:
         fresh = field.best(size, (), barred)

@@ -18,6 +18,7 @@ from meshctl.sched.groups.must_leave import Cause, Urgency, must_leave, why_boun
 from meshctl.sched.groups.surveys import Surveys
 from meshctl.sched.placement.queue import Queue
 from meshctl.sched.tick import Explanation, Tick
+from meshctl.sched.tracker import timers
 
 
 class _Held(NamedTuple):
@@ -60,10 +61,10 @@ class Proposer:
         elif urgency != Urgency.AT_ONCE:
             since = held.since if held and held.proposal.members == ideal.members else tick.now
             self._held[name] = _Held(ideal, since)
-            _hold_or_propose(tick, gang, ideal, urgency, since + tick.policy.hold - tick.now)
+            _hold_or_propose(tick, gang, ideal, urgency, timers.group_hold_until(tick.policy, since) - tick.now)
         elif self._surveys.is_awaited(tick, name, field):
             queue.keep(name, ideal.members, firmly=True)
-        elif not _backs_off(tick, name):
+        elif not timers.backs_off(tick.doc, [name], tick.now):
             _commit(tick, gang, ideal)
 
     def _is_content(self, tick: Tick, gang: Gang) -> bool:
@@ -149,24 +150,20 @@ def _hold_or_propose(tick: Tick, gang: Gang, ideal: Proposal, urgency: Urgency, 
 
 
 def _why_not_by_itself(tick: Tick, gang: Gang, urgency: Urgency) -> str | None:
-    doc, policy, command = tick.doc, tick.policy, f"`meshctl group reform {gang.name}` commits that"
+    doc, command = tick.doc, f"`meshctl group reform {gang.name}` commits that"
     if urgency == Urgency.LOST and gang.program.spec.on_loss == "wait":
         lost = next(each for each in gang.ranks.values() if not doc.is_up(each.holder))
         return f"its state waits for {lost.holder}, or for `meshctl recover {lost.ident}`"
     if not doc.control.autoreform:
         return command
-    moved_at, damped = doc.history_of(gang.name).moved_at, urgency == Urgency.DAMPED
+    damped = urgency == Urgency.DAMPED
     waits = {
         "the mesh is paused": doc.control.paused,
-        "its last move did not succeed": _backs_off(tick, gang.name),
-        "it moved recently": damped and moved_at is not None and tick.now < moved_at + policy.dwell,
-        "the budget is spent": damped and len(doc.budget.started_in_last_minute(tick.now)) >= policy.moves_per_min,
+        "its last move did not succeed": timers.backs_off(doc, [gang.name], tick.now),
+        "it moved recently": damped and timers.dwells(doc, [gang.name], tick.now),
+        "the budget is spent": damped and timers.budget_is_spent(doc, tick.now),
     }
     return next((f"autoreform waits, as {why}; {command} now" for why, holds in waits.items() if holds), None)
-
-
-def _backs_off(tick: Tick, name: str) -> bool:
-    return (tick.doc.history_of(name).backoff_until or 0) > tick.now
 
 
 def _store(tick: Tick, gang: Gang, proposal: Proposal | None) -> None:

@@ -15,9 +15,8 @@ from meshctl.sched.placement.first import newly_placed, why_unknown_state
 from meshctl.sched.placement.queue import Queue
 from meshctl.sched.score.filter import Rejection, rejections
 from meshctl.sched.tick import Explanation, Tick
+from meshctl.sched.tracker import timers
 from meshctl.sched.view.unit_replica import UnitReplica
-
-RETRY_S = 2.0  # after one is called off
 
 
 def seats_of(tick: Tick, gang: Gang) -> dict[int, str]:
@@ -37,9 +36,7 @@ def carry_on(tick: Tick, queue: Queue, gang: Gang) -> None:
         edit = tick.edit().put(replace(gang.group, target=(), moved=()))
         text = f"the re-form of {gang.name} on {listed(gang.group.target)} is called off: {obstacle}"
         tick.happened(edit, "stays", text, (gang.name,), None)
-        tick.remember(
-            edit, gang.name, backoff_until=max(doc.history_of(gang.name).backoff_until or 0, tick.now + RETRY_S)
-        )
+        tick.remember(edit, gang.name, backoff_until=timers.backoff_after_call_off(doc.history_of(gang.name), tick.now))
         tick.stage(edit)
         return
     placed = [index for index in seats if index in gang.ranks]

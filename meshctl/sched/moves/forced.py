@@ -10,6 +10,7 @@ from meshctl.sched.moves.start import begin_move, describe, has_free_slot
 from meshctl.sched.score.best_member import choose
 from meshctl.sched.score.filter import Rejection, rejections
 from meshctl.sched.tick import Explanation, Tick
+from meshctl.sched.tracker import timers
 from meshctl.sched.view.unit_replica import UnitReplica, replica_of
 from meshctl.sched.view.units import anchor_of
 
@@ -136,7 +137,7 @@ def _obstacle(tick: Tick, push: _Push) -> tuple[str, str] | None:
             return "never", f'{name} has migrate = "never"'
         if doc.instances[id].missing:
             return "missing", f"the state of {name} is missing on {push.source}"
-        if not push.request and (doc.history_of(name).backoff_until or 0) > tick.now:
+        if not push.request and timers.backs_off(doc, [name], tick.now):
             return "backoff", "its last move failed, so it backs off"
     if push.unasked and doc.control.paused:
         return "pause", "the mesh is paused"

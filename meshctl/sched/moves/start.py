@@ -7,6 +7,7 @@ from meshctl.model.leading import Control
 from meshctl.model.moves import Move
 from meshctl.model.programs import Program
 from meshctl.sched.tick import Tick, member_keys
+from meshctl.sched.tracker import timers
 from meshctl.sched.view.books import to_reserve, use_of
 from meshctl.sched.view.unit_replica import UnitReplica
 
@@ -18,11 +19,10 @@ def has_free_slot(tick: Tick) -> bool:
 def begin_move(
     tick: Tick, replica: UnitReplica, source: str, target: str, why: str, *, forced: bool, id: str | None = None
 ) -> Edit:
-    budget = tick.doc.budget
-    move = Move(id or f"m{budget.moves + 1}", replica.programs, replica.index, source, target, forced=forced, why=why)
+    budget = timers.budget_after_start(tick.doc, tick.now)
+    move = Move(id or f"m{budget.moves}", replica.programs, replica.index, source, target, forced=forced, why=why)
     move = _with_hardware(tick, move)
-    starts = (*budget.started_in_last_minute(tick.now), tick.now)[-max(tick.policy.moves_per_min, 1) :]
-    edit = tick.edit().overwrite(replace(budget, starts=starts, moves=budget.moves + 1)).expect(Control.key_of())
+    edit = tick.edit().overwrite(budget).expect(Control.key_of())
     add_move(tick, edit, move)
     return edit
 

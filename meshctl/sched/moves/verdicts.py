@@ -8,9 +8,7 @@ from meshctl.model.quantities import format_duration, format_size
 from meshctl.sched.moves.start import add_move, describe
 from meshctl.sched.score.filter import FAILED_THERE_S
 from meshctl.sched.tick import Tick, member_keys
-
-FIRST_BACKOFF_S = 15.0
-MAX_BACKOFF_S = 600.0
+from meshctl.sched.tracker import timers
 
 
 class Verdicts:
@@ -118,8 +116,8 @@ def _failed(tick: Tick, move: Move, cause: str, *, setback: bool, blame_target: 
         failed_on = {member: at for member, at in history.failed_on.items() if tick.now - at < FAILED_THERE_S}
         if blame_target:
             failed_on[move.target] = tick.now
-        wait = min(FIRST_BACKOFF_S * 2 ** min(history.setbacks, 10), MAX_BACKOFF_S)
-        tick.remember(edit, name, setbacks=history.setbacks + 1, backoff_until=tick.now + wait, failed_on=failed_on)
+        until = timers.backoff_after_setback(history, tick.now)
+        tick.remember(edit, name, setbacks=history.setbacks + 1, backoff_until=until, failed_on=failed_on)
     return edit
 
 

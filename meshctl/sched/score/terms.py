@@ -16,6 +16,7 @@ PREFER_BONUS = 0.25
 BUSY_FACTOR = 0.4
 MIN_SCORE = 0.001
 DECIMALS = 9  # equal members must tie exactly
+CLEARLY = 1e-8  # scores are rounded, so one must pass a mark by more than that
 
 
 class Terms(NamedTuple):

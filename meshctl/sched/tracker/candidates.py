@@ -6,15 +6,12 @@ import numpy as np
 
 from meshctl.sched.score.best_member import choose
 from meshctl.sched.score.filter import conflicts
-from meshctl.sched.score.terms import prefer_bonus, size_and_mix, terms
+from meshctl.sched.score.terms import CLEARLY, prefer_bonus, size_and_mix, terms
 from meshctl.sched.tracker.movables import DEMAND, INDEX, MAY_CONFLICT, MINDS_OWNER, NEED, RULES, UNIT, Movables
 from meshctl.sched.tracker.pruning import UnitReplicas, best_members
 from meshctl.sched.view.leader_view import LeaderView
 from meshctl.sched.view.member_table import Flags, Floats, Indices, MemberTable
 from meshctl.sched.view.unit_replica import Rules
-
-# Scores are rounded, so one must pass the mark by more than that.
-_CLEARLY = 1e-8
 
 
 class Candidates(NamedTuple):
@@ -118,7 +115,7 @@ class Searcher:
 
 
 def _needed(view: LeaderView, here: Floats) -> Floats:
-    return here * (1 + view.doc.policy.min_gain) + _CLEARLY
+    return here * (1 + view.doc.policy.min_gain) + CLEARLY
 
 
 def _gains(view: LeaderView, alike: _Alike, chosen: Indices) -> Candidates:

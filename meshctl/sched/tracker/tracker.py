@@ -24,7 +24,7 @@ from meshctl.sched.tracker.movables import (
     Movables,
 )
 from meshctl.sched.tracker.reasons import explain_stays
-from meshctl.sched.tracker.timers import hold_s
+from meshctl.sched.tracker.timers import budget_is_spent, hold_s
 from meshctl.sched.view.member_table import DISK, Floats, Indices
 
 # Only this many candidates have their waits noted, or thousands would flood the store with notes at every move.
@@ -163,7 +163,7 @@ def _timer_cause(timers: list[float], now: float) -> str | None:
 def _mesh_wide_cause(tick: Tick) -> str | None:
     if tick.doc.control.paused:
         return "pause"
-    if len(tick.doc.budget.started_in_last_minute(tick.now)) >= tick.policy.moves_per_min:
+    if budget_is_spent(tick.doc, tick.now):
         return "budget"
     return None if has_free_slot(tick) else "slot"
 

@@ -24,6 +24,16 @@ class Rules(NamedTuple):
 NO_RULES = Rules()
 
 
+class Shape(NamedTuple):
+    """All that placing a replica depends on, unless it may conflict with others: equal shapes fit the same members."""
+
+    amounts: Amounts
+    ports: tuple[int, ...]
+    rules: Rules
+    pin: tuple[str, ...]
+    minds_owner: bool
+
+
 class UnitReplica(NamedTuple):
     anchor: str
     programs: tuple[str, ...]  # in stop order
@@ -33,6 +43,10 @@ class UnitReplica(NamedTuple):
     rules: Rules
     pin: tuple[str, ...]
     minds_owner: bool
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.amounts, self.ports, self.rules, self.pin, self.minds_owner)
 
     @property
     def ids(self) -> list[str]:
