@@ -27,7 +27,7 @@ def top(as_json: bool) -> None:
         whole = {"sched": sched_json(view.sched), "notes": list(map(note_json, view.notes))}
         say_json(msgspec.to_builtins(view) | whole)
         return
-    from meshctl.cli import screen  # late: `--help` imports this module, and does not need Rich
+    from meshctl.cli.top import screen  # late: `--help` imports this module, and does not need Rich
 
     if not is_terminal(sys.stdout):
         screen.print_once(_first_overview())
