@@ -28,6 +28,7 @@ from meshctl.model.moves import Move
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program
 from meshctl.sched.hardware.gpus import free_gpu_mem
+from meshctl.sched.members.owner_busy import why_busy
 from meshctl.sched.states import has_finished_its_part, shown_instances, state_of, why_yielding
 from meshctl.sched.view.books import Amounts, Booking, bookings_of
 
@@ -112,7 +113,7 @@ def _member(doc: Document, member: Member, booked: dict[str, Booking]) -> Member
         up=doc.is_up(member.name),
         cordoned=marks.cordoned,
         draining=marks.draining,
-        busy=doc.busy_reason(member.name),
+        busy=why_busy(doc, member.name),
         capacity=Resources(member.cpu, member.mem, member.watts),
         unused=_unused(member, [each.amounts for each in booked.values()]),
         sensors=_sensors(doc, member.name),

@@ -5,6 +5,7 @@ from typing import Literal
 from meshctl.model.document import Document
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program
+from meshctl.sched.members.owner_busy import reaction_of
 
 State = Literal["pending", "starting", "running", "frozen", "stopped", "done", "failed", "lost"]
 
@@ -50,11 +51,9 @@ def _rank_state(rank: Instance, process: Process | None) -> State:
 
 
 def why_yielding(doc: Document, program: Program, instance: Instance, process: Process | None) -> str | None:
-    holder, on_owner = instance.holder or "", program.spec.on_owner
-    if on_owner not in ("freeze", "evict") or not instance.wanted(program):
+    holder = instance.holder or ""
+    reaction = reaction_of(doc, program.spec, holder, by_report=True)
+    runs = process and not process.over and process.state != "stopping"
+    if runs or not (reaction.yields and instance.wanted(program)):
         return None
-    report = doc.reports.get(holder)  # it is current with no leader too
-    busy = doc.busy_reason(holder) or (report.sensed if report else None)
-    if busy is None or (process and not process.over and process.state != "stopping"):
-        return None
-    return f"{'evicted' if on_owner == 'evict' else 'not started'}, as {holder} is busy: {busy}"
+    return f"{'evicted' if reaction.is_evicted else 'not started'}, as {holder} is busy: {reaction.busy}"

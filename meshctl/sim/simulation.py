@@ -15,11 +15,12 @@ from meshctl.model.notes import Note
 from meshctl.model.programs import Instance, Reservation
 from meshctl.sched.commands.applying import apply
 from meshctl.sched.hardware.allotting import Lack, allot
+from meshctl.sched.members.owner_busy import reaction_of
 from meshctl.sim.leader import SimulatedLeader, Stopwatch
 from meshctl.sim.ledger import Ledger
 from meshctl.sim.result import MoveMade, Place, Result
 from meshctl.sim.script import Command, Event, MemberEvent, Scenario
-from meshctl.sim.workers import Workers, is_yielding
+from meshctl.sim.workers import Workers
 
 _LINEAGE = "sim"
 
@@ -136,8 +137,9 @@ class Simulation:
 def _state(doc: Document, instance: Instance) -> str:
     if not doc.is_up(instance.holder):
         return "lost"
-    if instance.active and is_yielding(doc, instance):
-        return "frozen" if doc.programs[instance.program].spec.on_owner == "freeze" else "pending"
+    reaction = reaction_of(doc, doc.programs[instance.program].spec, instance.holder or "")
+    if instance.active and reaction.yields:
+        return "frozen" if reaction.is_frozen else "pending"
     return "running" if instance.active else "stopped"
 
 

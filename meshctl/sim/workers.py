@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from meshctl.model.copies import CURRENT, Copy
-from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.groups import UNKNOWN_RTT_S, Group, RoundTrips, Survey
 from meshctl.model.members import Alive, Marks, Report, Standing, Use
 from meshctl.model.moves import Move, Outcome, Stage
 from meshctl.model.programs import Instance, Program, program_of
+from meshctl.sched.members.owner_busy import reaction_of
 from meshctl.sched.worker.acknowledge import should_run, wanted_fence
 from meshctl.sched.worker.surveyed import peers_to_measure
 from meshctl.sim.ledger import Ledger
@@ -96,9 +96,8 @@ class Workers:
             return False
         runs = should_run(program, instance)
         self._homes[id] = holder
-        self.machines[holder].set_use(
-            id, self._use(program.name, runs and not is_yielding(self._doc, instance), now), now
-        )
+        yields = reaction_of(self._doc, program.spec, holder).yields
+        self.machines[holder].set_use(id, self._use(program.name, runs and not yields, now), now)
         if id in self._copies[holder]:
             self._report(holder, {other: copy for other, copy in self._copies[holder].items() if other != id})
         taken = replace(instance, has_state=True, active=runs, fence_s=wanted_fence(self._doc, program))
@@ -159,12 +158,6 @@ class Workers:
     def _report(self, member: str, copies: dict[str, Copy]) -> None:
         self._copies[member] = copies
         self._ledger.put(Report(member, copies=tuple(copy for _, copy in sorted(copies.items()))))
-
-
-def is_yielding(doc: Document, instance: Instance) -> bool:
-    """Frozen or evicted for its member's owner."""
-    on_owner = doc.programs[instance.program].spec.on_owner
-    return on_owner in ("freeze", "evict") and doc.busy_reason(instance.holder or "") is not None
 
 
 def _order(move: Move) -> str:

@@ -61,7 +61,7 @@ def test_a_frozen_guest_is_thawed_for_its_hook_and_frozen_again_if_that_fails():
     assert steps("freeze", process={"frozen": ("owner",)}, **leaving) == ["Thaw"]
     assert steps("freeze", process={}, **leaving) == ["RunHooks"]
     assert steps("freeze", process={}, cleared={("m", "handoff")}, **leaving) == ["Stop"]
-    assert steps("freeze", process={}, findings={"m": Outcome("m", "a", "failed")}, **leaving) == ["Write", "Freeze"]
+    assert steps("freeze", process={}, outcomes={"m": Outcome("m", "a", "failed")}, **leaving) == ["Write", "Freeze"]
 
 
 def test_a_move_to_a_member_that_has_just_become_busy_still_ends():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from meshctl.model.programs import Instance
 from meshctl.sched.groups.gang import Gang
+from meshctl.sched.members.owner_busy import reaction_of
 from meshctl.sched.tick import Tick
 from meshctl.sched.tracker.movables import why_fixed
 
@@ -55,8 +56,8 @@ def _cause(tick: Tick, gang: Gang, rank: Instance, cramped: Mapping[str, str]) -
         return None
     if member in doc.members and not doc.members[member].allows(spec.user):
         return Cause(Urgency.FORCED, f"{member} does not allow its user")
-    if (busy := doc.busy_reason(member)) and spec.on_owner != "stay":
-        return Cause(Urgency.FORCED if spec.on_owner == "evict" else Urgency.DAMPED, f"{member} is busy ({busy})")
+    if (reaction := reaction_of(doc, spec, member)).leaves:
+        return Cause(Urgency.FORCED if reaction.is_evicted else Urgency.DAMPED, f"{member} is busy ({reaction.busy})")
     return None
 
 

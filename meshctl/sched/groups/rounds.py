@@ -14,6 +14,7 @@ from meshctl.model.programs import Instance, Reservation, Result
 from meshctl.model.ranks import Call, Part
 from meshctl.model.spec import MAX_GROUP_SIZE
 from meshctl.sched.groups.gang import Gang, gang_of, is_moving, listed
+from meshctl.sched.members.owner_busy import reaction_of
 from meshctl.sched.tick import Explanation, Tick
 
 FIRST_BACKOFF_S = 0.25
@@ -104,10 +105,10 @@ def _is_excused(tick: Tick, gang: Gang, parts: dict[int, Part]) -> bool:
 
 
 def _cannot_run(tick: Tick, gang: Gang) -> bool:
-    doc, yields = tick.doc, gang.program.spec.on_owner in ("freeze", "evict")
+    doc, spec = tick.doc, gang.program.spec
     if any(each.missing for each in gang.ranks.values()):
         return True
-    return any(not doc.is_up(member) or (yields and doc.busy_reason(member)) for member in gang.holders)
+    return any(not doc.is_up(member) or reaction_of(doc, spec, member).yields for member in gang.holders)
 
 
 def _conclude(tick: Tick, gang: Gang) -> None:

@@ -1,14 +1,75 @@
-"""The owner latch: hot for `owner_hold` makes a member busy, cool for as long frees it; in between nothing changes."""
+"""When a member is busy, and what its guests do then. The leader, the member and `status` all ask here.
+
+A member is busy while its owner has claimed it, or while its latch is set: hot for `owner_hold` sets the latch, cool
+for as long lifts it, and in between nothing changes.
+
+    on_owner   minds its owner   yields   then
+    stay       no                no       runs on
+    move       yes               no       runs on until it is moved
+    freeze     yes               yes      is frozen until it is moved or the member is free
+    evict      yes               yes      is stopped, and moved at once
+"""
 
 from typing import NamedTuple
 
+from meshctl.model.document import Document
 from meshctl.model.members import Load
 from meshctl.model.policy import Policy
+from meshctl.model.spec import OnOwner, Spec
 
 COOL_BELOW = 0.6
 GPU_COOL_ABOVE = 1.33
 # Guests alone raise pressure, so it counts only beside this much foreign load.
 PRESSURE_NEEDS_CORES = 0.25
+
+
+def why_busy(doc: Document, member: str) -> str | None:
+    """As the leader has concluded it."""
+    marks, standing = doc.marks.get(member), doc.standings.get(member)
+    return busy_for(claimed=bool(marks and marks.claim), sensed=standing.sensed if standing else None)
+
+
+def why_busy_by_report(doc: Document, member: str) -> str | None:
+    """With the member's own word too, which is current when there is no leader."""
+    report = doc.reports.get(member)
+    return why_busy(doc, member) or (report.sensed if report else None)
+
+
+def busy_for(*, claimed: bool, sensed: str | None) -> str | None:
+    return "its owner has claimed it" if claimed else sensed
+
+
+class Reaction(NamedTuple):
+    """What one guest does about its member's owner at this moment."""
+
+    on_owner: OnOwner
+    busy: str | None  # why the member is
+
+    @property
+    def leaves(self) -> bool:
+        """It should be elsewhere."""
+        return self.busy is not None and minds_owner(self.on_owner)
+
+    @property
+    def yields(self) -> bool:
+        """It may not run here."""
+        return self.is_frozen or self.is_evicted
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.busy is not None and self.on_owner == "freeze"
+
+    @property
+    def is_evicted(self) -> bool:
+        return self.busy is not None and self.on_owner == "evict"
+
+
+def minds_owner(on_owner: OnOwner) -> bool:
+    return on_owner != "stay"
+
+
+def reaction_of(doc: Document, spec: Spec, member: str, *, by_report: bool = False) -> Reaction:
+    return Reaction(spec.on_owner, (why_busy_by_report if by_report else why_busy)(doc, member))
 
 
 class Sensed(NamedTuple):

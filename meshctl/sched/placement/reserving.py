@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from meshctl.model.members import Alive, Marks
 from meshctl.model.programs import Instance, Program, Reservation
 from meshctl.sched.hardware.allotting import Lack, exists_on
+from meshctl.sched.members.owner_busy import why_busy
 from meshctl.sched.placement.queue import Queue
 from meshctl.sched.score.filter import SHORTAGES, Rejection, conflicts, misfit_in_place
 from meshctl.sched.tick import Explanation, Tick
@@ -94,7 +95,7 @@ def _obstacle(tick: Tick, asking: _Asking, starts: bool) -> Rejection:
     replica, holder, _ = asking
     if (misfit := misfit_in_place(tick.view, replica, holder)) or not starts:
         return misfit
-    busy = replica.minds_owner and tick.doc.busy_reason(holder)
+    busy = replica.minds_owner and why_busy(tick.doc, holder)
     return Rejection.BUSY if busy else conflicts(tick.view, replica, None).get(holder, Rejection.NONE)
 
 

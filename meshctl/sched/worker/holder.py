@@ -32,7 +32,7 @@ from meshctl.sched.worker.actions import (
 from meshctl.sched.worker.hardware import awaits_gpus, equipped, needs_other_gpus
 from meshctl.sched.worker.launch import launch_of
 from meshctl.sched.worker.ranks import ended, is_of_another_round
-from meshctl.sched.worker.yielding import OWNER, must_yield
+from meshctl.sched.worker.yielding import OWNER, reaction_here
 
 
 def current_copy(has: LocalState, instance: Instance) -> Copy | None:
@@ -164,7 +164,7 @@ def _run(doc: Document, has: LocalState, program: Program, instance: Instance) -
         return stop
     if (taken := taken_on(doc, has, instance, live=process is not None)) != instance:
         return acknowledge(doc, taken)
-    if must_yield(has, program.spec.on_owner) or awaits_gpus(doc, has, instance):
+    if reaction_here(has, program.spec.on_owner).yields or awaits_gpus(doc, has, instance):
         return None
     if runs and process is None and not _waits_for_fed(doc, has, program, instance):
         return Start(id, equipped(launch_of(program, instance, has.data_dir), doc, instance))

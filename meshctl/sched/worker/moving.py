@@ -7,7 +7,7 @@ from meshctl.model.moves import Move, Outcome
 from meshctl.sched.worker.acknowledge import claim, should_run
 from meshctl.sched.worker.actions import Action, LocalState, Pull, RunHooks, Write
 from meshctl.sched.worker.holder import awaits_thaw, current_copy, live_process, needs_hooks
-from meshctl.sched.worker.yielding import must_yield
+from meshctl.sched.worker.yielding import reaction_here
 
 _GAVE_UP = ("failed", "postponed")
 
@@ -48,17 +48,17 @@ def _readiness(doc: Document, has: LocalState, move: Move, before: Outcome | Non
     """The target's verdict on the unit, once it has one."""
     started_at, waits = [], False
     for id in move.instances:
-        instance = doc.instances[id]
-        process = has.processes.get(id)
+        instance, process = doc.instances[id], has.processes.get(id)
+        program = doc.programs[instance.program]
         if instance.missing or (process and process.unready and process.epoch == instance.epoch):
             why = "its state is missing" if instance.missing or not process else process.reason
             detail = f"{instance.program} did not become ready on {has.member} ({why})"
             return Outcome(move.id, has.member, "unready", move.programs, detail)
         if process and process.epoch == instance.epoch and process.was_ready:
             started_at.append(process.started_at or 0.0)
-        elif not (current_copy(has, instance) and must_yield(has, doc.programs[instance.program].spec.on_owner)):
+        elif not (current_copy(has, instance) and reaction_here(has, program.spec.on_owner).yields):
             at_rest = current_copy(has, instance) and not live_process(has, id)
-            waits = waits or not at_rest or should_run(doc.programs[instance.program], instance)
+            waits = waits or not at_rest or should_run(program, instance)
     if waits:
         return None
     if before and before.stage == "ready":
