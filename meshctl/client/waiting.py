@@ -13,11 +13,12 @@ from meshctl.client.values import DrainProgress, MoveProgress, ProgramStatus
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput, MeshError, StoreUnreachable
-from meshctl.model.moves import PASSING_CAUSES, Request
+from meshctl.model.moves import Request
 from meshctl.model.names import split_instance
 from meshctl.model.notes import Note
 from meshctl.model.programs import Instance, Reason
 from meshctl.model.quantities import format_duration
+from meshctl.sched import causes
 from meshctl.sched.commands import operators
 from meshctl.store.mesh import Changes, MeshStore
 
@@ -117,7 +118,7 @@ def _request(doc: Document, id: str) -> Request | None:
 
 def _reason(doc: Document, id: str) -> Reason | None:
     reasons = (history.reason for history in doc.histories.values())
-    return next((reason for reason in reasons if reason and reason.cause.endswith(f"/{id}")), None)
+    return next((reason for reason in reasons if reason and causes.is_of_request(reason, id)), None)
 
 
 def _move_progress(doc: Document, id: str) -> MoveProgress | None:
@@ -144,7 +145,7 @@ async def _verdict(mesh: MeshStore, doc: Document, id: str, since: int) -> Note 
 
 
 async def _give_up_if_blocked(mesh: MeshStore, request: Request, reason: Reason | None) -> None:
-    if reason is None or reason.cause.rpartition("/")[0] in PASSING_CAUSES:
+    if reason is None or causes.passes_by_itself(reason, request.id):
         return
 
     def withdraw(doc: Document) -> Edit:

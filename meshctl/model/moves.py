@@ -15,9 +15,6 @@ from meshctl.model.record import Record
 Phase = Literal["copying", "handoff", "starting"]
 Stage = Literal["working", "postponed", "copied", "failed", "ready", "unready"]
 
-# What a request may wait for that ends by itself, as against what `move --wait` gives up on.
-PASSING_CAUSES = ("slot", "in flight")
-
 
 class Move(Record, frozen=True):
     TABLE = "d/move"

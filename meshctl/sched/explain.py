@@ -93,6 +93,8 @@ def plan(doc: Document) -> list[Move]:
     changes += [change for move in doc.moves.values() for change in _as_if_done(planning, move)]
     while len(planned) < MAX_PLANNED_MOVES:
         writes = [write for edit in scheduler.step(changes, doc.mesh_time.now) for write in edit.writes.items()]
+        if scheduler.faults:
+            raise scheduler.faults[0]
         scheduler.absorb(Change(key, record, 0 if record is None else 1) for key, record in writes)
         if not planning.moves:
             break

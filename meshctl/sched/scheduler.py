@@ -31,6 +31,7 @@ AGE_STATE_EVERY_S = 30.0
 class Scheduler:
     def __init__(self, leader: str) -> None:
         self.view = LeaderView()
+        self.faults: list[Exception] = []  # what the last step caught; the other stages and units went on
         self._leader = leader
         self._verdicts, self._standings, self._tracker = Verdicts(), Standings(), Tracker()
         self._groups = Groups(self._standings)
@@ -47,6 +48,7 @@ class Scheduler:
         """The edits must be committed in order, and the next step must wait until `changes` brings them back."""
         self.absorb(changes)
         tick = Tick(self.view, now)
+        self.faults = tick.faults
         try:
             self._decide(tick)
         finally:
@@ -58,22 +60,17 @@ class Scheduler:
         self._announced, self._warned = True, self._warning
 
     def _decide(self, tick: Tick) -> None:
-        if not self._announced:
-            self._announce(tick)
-        _publish_pending_notes(tick)
-        self._verdicts.update(tick)
-        self._standings.update(tick)
-        self._settle(tick)
-        if tick.doc.members:
-            self._tracker.update(tick)
-        if tick.now - self._aged_at >= min(AGE_STATE_EVERY_S, tick.policy.keep_copies_for / 4):
-            self._aged_at = tick.now
-            age_state(tick)
-        tick.note_changed_reasons()
-        self._warn(tick)
-        self._save(tick)
+        stages = (
+            *(self._announce, _publish_pending_notes, self._verdicts.update, self._standings.update),
+            *(self._groups.disband_former, self._settle, self._track, self._age),
+            *(Tick.note_changed_reasons, self._warn, self._list_candidates, _save_clock),
+        )
+        for stage in stages:
+            tick.attempt(stage, tick)
 
     def _announce(self, tick: Tick) -> None:
+        if self._announced:
+            return
         tick.stage(tick.edit().note("leader", f"{self._leader} leads the mesh", member=self._leader))
         for id, move in sorted(tick.doc.moves.items()):
             name = describe(tick, move.programs, move.index)
@@ -81,49 +78,66 @@ class Scheduler:
             tick.stage(tick.edit().note("move_resumed", text, self.view.lead_of(move.programs), move.target, id))
 
     def _settle(self, tick: Tick) -> None:
-        self._groups.disband_former(tick)
         anchors = self._unsettled_anchors()
         for anchor in anchors:
             for name in self.view.unit(anchor):
-                release(tick, name)
+                tick.attempt(release, tick, name, program=name)
         queue = Queue(tick)
         placer = Placer(tick, queue)
         for anchor in anchors:
-            if anchor in self.view.lockstep:
-                self._groups.tend(tick, queue, anchor)
-            else:
-                handle_losses(tick, anchor, self._standings)
-                admit(tick, queue, anchor)
-            placer.place_unit(anchor)
-            for name in self.view.unit(anchor):
-                if name not in self.view.lockstep:
-                    roll_out(tick, name)
+            tick.attempt(self._settle_unit, tick, queue, placer, anchor, program=anchor)
         serve_requests(tick)
         for anchor in anchors:
-            push_unit(tick, anchor)
+            tick.attempt(push_unit, tick, anchor, program=anchor)
+
+    def _settle_unit(self, tick: Tick, queue: Queue, placer: Placer, anchor: str) -> None:
+        if anchor in self.view.lockstep:
+            self._groups.tend(tick, queue, anchor)
+        else:
+            handle_losses(tick, anchor, self._standings)
+            admit(tick, queue, anchor)
+        placer.place_unit(anchor)
+        for name in self.view.unit(anchor):
+            if name not in self.view.lockstep:
+                roll_out(tick, name)
 
     def _unsettled_anchors(self) -> list[str]:
         """In turn. A group is looked at in every tick."""
         view, programs = self.view, self.view.doc.programs
         anchors = {anchor_of(view.doc, name) for name in view.unsettled | view.lockstep if name in programs}
+        in_turn = sorted(anchors, key=view.turn)
         view.unsettled.clear()
-        return sorted(anchors, key=view.turn)
+        return in_turn
+
+    def _track(self, tick: Tick) -> None:
+        if tick.doc.members:
+            self._tracker.update(tick)
+
+    def _age(self, tick: Tick) -> None:
+        if tick.now - self._aged_at >= min(AGE_STATE_EVERY_S, tick.policy.keep_copies_for / 4):
+            self._aged_at = tick.now
+            age_state(tick)
 
     def _warn(self, tick: Tick) -> None:
         self._warning = tick.warnings | {f"{error}; it is skipped" for error in tick.doc.unreadable.values()}
         for text in sorted(self._warning - self._warned):
             tick.stage(tick.edit().note("warning", text))
 
-    def _save(self, tick: Tick) -> None:
-        """An empty edit still saves the clock."""
-        doc = tick.doc
-        due = tick.now - doc.mesh_time.now >= SAVE_CLOCK_EVERY_S
-        if tick.edits or due or self._tracker.candidate_count != doc.candidate_list.total:
-            listing = self._tracker.candidate_list()
-            if listing != doc.candidate_list:
-                tick.stage(tick.edit().overwrite(listing))
-            elif due:
-                tick.stage(tick.edit())
+    def _list_candidates(self, tick: Tick) -> None:
+        stored = tick.doc.candidate_list
+        due = tick.edits or _clock_is_due(tick) or self._tracker.candidate_count != stored.total
+        if due and (listing := self._tracker.candidate_list()) != stored:
+            tick.stage(tick.edit().overwrite(listing))
+
+
+def _clock_is_due(tick: Tick) -> bool:
+    return tick.now - tick.doc.mesh_time.now >= SAVE_CLOCK_EVERY_S
+
+
+def _save_clock(tick: Tick) -> None:
+    """Any edit saves it, an empty one too."""
+    if _clock_is_due(tick) and not tick.edits:
+        tick.stage(tick.edit())
 
 
 def _publish_pending_notes(tick: Tick) -> None:

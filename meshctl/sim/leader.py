@@ -30,6 +30,8 @@ class SimulatedLeader:
         began = self._stopwatch.clock()
         edits = self.scheduler.step(changes, mesh_time)
         self._stopwatch.laps.append(self._stopwatch.clock() - began)
+        if self.scheduler.faults:
+            raise self.scheduler.faults[0]
         notes: list[Note] = []
         if edits:
             chain = Chain(ledger.doc.mesh_time, ledger.doc.revision_of(MeshTime.key_of()))

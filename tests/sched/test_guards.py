@@ -131,10 +131,10 @@ def test_an_unreadable_record_is_reported_once_and_never_taken_for_a_removal():
     scheduler = Scheduler("x")
     broken = Change("d/instance/db:0", None, 99, error="record d/instance/db:0 cannot be read")
     edits = scheduler.step([*mesh.ledger.listing(), broken], 1)
-    assert [note.kind for edit in edits for note in edit.notes] == ["leader", "warning"]
+    assert [note.kind for edit in edits for note in edit.notes] == ["leader", "waiting", "warning"]
     assert not any(broken.key in edit.writes for edit in edits)
     scheduler.committed()
-    assert scheduler.step([], 2) == []
+    assert "warning" not in [note.kind for edit in scheduler.step([], 2) for note in edit.notes]
 
 
 def test_a_changed_program_restarts_one_replica_at_a_time():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from meshctl.model.moves import Request
 from meshctl.model.programs import Instance, program_of
+from meshctl.sched import causes
 from meshctl.sched.moves.start import begin_move, describe, has_free_slot
 from meshctl.sched.score.best_member import choose
 from meshctl.sched.score.filter import Rejection, rejections
@@ -27,19 +28,24 @@ class _Push(NamedTuple):
 def serve_requests(tick: Tick) -> None:
     doc = tick.doc
     for request in sorted(doc.requests.values(), key=lambda each: (doc.revision_of(each.key), each.instance)):
-        instance = doc.instances.get(request.instance)
-        program = doc.programs.get(instance.program) if instance else None
-        if not (instance and instance.holder and program and program.declares(instance.index)):
-            _close(tick, request, f"the move of {request.instance} is dropped: it is no longer placed")
-        elif anchor_of(doc, instance.program) in tick.view.lockstep:
-            _close(tick, request, f"the move of {request.instance} is dropped: a rank never moves singly")
-        elif instance.holder == request.target and instance.ident not in doc.move_of:
-            _close(tick, request, f"{request.instance} is already on {request.target}", done=True)
-        else:
-            anchor = anchor_of(doc, instance.program)
-            parts = parts_by_member(tick, anchor)[instance.index, instance.holder]
-            why = "an operator asked for it"
-            _try(tick, _Push(_replica(tick, anchor, parts), instance.holder, why, request.target, request))
+        tick.attempt(_serve, tick, request, program=program_of(request.instance))
+
+
+def _serve(tick: Tick, request: Request) -> None:
+    doc = tick.doc
+    instance = doc.instances.get(request.instance)
+    program = doc.programs.get(instance.program) if instance else None
+    if not (instance and instance.holder and program and program.declares(instance.index)):
+        _close(tick, request, f"the move of {request.instance} is dropped: it is no longer placed")
+    elif anchor_of(doc, instance.program) in tick.view.lockstep:
+        _close(tick, request, f"the move of {request.instance} is dropped: a rank never moves singly")
+    elif instance.holder == request.target and instance.ident not in doc.move_of:
+        _close(tick, request, f"{request.instance} is already on {request.target}", done=True)
+    else:
+        anchor = anchor_of(doc, instance.program)
+        parts = parts_by_member(tick, anchor)[instance.index, instance.holder]
+        why = "an operator asked for it"
+        _try(tick, _Push(_replica(tick, anchor, parts), instance.holder, why, request.target, request))
 
 
 def push_unit(tick: Tick, anchor: str) -> None:
@@ -118,10 +124,10 @@ def _try(tick: Tick, push: _Push) -> None:
         edit = begin_move(tick, push.replica, push.source, target, push.why, forced=True, id=id)
         tick.stage(edit.delete(push.request.key) if push.request else edit)
         return
-    cause, detail = obstacle or ("slot", f"max_in_flight is {tick.policy.max_in_flight}, and no slot is free")
+    cause, detail = obstacle or (causes.SLOT, f"max_in_flight is {tick.policy.max_in_flight}, and no slot is free")
     id = push.request.id if push.request else None
     text = f"{describe(tick, push.replica.programs, push.replica.index)} waits to move ({push.why}): {detail}"
-    explanation = Explanation("waiting", f"{cause}/{id or push.why}", text.__str__, push.source, id)
+    explanation = Explanation("waiting", causes.of_forced_move(cause, id or push.why), text.__str__, push.source, id)
     name = tick.view.lead_of(push.replica.programs)
     if push.request:  # someone may be waiting for exactly this answer
         tick.explanations[name] = explanation
@@ -132,7 +138,7 @@ def _obstacle(tick: Tick, push: _Push) -> tuple[str, str] | None:
     doc = tick.doc
     for name, id in zip(push.replica.programs, push.replica.ids, strict=True):
         if id in doc.move_of:
-            return "in flight", "it is moving already"
+            return causes.IN_FLIGHT, "it is moving already"
         if doc.programs[name].spec.migrate == "never":
             return "never", f'{name} has migrate = "never"'
         if doc.instances[id].missing:
