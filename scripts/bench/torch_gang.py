@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 import psutil
 from bench.findings import Finding, run_parts
-from bench.interrupts import run_until_interrupted
 from bench.rig import DEFAULT_TICK, rig
 
+from tests.support.interrupts import run_until_interrupted
 from tests.support.mesh import Mesh, wait_for
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"

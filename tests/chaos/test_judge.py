@@ -1,9 +1,9 @@
 """The judge passes what the promises allow, and nothing else."""
 
 import pytest
-from bench.chaos.judge import Loss, check_ledger, check_verdicts, losses
 
 from meshctl.model.notes import Note
+from tests.chaos.rig.judge import Loss, check_ledger, check_verdicts, losses
 from tests.support.ledger import Step
 
 A, A_AGAIN, B, C = ("a", 1, 10), ("a", 1, 11), ("b", 2, 20), ("c", 3, 30)

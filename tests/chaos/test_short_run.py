@@ -30,8 +30,8 @@ def _needs_namespaces():
 
 @contextmanager
 def chaos(directory, *options):
-    env = os.environ | {"PYTHONPATH": f"{ROOT / 'scripts'}:{ROOT}", "TMPDIR": str(directory)}
-    command = [sys.executable, "-m", "bench.chaos", *options]
+    env = os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(directory)}
+    command = [sys.executable, "-m", "tests.chaos.rig", *options]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
         try:
             yield run

@@ -10,12 +10,12 @@ from pathlib import Path
 from statistics import mean
 
 import trio
-from bench.interrupts import run_until_interrupted
-from bench.outcomes import Finding
+from bench.findings import Finding
 from bench.soak.run import SAMPLES, Plan, Results, Soak, rates
 
 from meshctl.model.notes import NOTES_KEPT
 from tests.support.etcd import EtcdCluster
+from tests.support.interrupts import run_until_interrupted
 from tests.support.mesh import Mesh
 
 TAKEOVER_S = 8.0

@@ -10,8 +10,6 @@ from typing import NamedTuple
 
 import psutil
 import trio
-from bench.chaos import faults
-from bench.chaos.cluster import MEMBERS, MESH, STORES, Cluster
 
 from meshctl.base.bell import Bell
 from meshctl.client.applying import apply
@@ -24,6 +22,8 @@ from meshctl.sched.commands import operators
 from meshctl.store.connect import open_store
 from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings
+from tests.chaos.rig import faults
+from tests.chaos.rig.cluster import MEMBERS, MESH, STORES, Cluster
 from tests.support.ledger import Ledger
 from tests.support.mesh import QUIET_POLICY
 

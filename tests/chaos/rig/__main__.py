@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import trio
-from bench.chaos import judge
-from bench.chaos.cluster import MEMBERS, STORES, Cluster
-from bench.chaos.faults import KINDS
-from bench.chaos.network import Network
-from bench.chaos.run import PHASES, PROGRAMS, Chaos, Plan
-from bench.interrupts import run_until_interrupted
+
+from tests.chaos.rig import judge
+from tests.chaos.rig.cluster import MEMBERS, STORES, Cluster
+from tests.chaos.rig.faults import KINDS
+from tests.chaos.rig.network import Network
+from tests.chaos.rig.run import PHASES, PROGRAMS, Chaos, Plan
+from tests.support.interrupts import run_until_interrupted
 
 _SHOWN = 20
 

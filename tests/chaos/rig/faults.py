@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import NamedTuple
 
 import psutil
-from bench.chaos.cluster import STORES, Cluster
 
 from meshctl.model.moves import Move
+from tests.chaos.rig.cluster import STORES, Cluster
 
 Victims = tuple[str, ...]
 

@@ -11,10 +11,10 @@ from typing import Self
 
 import psutil
 import trio
-from bench.chaos.network import Network
 
 from meshctl.agent.disk.data_dir import MEMBER_FILE
 from meshctl.agent.stopping import stop_member
+from tests.chaos.rig.network import Network
 
 MEMBERS = ("a", "b", "c", "d")
 STORES = ("etcd1", "etcd2", "etcd3")
