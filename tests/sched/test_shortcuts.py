@@ -9,7 +9,7 @@ from meshctl.sched.hardware.allotting import Ask
 from meshctl.sched.score.filter import rejections
 from meshctl.sched.tracker import pruning as bounded
 from meshctl.sched.tracker.candidates import Searcher
-from meshctl.sched.tracker.movables import SOURCE, Movables
+from meshctl.sched.tracker.movables import Movables
 from meshctl.sched.view.books import NOTHING, books_of
 from meshctl.sched.view.leader_view import LeaderView
 from tests.sched.meshes import instants, random_mesh, with_hardware
@@ -31,8 +31,9 @@ def table_as_values(table):
 def movables_as_values(view, movables):
     movables.refresh(view)
     assert movables.all_rows().tolist() == sorted(movables.at)
+    figures = sorted(set(movables.figures.dtype.names) - {"source", "rules", "unit"})  # those go by order of arrival
     return {
-        anchor: (movables.of(anchor), movables.figures[:SOURCE, rows].tolist())
+        anchor: (movables.of(anchor), [movables.column(figure, rows).tolist() for figure in figures])
         for anchor, rows in movables.rows.items()
     }
 

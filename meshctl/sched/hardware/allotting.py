@@ -1,7 +1,7 @@
 """Cores and GPUs for a whole replica on one member. The filter and the booking make the same plan."""
 
 from collections.abc import Collection, Iterable, Mapping
-from enum import IntEnum
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,10 +16,8 @@ _NOTHING = Allocation()
 
 
 class Lack(IntEnum):
-    """The values are those of the filter's rejections."""
-
-    CORES = 18
-    GPU = 19
+    CORES = auto()
+    GPU = auto()
 
 
 class Ask(NamedTuple):

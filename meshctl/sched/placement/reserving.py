@@ -10,7 +10,7 @@ from meshctl.model.programs import Instance, Program, Reservation
 from meshctl.sched.hardware.allotting import Lack, exists_on
 from meshctl.sched.members.owner_busy import why_busy
 from meshctl.sched.placement.queue import Queue
-from meshctl.sched.score.filter import SHORTAGES, Rejection, conflicts, misfit_in_place
+from meshctl.sched.score.filter import LACKING, SHORTAGES, Rejection, conflicts, misfit_in_place
 from meshctl.sched.tick import Explanation, Tick
 from meshctl.sched.view.unit_replica import UnitReplica, replica_of
 
@@ -103,7 +103,7 @@ def _booked(tick: Tick, asking: _Asking) -> list[Instance] | Rejection:
     wanted = {each.ident: Reservation.of(tick.doc.programs[each.program].spec) for each in asking.instances}
     given = tick.view.allot(asking.holder, wanted)
     if isinstance(given, Lack):
-        return Rejection(given)
+        return LACKING[given]
     return [
         replace(each, reservation=wanted[each.ident], allocation=given.get(each.ident)) for each in asking.instances
     ]

@@ -1,7 +1,7 @@
 """Which members can take a replica, with a named reason for each that cannot."""
 
 from collections import Counter
-from enum import IntEnum
+from enum import IntEnum, auto
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,18 @@ from numpy.typing import NDArray
 from meshctl.sched.hardware.allotting import Lack
 from meshctl.sched.view.books import NOTHING
 from meshctl.sched.view.leader_view import LeaderView
-from meshctl.sched.view.member_table import WATTS, Condition, Flags, Floats, MemberTable, need_of
+from meshctl.sched.view.member_table import (
+    CPU,
+    DISK,
+    FREE_MEM,
+    MEM,
+    WATTS,
+    Condition,
+    Flags,
+    Floats,
+    MemberTable,
+    need_of,
+)
 from meshctl.sched.view.unit_replica import Rules, UnitReplica
 
 FAILED_THERE_S = 300.0
@@ -18,29 +29,29 @@ Rejections = NDArray[np.int8]
 
 
 class Rejection(IntEnum):
-    """The first values are those of Condition; the shortages are in the order of a need's columns."""
+    """Why a member is ruled out. A summary counts them in this order."""
 
-    NONE = Condition.OPEN
-    DOWN = Condition.DOWN
-    SILENT = Condition.SILENT
-    CORDONED = Condition.CORDONED
-    BUSY = Condition.BUSY
-    NOT_PINNED = 5
-    REQUIRE = 6
-    FORBID = 7
-    CPU = 8
-    MEM = 9
-    WATTS = 10
-    FREE_MEM = 11
-    DISK = 12
-    PORT = 13
-    REPLICA = 14
-    APART = 15
-    FAILED = 16
-    USER = 17
-    CORES = Lack.CORES
-    GPU = Lack.GPU
-    KEPT = 20
+    NONE = 0
+    DOWN = auto()
+    SILENT = auto()
+    CORDONED = auto()
+    BUSY = auto()
+    NOT_PINNED = auto()
+    REQUIRE = auto()
+    FORBID = auto()
+    CPU = auto()
+    MEM = auto()
+    WATTS = auto()
+    FREE_MEM = auto()
+    DISK = auto()
+    PORT = auto()
+    REPLICA = auto()
+    APART = auto()
+    FAILED = auto()
+    USER = auto()
+    CORES = auto()
+    GPU = auto()
+    KEPT = auto()
 
     @property
     def text(self) -> str:
@@ -69,8 +80,13 @@ _TEXTS = {
     Rejection.GPU: "not enough free GPUs or GPU memory",
     Rejection.KEPT: "kept for a job or a group that is ahead of it",
 }
+LACKING = {Lack.CORES: Rejection.CORES, Lack.GPU: Rejection.GPU}
+# By the column of a need, the most basic first.
+_SHORT_IN_BOOKS = {CPU: Rejection.CPU, MEM: Rejection.MEM, WATTS: Rejection.WATTS}
+_SHORT = _SHORT_IN_BOOKS | {FREE_MEM: Rejection.FREE_MEM, DISK: Rejection.DISK}
+_BY_CONDITION = np.array([Rejection.NONE if each == Condition.OPEN else Rejection[each.name] for each in Condition])
 # What the end of another program can mend.
-SHORTAGES = (*map(Rejection, range(Rejection.CPU, Rejection.PORT + 1)), Rejection.CORES, Rejection.GPU)
+SHORTAGES = (*_SHORT.values(), Rejection.PORT, *LACKING.values())
 
 
 def rejections(view: LeaderView, replica: UnitReplica, now: float | None) -> Rejections:
@@ -83,16 +99,17 @@ def rejections(view: LeaderView, replica: UnitReplica, now: float | None) -> Rej
             found[table.slot[member]] = rejection
     if replica.rules.asks:
         lacks = table.shortages.of(replica.rules.asks)
-        np.copyto(found, lacks, where=lacks != 0)
+        for lack, rejection in LACKING.items():
+            found[lacks == lack.value] = rejection
     short = np.maximum(table.room.T, 0) < needs(view, replica).T
     for column in np.flatnonzero(short.any(axis=1)).tolist()[::-1]:
-        found[short[column]] = Rejection.CPU + column
+        found[short[column]] = _SHORT[column]
     for term in replica.rules.forbid:
         found[table.labelled(term)] = Rejection.FORBID
     for term in replica.rules.require:
         found[~table.labelled(term)] = Rejection.REQUIRE
     found[table.refusing(replica.rules.users)] = Rejection.USER
-    np.copyto(found, table.condition, casting="unsafe", where=~table.open)
+    np.copyto(found, _BY_CONDITION.take(table.condition), casting="unsafe", where=~table.open)
     if replica.pin:
         elsewhere = np.ones(len(found), dtype=bool)
         elsewhere[[table.slot[name] for name in replica.pin if name in table.slot]] = False
@@ -109,9 +126,10 @@ def misfit_in_place(view: LeaderView, replica: UnitReplica, member: str) -> Reje
     slot = table.slot[member]
     freed = np.array(need_of(held, view.doc.policy.mem_overcommit))
     need = np.broadcast_to(needs(view, replica), table.room.shape)[slot]
-    short = (need > np.maximum(table.room[slot], 0) + freed)[: WATTS + 1]
-    if short.any():
-        return Rejection(int(short.argmax()) + Rejection.CPU)
+    short = need > np.maximum(table.room[slot], 0) + freed
+    for column, rejection in _SHORT_IN_BOOKS.items():
+        if short[column]:
+            return rejection
     return Rejection.PORT if member in _port_holders(view, replica) else Rejection.NONE
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from meshctl.sched.score.best_member import choose
 from meshctl.sched.score.filter import conflicts
 from meshctl.sched.score.terms import CLEARLY, prefer_bonus, size_and_mix, terms
-from meshctl.sched.tracker.movables import DEMAND, INDEX, MAY_CONFLICT, MINDS_OWNER, NEED, RULES, UNIT, Movables
+from meshctl.sched.tracker.movables import Movables
 from meshctl.sched.tracker.pruning import UnitReplicas, best_members
 from meshctl.sched.view.leader_view import LeaderView
 from meshctl.sched.view.member_table import Flags, Floats, Indices, MemberTable
@@ -69,7 +69,7 @@ class Searcher:
     def _score(self, view: LeaderView, rows: Indices) -> Candidates:
         if not len(rows) or not view.table.open.any():
             return NO_CANDIDATES
-        rules, source = self._movables.figures[RULES, rows], self._movables.source_slots(view.table, rows)
+        rules, source = self._movables.column("rules", rows), self._movables.source_slots(view.table, rows)
         order = np.argsort(rules, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(rules[order])) + 1)
         placed = [self._score_in_place(view, rows[group], source[group]) for group in groups]
@@ -81,28 +81,30 @@ class Searcher:
 
     def _score_in_place(self, view: LeaderView, rows: Indices, source: Indices) -> _Alike:
         table, rules = view.table, self._movables.at[rows[0]].replica.rules
-        figures = self._movables.figures.take(rows, axis=1)
-        demand, bonus = figures[DEMAND], prefer_bonus(table, rules)
+        column = self._movables.column
+        demand, bonus = column("demand", rows), prefer_bonus(table, rules)
         size, mix = size_and_mix(table, demand)
         used, capacity = table.used.T.take(source, axis=1), table.capacity.T.take(source, axis=1)
         here = terms(
-            demand, mix, used - demand, capacity, bonus[source], table.busy[source] * figures[MINDS_OWNER]
+            demand, mix, used - demand, capacity, bonus[source], table.busy[source] * column("minds_owner", rows)
         ).score
-        return _Alike(rules, rows, UnitReplicas(demand, mix, figures[NEED], source, _needed(view, here)), here, size)
+        return _Alike(
+            rules, rows, UnitReplicas(demand, mix, column("need", rows), source, _needed(view, here)), here, size
+        )
 
     def _worst_placed(self, rows: Indices, here: Floats) -> Flags:
         """True for one row a unit."""
-        index = self._movables.figures[INDEX].take(rows)
+        index = self._movables.column("index", rows)
         if not index.any():
             return np.ones(len(rows), dtype=bool)
-        unit, is_worst = self._movables.figures[UNIT].take(rows), np.zeros(len(rows), dtype=bool)
+        unit, is_worst = self._movables.column("unit", rows), np.zeros(len(rows), dtype=bool)
         order = np.lexsort((index, here, unit))
         is_worst[order[np.flatnonzero(np.diff(unit[order], prepend=-1))]] = True
         return is_worst
 
     def _without_conflicts(self, view: LeaderView, found: Candidates, now: float) -> Candidates:
         """Other instances rule out few members, so they are looked at only for the member that won."""
-        doubtful = np.flatnonzero(self._movables.figures[MAY_CONFLICT, found.row])
+        doubtful = np.flatnonzero(self._movables.column("may_conflict", found.row))
         if not len(doubtful):
             return found
         table, found = view.table, found._replace(target=found.target.copy(), there=found.there.copy())

@@ -1,21 +1,34 @@
-"""The replicas that the leader may move by itself, as the rows of one array that is updated by the change."""
+"""The replicas that the leader may move by itself, as the rows of arrays that are updated by the change."""
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from meshctl.model.spec import Spec
+from meshctl.sched.tracker import timers
+from meshctl.sched.tracker.holds import Holds
 from meshctl.sched.view.leader_view import LeaderView
-from meshctl.sched.view.member_table import Indices, MemberTable, need_of
+from meshctl.sched.view.member_table import Indices, MemberTable, Need, need_of
 from meshctl.sched.view.unit_replica import Rules, UnitReplica, replica_of
 from meshctl.sched.view.units import anchor_of
 
-# What `figures[...]` holds for each row. UNIT is the row of the unit's first replica, and -1 where a row is free.
-DEMAND, NEED = slice(0, 2), slice(2, 7)
-MINDS_OWNER, MAY_CONFLICT, MOVED_AT, BACKOFF_UNTIL, INDEX, SOURCE, RULES, UNIT = range(7, 15)
-# The tracker's hold timer, in a unit's first row: since when it is a candidate, and from which SOURCE (-1: it is not).
-HELD_SINCE, HELD_ON = 15, 16
+_NONE = -1
+_FIGURES = np.dtype(
+    [
+        ("demand", float, 2),  # cores, bytes
+        ("need", float, len(Need._fields)),
+        ("minds_owner", bool),
+        ("may_conflict", bool),
+        ("moved_at", float),
+        ("backoff_until", float),
+        ("index", np.intp),
+        ("source", np.intp),  # a number for each member
+        ("rules", np.intp),  # a number for each distinct Rules
+        ("unit", np.intp),  # the row of the unit's first replica; _NONE where a row is free
+    ],
+    align=True,
+)
 
 
 class Movable(NamedTuple):
@@ -46,7 +59,8 @@ def _fixing_setting(spec: Spec) -> str | None:
 
 class Movables:
     def __init__(self) -> None:
-        self.figures = np.empty((HELD_ON + 1, 0))
+        self.figures = np.empty(0, _FIGURES)
+        self.holds = Holds()
         self.at: dict[int, Movable] = {}  # by row
         self.rows: dict[str, list[int]] = {}  # by anchor, in order of index
         self.version = 0  # rises with each change
@@ -59,14 +73,15 @@ class Movables:
         return [self.at[row] for row in self.rows.get(anchor, ())]
 
     def all_rows(self) -> Indices:
-        return np.flatnonzero(self.figures[UNIT] >= 0)
+        return np.flatnonzero(self.figures["unit"] != _NONE)
 
-    def numbers(self, figure: int, rows: Indices) -> Indices:
-        return np.asarray(self.figures[figure, rows], dtype=np.intp)
+    def column(self, figure: str, rows: Indices) -> NDArray[Any]:
+        """One figure of these rows. The rows are its last axis."""
+        return np.ascontiguousarray(self.figures[figure][rows].T)
 
     def source_slots(self, table: MemberTable, rows: Indices) -> Indices:
         slots = np.array([table.slot.get(name, -1) for name in self._source_numbers], dtype=np.intp)
-        return slots[self.numbers(SOURCE, rows)]
+        return slots.take(self.column("source", rows))
 
     def refresh(self, view: LeaderView) -> None:
         doc = view.doc
@@ -91,13 +106,18 @@ class Movables:
         if not unit:
             return
         self.rows[anchor] = rows
-        timers = _timers(view, unit[0].replica.programs)
+        doc, programs = view.doc, unit[0].replica.programs
+        moved_at, backoff_until = timers.last_moved_at(doc, programs), timers.backoff_until(doc, programs)
         for row, movable in zip(rows, unit, strict=True):
             replica, source = self.at[row] = movable
-            self.figures[: UNIT + 1, row] = (
-                *replica.demand,
-                *need_of(replica.amounts, self._mem_overcommit),
-                *(replica.minds_owner, view.may_conflict(replica), *timers, replica.index),
+            self.figures[row] = (
+                replica.demand,
+                need_of(replica.amounts, self._mem_overcommit),
+                replica.minds_owner,
+                view.may_conflict(replica),
+                moved_at,
+                backoff_until,
+                replica.index,
                 self._source_numbers.setdefault(source, len(self._source_numbers)),
                 self._rules_numbers.setdefault(replica.rules, len(self._rules_numbers)),
                 rows[0],
@@ -105,25 +125,17 @@ class Movables:
 
     def _take_row(self) -> int:
         if not self._free:
-            count = self.figures.shape[1]
-            self.figures = np.hstack([self.figures, np.full((len(self.figures), count + 16), -1.0)])
-            self._free = list(range(self.figures.shape[1] - 1, count - 1, -1))
+            count = len(self.figures)
+            self.figures = np.concatenate([self.figures, np.full(count + 16, _NONE, _FIGURES)])
+            self.holds.grow_to(len(self.figures))
+            self._free = list(range(len(self.figures) - 1, count - 1, -1))
         return self._free.pop()
 
     def _give_back(self, row: int) -> None:
-        self.figures[:, row] = -1
+        self.figures["unit"][row] = _NONE
+        self.holds.end(row)
         del self.at[row]
         self._free.append(row)
-
-
-def _timers(view: LeaderView, programs: tuple[str, ...]) -> tuple[float, float]:
-    """When any of the unit last began a move, and until when any of it backs off."""
-    moved_at, backoff_until = -math.inf, 0.0
-    for name in programs:
-        if history := view.doc.histories.get(name):
-            moved_at = moved_at if history.moved_at is None else max(moved_at, history.moved_at)
-            backoff_until = max(backoff_until, history.backoff_until or 0.0)
-    return moved_at, backoff_until
 
 
 def _replicas(view: LeaderView, anchor: str) -> list[Movable]:

@@ -12,19 +12,9 @@ from meshctl.sched.moves.start import begin_move, describe, has_free_slot
 from meshctl.sched.score.best_member import choose
 from meshctl.sched.tick import Explanation, Tick
 from meshctl.sched.tracker.candidates import NO_CANDIDATES, Candidates, Searcher
-from meshctl.sched.tracker.movables import (
-    BACKOFF_UNTIL,
-    HELD_ON,
-    HELD_SINCE,
-    MOVED_AT,
-    NEED,
-    SOURCE,
-    UNIT,
-    Movable,
-    Movables,
-)
+from meshctl.sched.tracker.movables import Movable, Movables
 from meshctl.sched.tracker.reasons import explain_stays
-from meshctl.sched.tracker.timers import budget_is_spent, hold_s
+from meshctl.sched.tracker.timers import budget_is_spent, dwell_until, hold_s
 from meshctl.sched.view.member_table import DISK, Floats, Indices
 
 # Only this many candidates have their waits noted, or thousands would flood the store with notes at every move.
@@ -66,20 +56,16 @@ class Tracker:
         return CandidateList(tuple(candidates), self.candidate_count)
 
     def _hold(self, found: Candidates, now: float) -> Candidates:
-        """Starts the hold of each unit that is a new candidate, or one from a new source."""
-        figures, units = self.movables.figures, self.movables.numbers(UNIT, found.row)
-        source = figures[SOURCE, found.row]
-        figures[HELD_SINCE, units[figures[HELD_ON, units] != source]] = now
-        figures[HELD_ON] = -1
-        figures[HELD_ON, units] = source
+        column = self.movables.column
+        self.movables.holds.update(column("unit", found.row), column("source", found.row), now)
         return found
 
     def _timers(self, tick: Tick, found: Candidates) -> Floats:
-        figures = self.movables.figures
-        hold = hold_s(tick.policy, figures[NEED][DISK].take(found.row), tick.view.table.busy[found.source])
-        hold_until = figures[HELD_SINCE, self.movables.numbers(UNIT, found.row)] + hold
-        dwell_until = np.maximum(figures[MOVED_AT, found.row] + tick.policy.dwell, 0)
-        return np.array([hold_until, dwell_until, figures[BACKOFF_UNTIL, found.row]])
+        column = self.movables.column
+        hold = hold_s(tick.policy, column("need", found.row)[DISK], tick.view.table.busy[found.source])
+        hold_until = self.movables.holds.since[column("unit", found.row)] + hold
+        dwells = np.maximum(dwell_until(tick.policy, column("moved_at", found.row)), 0)
+        return np.array([hold_until, dwells, column("backoff_until", found.row)])
 
     def _start(self, tick: Tick, found: Candidates) -> Candidates:
         """Books each move before it chooses the next. Returns the candidates that are left."""

@@ -2,6 +2,8 @@
 
 import math
 from enum import IntEnum
+from operator import sub
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +17,18 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
-# The columns of `room` and of a need.
-CPU, MEM, WATTS, FREE_MEM, DISK = range(5)
+
+class Need(NamedTuple):
+    """What a replica takes of a member; also the columns of the members' `room`."""
+
+    millicores: float
+    mem: float
+    milliwatts: float
+    free_mem: float
+    disk: float
+
+
+CPU, MEM, WATTS, FREE_MEM, DISK = map(Need._fields.index, ("millicores", "mem", "milliwatts", "free_mem", "disk"))
 
 _NO_LOAD = Load("")
 
@@ -29,10 +41,19 @@ class Condition(IntEnum):
     BUSY = 4
 
 
-def need_of(amounts: Amounts, mem_overcommit: float) -> tuple[float, ...]:
+class _Row(NamedTuple):
+    capacity: tuple[float, float]
+    used: tuple[float, float]
+    reserved: tuple[float, float]
+    room: tuple[float, ...]
+    condition: Condition
+    busy: bool
+
+
+def need_of(amounts: Amounts, mem_overcommit: float) -> Need:
     """Overcommit says that programs use less than they reserve, so it scales what an unmeasured one may use."""
     resident = amounts.measured_mem + amounts.unmeasured_mem / max(mem_overcommit, 1.0)
-    return (amounts.millicores, amounts.mem, amounts.milliwatts, resident, amounts.disk)
+    return Need(amounts.millicores, amounts.mem, amounts.milliwatts, resident, amounts.disk)
 
 
 class MemberTable:
@@ -40,18 +61,19 @@ class MemberTable:
         self._doc, self._books, self._silent = doc, books, silent
         self.names = sorted(doc.members)
         self.slot = {name: slot for slot, name in enumerate(self.names)}
-        self._rows = np.zeros((len(self.names), 13), order="F")  # NumPy is quick along the long axis
-        self.capacity = self._rows[:, 0:2]  # cores, bytes
-        self.used = self._rows[:, 2:4]  # by other tenants, plus the demand of all that is booked
-        self.reserved = self._rows[:, 4:6]
-        self.room = self._rows[:, 6:11]  # below zero where a member is overbooked
-        self.condition = self._rows[:, 11]
-        self.busy = self._rows[:, 12]
+        count = len(self.names)
+        # One row a member, stored by column: NumPy is quick along the long axis.
+        self.capacity = np.zeros((count, 2), order="F")  # cores, bytes
+        self.used = np.zeros((count, 2), order="F")  # by other tenants, plus the demand of all that is booked
+        self.reserved = np.zeros((count, 2), order="F")
+        self.room = np.zeros((count, len(Need._fields)), order="F")  # below zero where a member is overbooked
+        self.condition = np.zeros(count, dtype=np.intp)
+        self.busy = np.zeros(count)
         self._labelled: dict[str, Flags] = {}
         self._refusing: dict[tuple[str, ...], Indices] = {}
         self._watts: dict[tuple[tuple[str, float], ...], Floats] = {}
         self._mean_capacity: Floats | None = None
-        self._stored: dict[str, tuple[float, ...]] = {}
+        self._stored: dict[str, _Row] = {}
         self.shortages = Shortages(doc, books, self.names, self.slot)
         self.version = 0  # rises with each change
         self.refresh(set(self.names))
@@ -60,9 +82,9 @@ class MemberTable:
         self.version += self.shortages.refresh(members)
         for name in members:
             if name in self.slot and (row := self._row(name)) != (old := self._stored.get(name)):
-                self._rows[self.slot[name]] = self._stored[name] = row
+                self._store(name, row)
                 self.version += 1
-                if old and (old[11] == Condition.DOWN) != (row[11] == Condition.DOWN):
+                if old and (old.condition == Condition.DOWN) != (row.condition == Condition.DOWN):
                     self._mean_capacity = None
 
     @property
@@ -105,7 +127,12 @@ class MemberTable:
             self._watts[watts_table] = np.array([math.inf if draw is None else round(draw * 1000) for draw in draws])
         return self._watts[watts_table]
 
-    def _row(self, name: str) -> tuple[float, ...]:
+    def _store(self, name: str, row: _Row) -> None:
+        slot, self._stored[name] = self.slot[name], row
+        self.capacity[slot], self.used[slot], self.reserved[slot] = row.capacity, row.used, row.reserved
+        self.room[slot], self.condition[slot], self.busy[slot] = row.room, row.condition.value, row.busy
+
+    def _row(self, name: str) -> _Row:
         doc, policy = self._doc, self._doc.policy
         member, load, booked = doc.members[name], doc.loads.get(name, _NO_LOAD), self._books.totals.get(name, NOTHING)
         limits = (
@@ -115,13 +142,13 @@ class MemberTable:
         )
         taken = need_of(booked, policy.mem_overcommit)
         busy = doc.busy_reason(name) is not None
-        return (
-            *(member.cpu, member.mem),
-            *(load.smooth_cpu + booked.demand_millicores / 1000, load.smooth_mem + booked.demand_mem),
-            *(booked.millicores / 1000, booked.mem),
-            *(limit - amount for limit, amount in zip(limits, taken, strict=True)),
-            self._condition(name, busy),
-            busy,
+        return _Row(
+            capacity=(member.cpu, member.mem),
+            used=(load.smooth_cpu + booked.demand_millicores / 1000, load.smooth_mem + booked.demand_mem),
+            reserved=(booked.millicores / 1000, booked.mem),
+            room=tuple(map(sub, limits, taken)),
+            condition=self._condition(name, busy),
+            busy=busy,
         )
 
     def _condition(self, name: str, busy: bool) -> Condition:
