@@ -1,1 +1,3 @@
 """A leader-elected migration controller."""
+
+__version__ = "0.2.0"

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import click
 
+from meshctl import __version__
 from meshctl.cli.examples import attach_examples
 from meshctl.cli.options import store_options
 from meshctl.cli.render.output import complain, prepare_streams
@@ -72,7 +73,7 @@ class _LazyGroup(click.Group):
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="meshctl", message="meshctl %(version)s")
+@click.version_option(__version__, message="meshctl %(version)s")
 @store_options(listed=True)
 def meshctl() -> None:
     """Runs programs on a mesh of machines, and moves them, with their state, off those that get busy.

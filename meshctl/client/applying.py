@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from meshctl.client.differences import policy_changes, program_change
-from meshctl.client.editing import attempts, commit, document_after, kept_changing, new_token, refuse_unreadable
+from meshctl.client.editing import attempts, commit, document_after, kept_changing, new_token, vet
 from meshctl.client.values import Applied, FieldChange, ProgramChange
 from meshctl.model.codec import encode
 from meshctl.model.document import Document
@@ -30,7 +30,7 @@ async def apply(mesh: MeshStore, data: bytes, source: str, *, dry_run: bool, sto
     written: list[Edit] = []
     async for doc in attempts(mesh, (Control, Program, Member)):
         edits = applying.apply(doc, file, source, lineage, stopped=stopped)
-        refuse_unreadable(edits)
+        await vet(mesh, edits)
         for batch in chain.from_iterable(map(batches, _runs_that_fit(edits))):
             if not dry_run and not await commit(mesh, batch):
                 break

@@ -1,30 +1,21 @@
 """What `apply` changes, in words that never hold a value of `env`."""
 
-import json
 from collections.abc import Iterator, Mapping
 
-import msgspec
 from msgspec.structs import asdict
 
 from meshctl.client.values import FieldChange, ProgramChange
+from meshctl.model.keys import keys_of, plain_text
 from meshctl.model.policy import Policy
 from meshctl.model.programs import Program
-from meshctl.model.quantities import format_duration, format_size
 from meshctl.model.spec import Spec
-from meshctl.model.writer import DURATION_KEYS, SIZE_KEYS
+
+_KEYS = {**keys_of(Policy), **keys_of(Spec)}
 
 
 def setting_text(key: str, value: object) -> str:
     """The value of a policy or program key, as an operator would write it."""
-    if key in ("compact", "copy_rate") and not value:
-        return "off"
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return value if isinstance(value, str) else json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
-    if key == "copy_rate":
-        return f"{format_size(value)}/s"
-    return (
-        format_duration(value) if key in DURATION_KEYS else format_size(value) if key in SIZE_KEYS else f"{value:.10g}"
-    )
+    return _KEYS[key].shown(value) if key in _KEYS else plain_text(value)
 
 
 def policy_changes(old: Policy, new: Policy) -> tuple[FieldChange, ...]:

@@ -9,7 +9,9 @@ import trio
 from meshctl.model.document import Change, Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError, StoreUnreachable
+from meshctl.model.members import Alive, Member, Release
 from meshctl.model.record import Record
+from meshctl.sched.commands import gate
 from meshctl.store.mesh import MeshStore
 
 MAX_ATTEMPTS = 20
@@ -25,7 +27,7 @@ async def change(mesh: MeshStore, tables: Tables, decide: Callable[[Document], E
     """False if the mesh was already as asked."""
     async for doc in attempts(mesh, tables):
         edit = decide(doc)
-        refuse_unreadable([edit])
+        await vet(mesh, [edit])
         if not edit or await commit(mesh, edit):
             return bool(edit)
     raise kept_changing()
@@ -43,6 +45,16 @@ def document_after(doc: Document, edits: Iterable[Edit]) -> Document:
 
 def kept_changing() -> MeshError:
     return MeshError(f"others changed the same records during each of {MAX_ATTEMPTS} tries; try again")
+
+
+async def vet(mesh: MeshStore, edits: Sequence[Edit]) -> None:
+    """Refuses edits that rest on what cannot be read, or need what a member cannot do.
+
+    A member that joins between this and the commit is one that joins later: the record's stored form stops it.
+    """
+    refuse_unreadable(edits)
+    if needs := gate.new_needs(edits):
+        gate.check_members(await mesh.read(Member, Release, Alive), needs)
 
 
 def refuse_unreadable(edits: Iterable[Edit]) -> None:

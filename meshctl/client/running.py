@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from meshctl.client.editing import attempts, commit, document_after, kept_changing, new_token, refuse_unreadable
+from meshctl.client.editing import attempts, commit, document_after, kept_changing, new_token, vet
 from meshctl.client.status import program_status
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
@@ -38,7 +38,7 @@ async def run(
     async for doc in attempts(mesh, ()):
         action = _action(doc, name)
         edit = _edit(doc, file, name, lineage, stopped)
-        refuse_unreadable([edit])
+        await vet(mesh, [edit])
         if await commit(mesh, edit):
             return Submitted(name, action, (*warnings(file), *too_large(document_after(doc, [edit]), file.programs)))
     raise kept_changing()

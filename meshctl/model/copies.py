@@ -7,6 +7,7 @@ INCOMING = "incoming"
 
 
 class Copy(Frozen, frozen=True):
+    IDENTITY = ("id", "slot", "lineage", "epoch", "move")
     id: str  # of the instance
     slot: str  # CURRENT, INCOMING, or the name of one that was set aside
     lineage: str

@@ -9,7 +9,7 @@ from msgspec import Struct
 from meshctl.model.codec import Undecodable, decode
 from meshctl.model.groups import Group, RoundTrips, Survey
 from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget
-from meshctl.model.members import Alive, Load, Marks, Member, Report, Standing
+from meshctl.model.members import Alive, Load, Marks, Member, Release, Report, Standing
 from meshctl.model.moves import Move, Outcome, Request, Ticket
 from meshctl.model.notes import PendingNote
 from meshctl.model.policy import Policy
@@ -23,7 +23,7 @@ _KINDS: dict[str, type[Record]] = {
     kind.TABLE: kind
     for kind in (
         *(Control, Leader, MeshTime, MoveBudget, CandidateList, PendingNote),
-        *(Member, Alive, Marks, Standing, Load, Report),
+        *(Member, Release, Alive, Marks, Standing, Load, Report),
         *(Program, Instance, ProgramHistory, Move, Outcome, Request, Ticket),
         *(Group, Survey, RoundTrips),
     )
@@ -120,6 +120,11 @@ class Document:
 
     def marks_of(self, member: str) -> Marks:
         return self.marks.get(member) or Marks(member)
+
+    def release_of(self, member: str) -> Release:
+        release = self.table(Release).get(member)
+        current = release and self.revision_of(release.key) == self.revision_of(Member.key_of(member))
+        return release if release and current else Release(member)
 
     def history_of(self, program: str) -> ProgramHistory:
         return self.histories.get(program) or ProgramHistory(program)

@@ -13,6 +13,7 @@ class NumaNode(Frozen, frozen=True):
 
 
 class Gpu(Frozen, frozen=True):
+    IDENTITY = ("uuid",)
     uuid: str
     mem: int
     model: str = ""

@@ -1,6 +1,7 @@
 """Records about the mesh as a whole."""
 
 from meshctl.model.frozen import Frozen
+from meshctl.model.keys import needs_of
 from meshctl.model.policy import Policy
 from meshctl.model.record import Record
 
@@ -10,6 +11,10 @@ class Control(Record, frozen=True):
     policy: Policy = Policy()
     paused: bool = False
     autoreform: bool = False
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return needs_of(self.policy)
 
 
 class Leader(Record, frozen=True):
@@ -38,6 +43,7 @@ class MoveBudget(Record, frozen=True):
 
 
 class Candidate(Frozen, frozen=True):
+    IDENTITY = ("program", "index", "source", "target")
     program: str
     index: int
     source: str

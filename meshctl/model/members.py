@@ -8,6 +8,8 @@ from meshctl.model.record import Record
 
 LOAD_HEARTBEAT_S = 20.0
 LOAD_STALE_S = 3 * LOAD_HEARTBEAT_S
+# The one release whose agent and keeper do not say their version.
+SILENT_VERSION = "0.1.0"
 
 
 class MemberRecord(Record, frozen=True):
@@ -45,6 +47,18 @@ class Member(MemberRecord, frozen=True):
         return not self.allowed_users or (user or self.user) in self.allowed_users
 
 
+class Release(MemberRecord, frozen=True):
+    """What a member runs. It counts only if it has the revision of the Member, with which it is written.
+
+    It is not part of that record because 0.1.0, after a downgrade, would carry it over as its own.
+    """
+
+    TABLE = "l/release"
+    version: str = SILENT_VERSION
+    keeper_version: str = SILENT_VERSION
+    capabilities: tuple[str, ...] = ()
+
+
 class Alive(MemberRecord, frozen=True):
     """Lives as long as the agent's lease."""
 
@@ -56,6 +70,7 @@ class Alive(MemberRecord, frozen=True):
 
 
 class OwnerClaim(Frozen, frozen=True):
+    IDENTITY = ("id",)
     id: str
     for_s: float | None = None
 

@@ -9,6 +9,7 @@ from meshctl.model.errors import BadInput
 # Twice Linux's longest host name, and short enough to take a suffix in a 255-byte file name.
 MAX_NAME_BYTES = 128
 _MAX_SHOWN = 60
+_NAMES_SHOWN = 5
 
 
 def check_name(kind: str, name: str) -> str:
@@ -34,6 +35,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in known}
     closest = difflib.get_close_matches(word[:MAX_NAME_BYTES].casefold(), by_folded, n=1)
     return f" (did you mean {by_folded[closest[0]]!r}?)" if closest else ""
+
+
+def some_of(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(sorted(names)[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
 def shown(value: object) -> str:

@@ -1,63 +1,24 @@
 """Policy as operators write it, in a mesh file or after `sched set`."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from meshctl.model.errors import BadInput
-from meshctl.model.fields import (
-    BadField,
-    Check,
-    at,
-    choice,
-    duration,
-    integer,
-    keyword_or,
-    number,
-    record,
-    refuse_repeats,
-)
+from meshctl.model.fields import BadField, at, record, refuse_repeats
+from meshctl.model.keys import checks_of
 from meshctl.model.names import shown
 from meshctl.model.policy import Policy
-from meshctl.model.quantities import format_duration, parse_size
+from meshctl.model.quantities import format_duration
 
-
-def _rate(value: object) -> int:
-    return parse_size(re.sub(r"(?i)/s\s*$", "", value) if isinstance(value, str) else value)
-
-
-POLICY_CHECKS: dict[str, Check[object]] = {
-    "tick": duration(least=0.01),
-    "min_gain": number(),
-    "hold": duration(),
-    "dwell": duration(),
-    "moves_per_min": integer(),
-    "max_in_flight": integer(least=1),
-    "move_timeout": duration(least=1),
-    "smoothing": duration(),
-    "reserve": number(most=0.99),
-    "cpu_overcommit": number(least=0.01),
-    "mem_overcommit": number(least=0.01),
-    "owner_hold": duration(),
-    "owner_cpu": number(least=0.001, most=1),
-    "owner_psi": number(least=0.001, most=1),
-    "guest_gpu_min": number(most=1),
-    "lease": duration(),
-    "fence": duration(),
-    "replace_after": duration(),
-    "keep_copies_for": duration(),
-    "compact": keyword_or("off", None, duration(least=1)),
-    "placement": choice("score", "topsis"),
-    "copy_rate": keyword_or("off", 0, _rate),
-}
+_CHECKS = checks_of(Policy)
 
 
 def parse_policy(table: object) -> dict[str, Any]:
     """Only the keys given. Lay them over the mesh's policy, then call `check_policy`."""
     with at("policy"):
-        given = record(table, POLICY_CHECKS)
+        given = record(table, _CHECKS)
         _check_timing(given)
     return given
 

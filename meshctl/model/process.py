@@ -38,6 +38,7 @@ class Launch(Frozen, frozen=True):
 class Process(Frozen, frozen=True):
     """One launch's whole process tree, through its restarts."""
 
+    IDENTITY = ("id", "lineage", "epoch", "generation", "round", "started_at")
     id: str
     lineage: str
     epoch: int

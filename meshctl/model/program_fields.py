@@ -1,4 +1,4 @@
-"""What each key of a program may hold, taken alone."""
+"""The checks that only the keys of a program use."""
 
 import re
 import shlex
@@ -7,16 +7,10 @@ from urllib.parse import urlsplit
 
 from meshctl.model.errors import BadInput
 from meshctl.model.fields import (
-    Check,
-    boolean,
-    choice,
-    duration,
     integer,
     keyword_or,
     list_of,
-    name_of,
     number,
-    record,
     refuse_repeats,
     table_of,
     text,
@@ -24,7 +18,6 @@ from meshctl.model.fields import (
 )
 from meshctl.model.names import shown, suggestion
 from meshctl.model.quantities import parse_size
-from meshctl.model.spec import MAX_GROUP_SIZE, Ready
 from meshctl.model.variables import VARIABLE, port_variable
 
 MAX_REPLICAS = 10_000
@@ -67,7 +60,7 @@ def _argument(value: object) -> str:
     return str(value) if type(value) is int and abs(value) < 2**64 else text(value)
 
 
-def _hook(value: object) -> tuple[str, ...]:
+def hook(value: object) -> tuple[str, ...]:
     return () if value in ([], ()) else command(value)
 
 
@@ -77,7 +70,15 @@ def _env_name(value: object) -> str:
     return name
 
 
-def _cwd(value: object) -> str:
+def env(value: object) -> dict[str, str]:
+    return table_of(_env_name, _argument)(value)
+
+
+def user(value: object) -> str:
+    return word(_argument(value))
+
+
+def cwd(value: object) -> str:
     if not (path := word(value)).startswith(("/", "${MESH_STATE_DIR}")):
         raise BadInput(f"{shown(path)} must start with '/' or '${{MESH_STATE_DIR}}'")
     return path
@@ -89,37 +90,30 @@ def _port_name(value: object) -> str:
     return name
 
 
-def _ports(value: object) -> dict[str, object]:
-    ports = table_of(_port_name, keyword_or("auto", "auto", _port_number))(value)
-    refuse_repeats(port for port in ports.values() if port != "auto")
-    refuse_repeats(map(port_variable, ports))
-    return ports
+def ports(value: object) -> dict[str, object]:
+    named = table_of(_port_name, keyword_or("auto", "auto", _port_number))(value)
+    refuse_repeats(port for port in named.values() if port != "auto")
+    refuse_repeats(map(port_variable, named))
+    return named
 
 
-def _port_or_name(value: object) -> int | str:
+def port_or_name(value: object) -> int | str:
     return word(value) if isinstance(value, str) and not value.strip().isdigit() else _port_number(value)
 
 
-def _url(value: object) -> str:
-    url = word(value)
+def url(value: object) -> str:
+    given = word(value)
     try:
-        parts = urlsplit(VARIABLE.sub("1", url))
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in url
+        parts = urlsplit(VARIABLE.sub("1", given))
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in given
     except ValueError:
         usable = False
     if not usable:
-        raise BadInput(f'expected a URL such as "http://127.0.0.1:8080/health", not {shown(url)}')
-    return url
+        raise BadInput(f'expected a URL such as "http://127.0.0.1:8080/health", not {shown(given)}')
+    return given
 
 
-def _ready(value: object) -> Ready:
-    given = record(value, {"tcp": _port_or_name, "http": _url, "command": command})
-    if len(given) != 1:
-        raise BadInput("needs exactly one of tcp, http and command")
-    return Ready(**given)
-
-
-def _stop_signal(value: object) -> str:
+def stop_signal(value: object) -> str:
     names = {known.name: known.name for known in signal.Signals} | {str(+known): known.name for known in signal.Signals}
     written = _argument(value).strip().upper()
     name = names.get(written) or names.get(f"SIG{written}")
@@ -130,52 +124,15 @@ def _stop_signal(value: object) -> str:
     return name
 
 
-def _watts(value: object) -> float | dict[str, float]:
+def replicas(value: object) -> object:
+    return keyword_or("all", "all", integer(1, MAX_REPLICAS))(value)
+
+
+def watts(value: object) -> float | dict[str, float]:
     return table_of(word, number())(value) if isinstance(value, dict) else number()(value)
 
 
-def _mem_limit(value: object) -> int:
+def mem_limit(value: object) -> int:
     if (size := parse_size(value)) == 0:
         raise BadInput("a limit of 0 lets nothing run; leave the key out for no limit")
     return size
-
-
-PROGRAM_CHECKS: dict[str, Check[object]] = {
-    "command": command,
-    "env": table_of(_env_name, _argument),
-    "user": lambda value: word(_argument(value)),
-    "cwd": _cwd,
-    "replicas": keyword_or("all", "all", integer(1, MAX_REPLICAS)),
-    "priority": integer(least=-(10**9)),
-    "migrate": choice("state", "stateless", "never"),
-    "rebalance": boolean,
-    "ports": _ports,
-    "cpu": number(),
-    "mem": parse_size,
-    "cpu_limit": number(least=0.01),
-    "mem_limit": _mem_limit,
-    "bind_cpus": boolean,
-    "gpus": integer(),
-    "gpu_mem": parse_size,
-    "watts": _watts,
-    "require": list_of(label, unique=True),
-    "forbid": list_of(label, unique=True),
-    "prefer": list_of(label, unique=True),
-    "pin": list_of(name_of("member"), unique=True),
-    "colocate_with": name_of("program"),
-    "apart_from": list_of(name_of("program"), unique=True),
-    "feeds": list_of(name_of("program"), unique=True),
-    "ready": _ready,
-    "ready_timeout": duration(least=0.001),
-    "stop_signal": _stop_signal,
-    "stop_timeout": duration(),
-    "can_move": _hook,
-    "before_stop": _hook,
-    "kind": choice("service", "job"),
-    "max_restarts": integer(),
-    "on_loss": choice("wait", "replace"),
-    "exclusive": boolean,
-    "on_owner": choice("move", "freeze", "evict", "stay"),
-    "lockstep": boolean,
-    "group_size": integer(1, MAX_GROUP_SIZE),
-}

@@ -6,14 +6,16 @@ import msgspec
 
 from meshctl.model.errors import BadInput
 from meshctl.model.fields import BadField, at, record
+from meshctl.model.keys import checks_of
 from meshctl.model.names import check_name, shown, suggestion
-from meshctl.model.program_fields import PROGRAM_CHECKS
 from meshctl.model.quantities import format_size
 from meshctl.model.spec import Spec
 from meshctl.model.variables import check_variables
 
 # A whole unit's specs must fit one etcd request of 1.5 MiB.
 MAX_SPEC_BYTES = 16 * 1024
+
+PROGRAM_CHECKS = checks_of(Spec)
 
 
 def parse_program(name: str, table: object, *, need_command: bool = True) -> Spec:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from meshctl.model.frozen import Frozen
 from meshctl.model.hardware import Allocation
+from meshctl.model.keys import needs_of
 from meshctl.model.members import Use
 from meshctl.model.ranks import Call, Part
 from meshctl.model.record import Record
@@ -32,6 +33,10 @@ class Program(Record, frozen=True):
     @property
     def ident(self) -> str:
         return self.name
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return needs_of(self.spec)
 
     def declares(self, index: int) -> bool:
         replicas = self.spec.replicas

@@ -25,6 +25,11 @@ class Record(Frozen, frozen=True):
     def key(self) -> str:
         return self.key_of(self.ident)
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The capabilities without which an agent would act wrongly on it."""
+        return ()
+
     @classmethod
     def key_of(cls, ident: str = "") -> str:
         return f"{cls.TABLE}/{ident}"

@@ -1,8 +1,13 @@
 """A program as the operator declared it. Durations are seconds; sizes are bytes; CPU is cores."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
+from meshctl.model import program_fields as checks
+from meshctl.model.errors import BadInput
+from meshctl.model.fields import boolean, choice, duration, integer, list_of, name_of, number, record
 from meshctl.model.frozen import Frozen
+from meshctl.model.keys import DURATION, SIZE, Key
+from meshctl.model.quantities import parse_size
 
 # A unit moves in one transaction, and etcd allows 128 operations and 128 conditions in one.
 MAX_UNIT_PROGRAMS = 32
@@ -20,44 +25,57 @@ class Ready(Frozen, frozen=True):
     command: tuple[str, ...] | None = None
 
 
+def _ready(value: object) -> Ready:
+    given = record(value, {"tcp": checks.port_or_name, "http": checks.url, "command": checks.command})
+    if len(given) != 1:
+        raise BadInput("needs exactly one of tcp, http and command")
+    return Ready(**given)
+
+
+_labels = list_of(checks.label, unique=True)
+_programs = list_of(name_of("program"), unique=True)
+
+
 class Spec(Frozen, frozen=True):
-    command: tuple[str, ...] = ()
-    env: dict[str, str] = {}
-    user: str | None = None
-    cwd: str | None = None
-    replicas: int | Literal["all"] = 1
-    priority: int = 0
-    migrate: Literal["state", "stateless", "never"] = "state"
-    rebalance: bool = True
-    ports: dict[str, int | Literal["auto"]] = {}
-    cpu: float = 0.0
-    mem: int = 0
-    cpu_limit: float | None = None
-    mem_limit: int | None = None
-    bind_cpus: bool = False
-    gpus: int = 0
-    gpu_mem: int = 0
-    watts: float | dict[str, float] = 0.0
-    require: tuple[str, ...] = ()
-    forbid: tuple[str, ...] = ()
-    prefer: tuple[str, ...] = ()
-    pin: tuple[str, ...] = ()
-    colocate_with: str | None = None
-    apart_from: tuple[str, ...] = ()
-    feeds: tuple[str, ...] = ()
-    ready: Ready | None = None
-    ready_timeout: float = 30.0
-    stop_signal: str = "SIGTERM"
-    stop_timeout: float = 30.0
-    can_move: tuple[str, ...] = ()
-    before_stop: tuple[str, ...] = ()
-    kind: Literal["service", "job"] = "service"
-    max_restarts: int = 3
-    on_loss: Literal["wait", "replace"] = "wait"
-    exclusive: bool = True
-    on_owner: OnOwner = "move"
-    lockstep: bool = False
-    group_size: int = 0
+    """A new key goes last. If an older agent would run or place the program wrongly, its `Key` has `needs`."""
+
+    command: Annotated[tuple[str, ...], Key(checks.command, restarts=True)] = ()
+    env: Annotated[dict[str, str], Key(checks.env, restarts=True)] = {}
+    user: Annotated[str | None, Key(checks.user, restarts=True)] = None
+    cwd: Annotated[str | None, Key(checks.cwd, restarts=True)] = None
+    replicas: Annotated[int | Literal["all"], Key(checks.replicas)] = 1
+    priority: Annotated[int, Key(integer(least=-(10**9)))] = 0
+    migrate: Annotated[Literal["state", "stateless", "never"], Key(choice("state", "stateless", "never"))] = "state"
+    rebalance: Annotated[bool, Key(boolean)] = True
+    ports: Annotated[dict[str, int | Literal["auto"]], Key(checks.ports, restarts=True)] = {}
+    cpu: Annotated[float, Key(number())] = 0.0
+    mem: Annotated[int, Key(parse_size, SIZE)] = 0
+    cpu_limit: Annotated[float | None, Key(number(least=0.01), restarts=True)] = None
+    mem_limit: Annotated[int | None, Key(checks.mem_limit, SIZE, restarts=True)] = None
+    bind_cpus: Annotated[bool, Key(boolean)] = False
+    gpus: Annotated[int, Key(integer(), restarts=True)] = 0
+    gpu_mem: Annotated[int, Key(parse_size, SIZE, restarts=True)] = 0
+    watts: Annotated[float | dict[str, float], Key(checks.watts)] = 0.0
+    require: Annotated[tuple[str, ...], Key(_labels)] = ()
+    forbid: Annotated[tuple[str, ...], Key(_labels)] = ()
+    prefer: Annotated[tuple[str, ...], Key(_labels)] = ()
+    pin: Annotated[tuple[str, ...], Key(list_of(name_of("member"), unique=True))] = ()
+    colocate_with: Annotated[str | None, Key(name_of("program"))] = None
+    apart_from: Annotated[tuple[str, ...], Key(_programs)] = ()
+    feeds: Annotated[tuple[str, ...], Key(_programs)] = ()
+    ready: Annotated[Ready | None, Key(_ready, restarts=True)] = None
+    ready_timeout: Annotated[float, Key(duration(least=0.001), DURATION, restarts=True)] = 30.0
+    stop_signal: Annotated[str, Key(checks.stop_signal, restarts=True)] = "SIGTERM"
+    stop_timeout: Annotated[float, Key(duration(), DURATION, restarts=True)] = 30.0
+    can_move: Annotated[tuple[str, ...], Key(checks.hook)] = ()
+    before_stop: Annotated[tuple[str, ...], Key(checks.hook)] = ()
+    kind: Annotated[Literal["service", "job"], Key(choice("service", "job"), restarts=True)] = "service"
+    max_restarts: Annotated[int, Key(integer(), restarts=True)] = 3
+    on_loss: Annotated[Literal["wait", "replace"], Key(choice("wait", "replace"))] = "wait"
+    exclusive: Annotated[bool, Key(boolean)] = True
+    on_owner: Annotated[OnOwner, Key(choice("move", "freeze", "evict", "stay"))] = "move"
+    lockstep: Annotated[bool, Key(boolean, restarts=True)] = False
+    group_size: Annotated[int, Key(integer(1, MAX_GROUP_SIZE))] = 0
 
     @property
     def fenced(self) -> bool:

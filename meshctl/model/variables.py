@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from meshctl.model.fields import BadField
 from meshctl.model.names import shown, suggestion
-from meshctl.model.spec import Ready, Spec
+
+if TYPE_CHECKING:  # its keys are declared with checks that use this module
+    from meshctl.model.spec import Spec
 
 VARIABLE = re.compile(r"\$\{(MESH_\w*)\}")
 
@@ -18,7 +21,7 @@ def port_variable(port_name: str) -> str:
     return "MESH_PORT_" + port_name.upper().replace("-", "_")
 
 
-def check_variables(spec: Spec) -> None:
+def check_variables(spec: "Spec") -> None:
     """Refuses a variable that the program will not get, and an `env` entry that the mesh sets itself."""
     known = [*_ALWAYS, *map(port_variable, spec.ports), *(_IN_A_GROUP if spec.lockstep else ())]
     for name in spec.env:
@@ -33,15 +36,15 @@ def check_variables(spec: Spec) -> None:
             raise BadField("'${MESH_' needs a closing brace after the variable's name", *path)
 
 
-def _expanded_texts(spec: Spec) -> Iterator[tuple[tuple[str, ...], str]]:
-    ready = spec.ready or Ready()
+def _expanded_texts(spec: "Spec") -> Iterator[tuple[tuple[str, ...], str]]:
+    ready = spec.ready
     texts: dict[tuple[str, ...], tuple[str, ...]] = {
         ("command",): spec.command,
         ("cwd",): (spec.cwd or "",),
         ("can_move",): spec.can_move,
         ("before_stop",): spec.before_stop,
-        ("ready", "command"): ready.command or (),
-        ("ready", "http"): (ready.http or "",),
+        ("ready", "command"): (ready.command if ready else None) or (),
+        ("ready", "http"): ((ready.http if ready else None) or "",),
     }
     texts.update({("env", name): (value,) for name, value in spec.env.items()})
     return ((path, text) for path, values in texts.items() for text in values)

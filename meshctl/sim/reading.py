@@ -10,7 +10,8 @@ from meshctl.model.fields import BadField, Check, at, in_source, record
 from meshctl.model.members import Member
 from meshctl.model.meshfile import MeshFile, parse_policy, parse_program
 from meshctl.model.names import check_name, shown
-from meshctl.model.program_fields import PROGRAM_CHECKS, label
+from meshctl.model.program_fields import label
+from meshctl.model.program_input import PROGRAM_CHECKS
 from meshctl.model.quantities import format_duration, parse_size
 from meshctl.model.reader import read_table
 from meshctl.model.spec import Spec

@@ -44,7 +44,7 @@ def old(request, tmp_path):
 
 
 def test_the_present_format_has_a_fixture():
-    assert f"v{codec.FORMAT}" in [path.name for path in FIXTURES]
+    assert f"v{codec.PLAIN}" in [path.name for path in FIXTURES]
 
 
 def test_every_record_reads_as_it_was_written(old):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from meshctl.model.errors import BadInput
 from meshctl.model.meshfile import MeshFile, parse_mesh_file, parse_program, warnings
-from meshctl.model.program_fields import PROGRAM_CHECKS
+from meshctl.model.program_input import PROGRAM_CHECKS
 from meshctl.model.spec import Ready, Spec
 
 CACHE = """

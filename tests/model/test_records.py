@@ -77,8 +77,8 @@ def test_unknown_fields_survive_a_rewrite_at_any_depth():
 
 
 def test_a_newer_format_is_refused_by_name():
-    with pytest.raises(NewerFormat, match="record d/program/web has format 2"):
-        read_change(WEB.key, msgpack.packb([2, "anything"]), 1)
+    with pytest.raises(NewerFormat, match="record d/program/web has format 3"):
+        read_change(WEB.key, msgpack.packb([3, "anything"]), 1)
 
 
 def test_a_record_under_anothers_key_is_reported():

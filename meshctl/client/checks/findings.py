@@ -5,7 +5,6 @@ from typing import Literal
 from meshctl.client.values import Value
 
 Check = Literal["store", "leader", "sensors", "cgroups", "peers", "clocks"]
-_NAMES_SHOWN = 5
 
 
 class Finding(Value, frozen=True):
@@ -21,8 +20,3 @@ class Diagnosis(Value, frozen=True):
     reachable: bool
     ok: bool  # warnings do not count against it
     findings: list[Finding]
-
-
-def some_of(names: list[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(sorted(names)[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

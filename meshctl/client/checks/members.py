@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 
 import trio
 
-from meshctl.client.checks.findings import Check, Finding, some_of
+from meshctl.client.checks.findings import Check, Finding
 from meshctl.model.document import Document
 from meshctl.model.errors import MeshError
 from meshctl.model.members import Load, Member
+from meshctl.model.names import some_of
 from meshctl.model.quantities import format_size
 from meshctl.peer.channel import dial
 

@@ -7,13 +7,14 @@ import struct
 import time
 from collections.abc import Callable
 
+from meshctl import __version__
 from meshctl.base.clock import boottime
 from meshctl.runtime.keeper import limits, procs, records
 from meshctl.runtime.keeper.entry import FENCE, Entry, new_record
 from meshctl.runtime.keeper.hook import Hook
 from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.loop import Channel
-from meshctl.runtime.keeper.wire import SNAPSHOT, VERSION, Message, Refused
+from meshctl.runtime.keeper.wire import CAPABILITIES, SNAPSHOT, VERSION, Message, Refused
 
 _CONFIRMATION_KEPT_S = 3600.0
 
@@ -21,8 +22,13 @@ _CONFIRMATION_KEPT_S = 3600.0
 class Server:
     def __init__(self, host: Host, containment: str, listener: socket.socket, saved: list[Message]) -> None:
         self._host = host
-        self._greeting = {"version": VERSION, "containment": containment}
-        self._greeting["unenforced"] = limits.unenforced(host.cgroup_stems)
+        self._greeting = {
+            "version": VERSION,
+            "release": __version__,
+            "capabilities": CAPABILITIES,
+            "containment": containment,
+            "unenforced": limits.unenforced(host.cgroup_stems),
+        }
         self._listener = listener
         self._entries = {record["status"]["id"]: Entry(host, record) for record in saved}
         self._clients: set[Channel] = set()

@@ -1,15 +1,18 @@
 """What goes over the keeper's sockets: one JSON object a line.
 
-The keeper greets a client with {"version", "containment", "unenforced", "processes"}, and pushes {"processes"} on each
-change, before it replies to the request that caused it. A request is {"version", "request", "op", ...}; its reply is
-{"reply"} with "result" or "refused". Both sides ignore keys that they do not know, and an unknown op is refused by
-name. Later versions only add keys and ops, because keepers and wardens outlive an upgrade.
+The keeper greets a client with {"version", "release", "capabilities", "containment", "unenforced", "processes"}, and
+pushes {"processes"} on each change, before it replies to the request that caused it. A request is {"version",
+"request", "op", ...}; its reply is {"reply"} with "result" or "refused". Both sides ignore keys that they do not know,
+and an unknown op is refused by name. Later versions only add keys and ops, because keepers and wardens outlive an
+upgrade.
 """
 
 import json
 from typing import Any
 
-VERSION = 1
+VERSION = 1  # of this protocol
+# What a key may need of the keeper beyond what 0.1.0's can do. Each name begins with "keeper.".
+CAPABILITIES: tuple[str, ...] = ()
 SOCKET_NAME = "socket"
 STOP_OPTION = "--stop"  # take up a dead keeper's trees only to stop them
 UP = "a keeper is up"  # the last words on a starting keeper's stderr; any others say why it failed

@@ -7,18 +7,14 @@ from msgspec.structs import replace
 from meshctl.model.document import Change, Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput
+from meshctl.model.keys import keys_of
 from meshctl.model.meshfile import MeshFile
 from meshctl.model.programs import Program
 from meshctl.model.spec import MAX_GROUP_SIZE, MAX_UNIT_PROGRAMS, Spec
 from meshctl.sched.commands.operators import set_policy
 from meshctl.sched.view.units import anchor_of, unit_of
 
-# A running process cannot take these on.
-_NEED_RESTART = (
-    *("command", "env", "user", "cwd", "ports", "kind", "max_restarts"),
-    *("ready", "ready_timeout", "stop_signal", "stop_timeout", "cpu_limit", "mem_limit"),
-    *("gpus", "gpu_mem", "lockstep"),
-)
+_NEED_RESTART = [name for name, key in keys_of(Spec).items() if key.restarts]
 
 
 def apply(doc: Document, file: MeshFile, source: str, lineage: str, *, stopped: bool = False) -> list[Edit]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput, MeshError
+from meshctl.model.keys import without_needs
 from meshctl.model.members import Member, OwnerClaim
 from meshctl.model.meshfile import check_policy
 from meshctl.model.moves import Request
@@ -98,8 +99,9 @@ def start(doc: Document, name: str) -> Edit:
 
 
 def remove(doc: Document, name: str) -> Edit:
+    """Its record stays for as long as its state, and must not shut older members out meanwhile."""
     program = find_program(doc, name)
-    return _change(doc, program, replace(program, removed=True))
+    return _change(doc, program, replace(program, removed=True, spec=without_needs(program.spec)))
 
 
 def move(doc: Document, reference: str, target: str, id: str) -> Edit:

@@ -12,7 +12,7 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
 from meshctl.model.groups import RoundTrips
-from meshctl.model.members import Alive, Load, Marks, Member, Report, Standing
+from meshctl.model.members import Alive, Load, Marks, Member, Release, Report, Standing
 from meshctl.model.programs import Instance, Origin, Program, instance_id
 from meshctl.sched.commands.operators import find_index, find_member
 from meshctl.sched.placement.survivors import newest_survivor
@@ -58,7 +58,7 @@ def forget(doc: Document, member: str, id: str) -> Recovery:
             recovery.edits.append(edit)
             recovery.losses.append(loss)
     edit = Edit(doc).delete(Member.key_of(member)).expect(Alive.key_of(member))
-    edit.drop(*(kind.key_of(member) for kind in (Marks, Standing, Load, Report, RoundTrips)))
+    edit.drop(*(kind.key_of(member) for kind in (Release, Marks, Standing, Load, Report, RoundTrips)))
     recovery.edits.append(edit.leave_note(id, "removed", f"an operator removed {member} from the mesh", member=member))
     return recovery
 

@@ -1,0 +1,19 @@
+"""What this version can do that 0.1.0 cannot.
+
+A record that an older agent would act on wrongly names the capabilities that it needs (`Record.needs`). Two rules
+follow from that. A command that adds a need is refused while a member lacks the capability. And the record is stored
+with its needs, in a form on which an agent that lacks one of them stops, so one that joins later cannot misread it.
+"""
+
+from meshctl.model.keys import keys_of
+from meshctl.model.policy import Policy
+from meshctl.model.spec import Spec
+
+# Those that a record's own `needs` names, and no key's declaration.
+_OF_RECORDS: tuple[str, ...] = ()
+# One that begins so is the keeper's to give, as a keeper may be older than its agent.
+KEEPER_PREFIX = "keeper."
+
+_OF_KEYS = [key.needs for kind in (Spec, Policy) for key in keys_of(kind).values() if key.needs]
+KNOWN = frozenset((*_OF_KEYS, *_OF_RECORDS))
+OF_AGENT = tuple(sorted(name for name in KNOWN if not name.startswith(KEEPER_PREFIX)))
