@@ -1,13 +1,16 @@
 """The client for trio. Every call works with no leader; those that change something return False if it was so."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
+from meshctl.base.accounts import operator_name
 from meshctl.client import waiting
-from meshctl.client.editing import attempts, change, commit, kept_changing, new_token, refuse_unreadable
+from meshctl.client.differences import setting_text
+from meshctl.client.editing import Tables, attempts, change, commit, kept_changing, new_token, refuse_unreadable
+from meshctl.client.notes import NoteFilter, Reader
 from meshctl.client.sched_status import sched_status_of
 from meshctl.client.status import leader_of, move_status, status_of
 from meshctl.client.values import (
@@ -32,6 +35,7 @@ from meshctl.model.names import check_name, split_instance
 from meshctl.model.notes import Note
 from meshctl.model.programs import Instance, Program, ProgramHistory
 from meshctl.sched.commands import operators, recovery
+from meshctl.sched.commands.signing import Signature, for_words, signed
 from meshctl.sched.groups.commands import reform
 from meshctl.store.connect import open_store
 from meshctl.store.mesh import MeshStore
@@ -59,7 +63,7 @@ async def connect(store: StoreSettings | str | None = None, mesh: str = "default
 
 class AsyncClient:
     def __init__(self, mesh: MeshStore) -> None:
-        self._mesh = mesh
+        self._mesh, self._by = mesh, operator_name()
 
     async def status(self) -> Status:
         return status_of(await self._mesh.read(), self._mesh.store.name, self._mesh.mesh)
@@ -67,16 +71,37 @@ class AsyncClient:
     async def leader(self) -> str | None:
         return leader_of(await self._mesh.read(Leader))
 
-    async def notes(self, since: int = 0) -> list[Note]:
-        """Those still kept whose `seq` is above `since`."""
-        return await self._mesh.notes(since)
+    async def notes(
+        self,
+        since: int | None = None,
+        *,
+        kinds: Collection[str] = (),
+        program: str | None = None,
+        member: str | None = None,
+        age_s: float | None = None,
+        last: int | None = None,
+        warn: Tell | None = None,
+    ) -> list[Note]:
+        """Those still kept whose `seq` is above `since`, that are at most `age_s` old, and of these the `last` ones.
 
-    async def follow_notes(self, each: Callable[[Note], object], since: int = 0) -> NoReturn:
-        """Calls `each` with every note, once and in order, until it raises or the call is cancelled."""
-        await self._mesh.last_seq()  # following alone would wait for a store that is down
-        async with self._mesh.follow_notes(since) as notes:
-            while True:
-                each(await anext(notes))
+        `warn` is told of gaps.
+        """
+        return await Reader(self._mesh, NoteFilter(since, kinds, program, member, age_s, last), warn).so_far()
+
+    async def follow_notes(
+        self,
+        each: Callable[[Note], object],
+        since: int | None = None,
+        *,
+        kinds: Collection[str] = (),
+        program: str | None = None,
+        member: str | None = None,
+        age_s: float | None = None,
+        last: int | None = None,
+        warn: Tell | None = None,
+    ) -> NoReturn:
+        """Calls `each` with what `notes` gives and then with each new one, until it raises or the call is cancelled."""
+        await Reader(self._mesh, NoteFilter(since, kinds, program, member, age_s, last), warn).follow(each)
 
     async def follow_overview(self, each: Callable[["Overview"], object], every_s: float = 1.0) -> NoReturn:
         """Calls `each` with the mesh as it is now, again and again, until it raises or the call is cancelled."""
@@ -144,13 +169,13 @@ class AsyncClient:
         return await run(self._mesh, name, command, keys or {}, stopped=stopped)
 
     async def stop(self, program: str) -> bool:
-        return await change(self._mesh, [Program], lambda doc: operators.stop(doc, program))
+        return await self._change(f"stop {program}", [Program], lambda doc: operators.stop(doc, program))
 
     async def start(self, program: str) -> bool:
-        return await change(self._mesh, [Program, Instance], lambda doc: operators.start(doc, program))
+        return await self._change(f"start {program}", [Program, Instance], lambda doc: operators.start(doc, program))
 
     async def remove(self, program: str) -> bool:
-        return await change(self._mesh, [Program], lambda doc: operators.remove(doc, program))
+        return await self._change(f"rm {program}", [Program], lambda doc: operators.remove(doc, program))
 
     async def wait(self, program: str, goal: waiting.Goal = "ready", timeout: float | None = None) -> ProgramStatus:
         """Raises MeshError if a replica fails, or the time runs out."""
@@ -163,13 +188,14 @@ class AsyncClient:
         return sched_status_of(doc, time.time())
 
     async def pause(self) -> bool:
-        return await change(self._mesh, [Control], lambda doc: operators.set_paused(doc, True, new_token()))
+        return await self._change("sched pause", [Control], lambda doc: operators.set_paused(doc, True, new_token()))
 
     async def resume(self) -> bool:
-        return await change(self._mesh, [Control], lambda doc: operators.set_paused(doc, False, new_token()))
+        return await self._change("sched resume", [Control], lambda doc: operators.set_paused(doc, False, new_token()))
 
     async def set_autoreform(self, on: bool) -> bool:
-        return await change(self._mesh, [Control], lambda doc: operators.set_autoreform(doc, on))
+        words = f"sched autoreform {'on' if on else 'off'}"
+        return await self._change(words, [Control], lambda doc: operators.set_autoreform(doc, on))
 
     async def reform(self, program: str) -> tuple[str, ...]:
         """Commits a group's proposal. Returns the members, by rank, that it is being re-formed on."""
@@ -180,13 +206,14 @@ class AsyncClient:
             members[:] = group.proposal.members if group.proposal else group.target
             return edit
 
-        await change(self._mesh, [Program, Group, ProgramHistory], decide)
+        await self._change(f"group reform {program}", [Program, Group, ProgramHistory], decide)
         return tuple(members)
 
     async def set_policy(self, settings: Mapping[str, object]) -> bool:
         """Values are as in a mesh file: `{"hold": "30s"}`."""
         parsed = parse_policy(dict(settings))
-        return await change(self._mesh, [Control], lambda doc: operators.set_policy(doc, parsed))
+        words = "sched set " + " ".join(f"{key}={setting_text(key, value)}" for key, value in parsed.items())
+        return await self._change(words, [Control], lambda doc: operators.set_policy(doc, parsed))
 
     async def explain(self, reference: str) -> "Scores":
         from meshctl.sched.explain import explain
@@ -205,13 +232,14 @@ class AsyncClient:
         """None if it is there already."""
         split_instance(reference)
         id, requests = new_token(), list[MoveRequest]()
+        words = f"move {reference} {member}"
 
         def decide(doc: Document) -> Edit:
             edit = operators.move(doc, reference, member, id)
             requests[:] = [MoveRequest(id, r.instance, member) for r in edit.writes.values() if isinstance(r, Request)]
             return edit
 
-        await change(self._mesh, [Program, Instance, ProgramHistory, Member, Move, Request], decide)
+        await self._change(words, [Program, Instance, ProgramHistory, Member, Move, Request], decide)
         return requests[0] if requests else None
 
     async def move(
@@ -224,31 +252,33 @@ class AsyncClient:
         return await waiting.for_move(self._mesh, request.id, since, progress) if request else None
 
     async def pin(self, program: str, members: Sequence[str]) -> bool:
-        return await change(self._mesh, [Program, Member], lambda doc: operators.pin(doc, program, members))
+        words = " ".join(["pin" if members else "unpin", program, *members])
+        return await self._change(words, [Program, Member], lambda doc: operators.pin(doc, program, members))
 
     async def unpin(self, program: str) -> bool:
         return await self.pin(program, ())
 
     async def cordon(self, member: str) -> bool:
-        return await change(self._mesh, [Member, Marks], lambda doc: operators.cordon(doc, member))
+        return await self._change(f"cordon {member}", [Member, Marks], lambda doc: operators.cordon(doc, member))
 
     async def uncordon(self, member: str) -> bool:
-        return await change(self._mesh, [Member, Marks], lambda doc: operators.uncordon(doc, member))
+        return await self._change(f"uncordon {member}", [Member, Marks], lambda doc: operators.uncordon(doc, member))
 
     async def drain(
         self, member: str, *, wait: bool = False, progress: Callable[[DrainProgress], object] | None = None
     ) -> bool:
-        changed = await change(self._mesh, [Member, Marks], lambda doc: operators.drain(doc, member))
+        changed = await self._change(f"drain {member}", [Member, Marks], lambda doc: operators.drain(doc, member))
         if wait:
             await waiting.for_drain(self._mesh, member, progress)
         return changed
 
     async def owner_busy(self, member: str, for_s: float | None = None) -> bool:
-        id = new_token()
-        return await change(self._mesh, [Member, Marks], lambda doc: operators.owner_busy(doc, member, id, for_s))
+        id, words = new_token(), f"owner busy --member {member}{for_words(for_s)}"
+        return await self._change(words, [Member, Marks], lambda doc: operators.owner_busy(doc, member, id, for_s))
 
     async def owner_auto(self, member: str) -> bool:
-        return await change(self._mesh, [Member, Marks], lambda doc: operators.owner_auto(doc, member))
+        words = f"owner auto --member {member}"
+        return await self._change(words, [Member, Marks], lambda doc: operators.owner_auto(doc, member))
 
     async def get_state(self, reference: str, directory: str | Path) -> int:
         """Copies an instance's state, as of one instant, into a new or empty directory. Returns its size."""
@@ -268,16 +298,29 @@ class AsyncClient:
         """`consent` is shown what would be lost. False if it refused, and then nothing has changed."""
         split_instance(reference)
         id = new_token()
-        return await self._recover(lambda doc: recovery.recover(doc, reference, id, source, empty=empty), consent)
+        words = f"recover {reference}" + (f" --from {source}" if source else " --empty" if empty else "")
+        return await self._recover(
+            words, lambda doc: recovery.recover(doc, reference, id, source, empty=empty), consent
+        )
 
     async def forget(self, member: str, consent: Consent) -> bool:
         """As `recover`, for all that a member holds; then the member is removed."""
-        return await self._recover(lambda doc: recovery.forget(doc, member, new_token()), consent)
+        words = f"member forget {member}"
+        return await self._recover(words, lambda doc: recovery.forget(doc, member, new_token()), consent)
 
-    async def _recover(self, decide: Callable[[Document], recovery.Recovery], consent: Consent) -> bool:
+    def _signature(self, words: str) -> Signature:
+        return Signature(self._by, words, new_token())
+
+    async def _change(self, words: str, tables: Tables, decide: Callable[[Document], Edit]) -> bool:
+        return await change(self._mesh, tables, lambda doc: signed(decide(doc), self._signature(words)))
+
+    async def _recover(self, words: str, decide: Callable[[Document], recovery.Recovery], consent: Consent) -> bool:
         accepted: set[str] | None = None
+        begun = False
         async for doc in attempts(self._mesh, ()):
             edits, losses = decide(doc)
+            if not begun:
+                signed(edits[0], self._signature(words), edits[1:])
             refuse_unreadable(edits)
             if accepted is None or not accepted.issuperset(losses):  # a retry may come to another answer
                 if not consent(losses):
@@ -286,6 +329,7 @@ class AsyncClient:
             for edit in edits:
                 if not await commit(self._mesh, edit):
                     break
+                begun = True
             else:
                 return True
         raise kept_changing()

@@ -55,7 +55,7 @@ class Edit:
         self, kind: Kind, text: str, program: str | None = None, member: str | None = None, move: str | None = None
     ) -> Self:
         """For the leader; everyone else leaves a notice."""
-        self.notes.append(Note(kind, text, program, member, move))
+        self.notes.append(Note(kind, text, program, member, move, source=self._source_of(move)))
         return self
 
     def leave_note(
@@ -67,7 +67,11 @@ class Edit:
         member: str | None = None,
         move: str | None = None,
     ) -> Self:
-        return self.overwrite(PendingNote(id, Note(kind, text, program, member, move)))
+        return self.overwrite(PendingNote(id, Note(kind, text, program, member, move, source=self._source_of(move))))
+
+    def _source_of(self, move: str | None) -> str | None:
+        record = move and (self.writes.get(Move.key_of(move)) or self.doc.moves.get(move))
+        return record.source if isinstance(record, Move) else None
 
     def unreadable(self) -> str | None:
         """The error of a record that this edit rests on and that cannot be read, if there is one."""

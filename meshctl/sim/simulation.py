@@ -11,9 +11,10 @@ from meshctl.model.document import Document
 from meshctl.model.errors import MeshError
 from meshctl.model.hardware import Allocation
 from meshctl.model.members import Alive
-from meshctl.model.notes import Note
+from meshctl.model.notes import ANYONE, Note
 from meshctl.model.programs import Instance, Reservation
 from meshctl.sched.commands.applying import apply
+from meshctl.sched.commands.signing import Signature, signed
 from meshctl.sched.hardware.allotting import Lack, allot
 from meshctl.sched.members.owner_busy import reaction_of
 from meshctl.sim.leader import SimulatedLeader, Stopwatch
@@ -98,11 +99,14 @@ class Simulation:
 
     def _command(self, command: Command) -> None:
         self._commands += 1
+        id = f"do{self._commands}"
         try:
-            edits = command.edits(self.ledger.doc, f"do{self._commands}")
+            edits = command.edits(self.ledger.doc, id)
         except MeshError as refusal:
             self._notes.append(Note("warning", f"`{command.line}` is refused: {refusal}", time=self.now))
             return
+        if edits:
+            signed(edits[0], Signature(ANYONE, command.line.removeprefix("meshctl "), id), edits[1:])
         for edit in edits:
             self.ledger.commit(edit)
 

@@ -13,7 +13,7 @@ def story(result: Result) -> Iterator[str]:
     width = max(map(len, times), default=0)
     kind_width = max(12, *(len(note.kind) for note in result.notes))
     for time, note in zip(times, result.notes, strict=True):
-        if not _is_opening(note):
+        if not _is_in_the_file(note):
             yield f"{time:>{width}}  {note.kind:<{kind_width}}  {note.text}"
     yield ""
     yield f"After {format_duration(result.scenario.duration)}:"
@@ -25,8 +25,8 @@ def story(result: Result) -> Iterator[str]:
     yield f"Moves: {', '.join(counts)}. Overload: {format_duration(result.overload_s)}."
 
 
-def _is_opening(note: Note) -> bool:
-    return note.time == 0 and note.kind in ("leader", "member_up")
+def _is_in_the_file(note: Note) -> bool:
+    return note.kind == "command" or (note.time == 0 and note.kind in ("leader", "member_up"))
 
 
 def _place(place: Place) -> str:

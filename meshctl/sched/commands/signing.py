@@ -1,0 +1,73 @@
+"""Every operator's change leaves one `command` note, which says who made it and commits with it."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from meshctl.model.document import Document
+from meshctl.model.edit import Edit
+from meshctl.model.groups import Group
+from meshctl.model.members import Marks, Member
+from meshctl.model.moves import Request
+from meshctl.model.notes import Note, PendingNote, command_text
+from meshctl.model.programs import Instance, Program
+from meshctl.model.quantities import format_duration
+
+# The leader publishes over a hundred pending notes in one transaction, so each must be small.
+MAX_CHARACTERS = 800
+MAX_PROGRAMS = 40
+
+
+class Signature(NamedTuple):
+    by: str
+    words: str  # the command, much as it is typed; never a value of `env`
+    id: str  # a fresh random token
+
+
+def signed(edit: Edit, signature: Signature, rest: Sequence[Edit] = ()) -> Edit:
+    """`rest` are the command's later edits, for which the note speaks too. An edit that changes nothing gets none."""
+    if not edit:
+        return edit
+    by = _storable(signature.by)
+    for record in list(edit.writes.values()):
+        if isinstance(record, PendingNote):
+            edit.overwrite(replace(record, note=replace(record.note, by=by)))
+    note = Note("command", _storable(command_text(by, signature.words)), by=by)
+    # The notes of one transaction are published in the order of their ids, and the cause belongs first.
+    return edit.overwrite(PendingNote(f"0-{signature.id}", _about(note, [edit, *rest])))
+
+
+def for_words(for_s: float | None) -> str:
+    return "" if for_s is None else f" --for {format_duration(for_s)}"
+
+
+def _storable(text: str) -> str:
+    text = text.encode(errors="backslashreplace").decode()
+    return text if len(text) <= MAX_CHARACTERS else f"{text[:MAX_CHARACTERS]}..."
+
+
+def _about(note: Note, edits: Iterable[Edit]) -> Note:
+    """Names the programs and the member that the edits write to, so that `notes --program` and `--member` find it."""
+    programs: dict[str, None] = {}
+    for edit in edits:
+        for key, record in edit.writes.items():
+            match record or _stored(edit.doc, key):
+                case Program(name=name) | Group(name=name):
+                    programs[name] = None
+                case Instance(program=name, holder=holder):
+                    programs[name] = None
+                    note = replace(note, member=holder)
+                case Request(instance=id, target=target):
+                    instance = edit.doc.instances[id]
+                    programs[instance.program] = None
+                    note = replace(note, member=target, source=instance.holder)
+                case Marks(name=name) | Member(name=name):
+                    note = replace(note, member=name)
+    names = tuple(programs)[:MAX_PROGRAMS]
+    return replace(note, program=names[0]) if len(names) == 1 else replace(note, programs=names)
+
+
+def _stored(doc: Document, key: str) -> object:
+    entry = doc.entries.get(key)
+    return entry and entry.record
