@@ -108,7 +108,7 @@ def _unused(member: Member, booked: Sequence[Amounts]) -> Resources:
 
 
 def _member(doc: Document, member: Member, booked: dict[str, Booking]) -> MemberStatus:
-    marks = doc.marks_of(member.name)
+    marks, release = doc.marks_of(member.name), doc.release_of(member.name)
     return MemberStatus(
         up=doc.is_up(member.name),
         cordoned=marks.cordoned,
@@ -125,6 +125,8 @@ def _member(doc: Document, member: Member, booked: dict[str, Booking]) -> Member
         owned=member.owned,
         allowed_users=member.allowed_users,
         gpus=tuple(_gpus(member, {id: each.allocation for id, each in booked.items() if each.allocation})),
+        version=release.version,
+        keeper_version=release.keeper_version,
     )
 
 

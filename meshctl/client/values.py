@@ -53,6 +53,8 @@ class MemberStatus(Value, frozen=True):
     owned: bool = False
     allowed_users: tuple[str, ...] = ()  # none: any
     gpus: tuple[GpuStatus, ...] = ()
+    version: str = ""  # of its agent, when it last joined
+    keeper_version: str = ""
 
 
 class Totals(Value, frozen=True):

@@ -1,7 +1,7 @@
 """`status`: the mesh at a glance."""
 
 import gc
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import click
@@ -93,7 +93,8 @@ def _show_members(mesh: Status, everything: bool, total: bool) -> None:
     listed = names if everything or len(mesh.members) <= MOST_MEMBERS else names[:MOST_PRESSING]
     _show_member_table(mesh, listed, total and len(mesh.members) > 1)
     _tell_of_more(len(listed), len(names))
-    _show_containment(mesh.members, everything)
+    _show_facts(mesh, "version", _versions, everything)
+    _show_facts(mesh, "containment", lambda member: (member.containment, *member.unenforced), everything)
 
 
 def _show_member_table(mesh: Status, names: Sequence[str], total: bool) -> None:
@@ -129,15 +130,21 @@ def _part_of(part: int, whole: int) -> str:
     return f"{format_size(part).removesuffix(total[total.index(' ') :])}/{total}"
 
 
-def _show_containment(members: Mapping[str, MemberStatus], everything: bool) -> None:
+def _show_facts(mesh: Status, what: str, facts_of: Callable[[MemberStatus], tuple[str, ...]], everything: bool) -> None:
+    """One line for the members that are alike. Any fact after the first is a shortcoming."""
     alike: dict[tuple[str, ...], list[str]] = {}
-    for name, member in members.items():
-        if member.containment:
-            alike.setdefault((member.containment, *member.unenforced), []).append(name)
+    for name, member in mesh.members.items():
+        if (facts := facts_of(member))[0]:
+            alike.setdefault(facts, []).append(name)
     for facts, names in alike.items():
         some = ", ".join(names) if everything or len(names) <= _MOST_NAMED else f"{len(names):,} members"
-        where = f" on {some}" if len(names) < len(members) else ""
-        _tell(f"containment{where}: {'; '.join(facts)}", "yellow" if facts[1:] else None)
+        where = f" on {some}" if len(names) < len(mesh.members) else ""
+        _tell(f"{what}{where}: {'; '.join(facts)}", "yellow" if facts[1:] else None)
+
+
+def _versions(member: MemberStatus) -> tuple[str, ...]:
+    keeper = [f"the keeper is {member.keeper_version}"] * (member.keeper_version != member.version)
+    return member.version, *keeper
 
 
 def _show_gpus(mesh: Status) -> None:

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 
 import trio
 
+from meshctl import __version__
 from meshctl.base.clock import boot_id
-from meshctl.client.checks import clocks, endpoints, members
+from meshctl.client.checks import clocks, endpoints, members, versions
 from meshctl.client.checks.endpoints import Seen
 from meshctl.client.checks.findings import Diagnosis, Finding
 from meshctl.model.document import Document
 from meshctl.model.errors import MeshError, StoreUnreachable
 from meshctl.model.leading import Leader, MeshTime
-from meshctl.model.members import Alive, Load, Member
+from meshctl.model.members import Alive, Load, Member, Release
 from meshctl.store.connect import open_store
 from meshctl.store.etcd.endpoint import tls_context
 from meshctl.store.interface import DEADLINE_S
@@ -52,7 +53,7 @@ async def _look_at_mesh(settings: StoreSettings, mesh: str, facts: _Facts) -> No
         return
     try:
         async with open_store(settings) as store:
-            facts.store = await MeshStore(store, mesh).read(Leader, MeshTime, Member, Alive, Load)
+            facts.store = await MeshStore(store, mesh).read(Leader, MeshTime, Member, Release, Alive, Load)
     except MeshError as error:
         facts.store = error
         return
@@ -88,6 +89,7 @@ def _how_to_reach(settings: StoreSettings, error: MeshError) -> str:
 def _judge_mesh(facts: _Facts) -> Iterator[Finding]:
     if isinstance(doc := facts.store, Document):
         yield members.judge_leader(doc)
+        yield from versions.judge_versions(doc, __version__)
         yield from members.judge_sensors(doc)
         yield from members.judge_cgroups(doc)
         yield from members.judge_peers(doc, facts.answers)
