@@ -22,7 +22,7 @@ EXAMPLES = {
     "logs": ["logs cache", "logs web:1 -f -n 20"],
     "where": ["where cache", "where web --json"],
     "proxy": ["proxy cache --listen 127.0.0.1:6379"],
-    "notes": ["notes -f", "notes --program cache --since 120"],
+    "notes": ["notes -f", "notes --program cache -n 20", "notes --kind command --since 12h"],
     "move": ["move cache attic --wait", "move web:1 shed"],
     "pin": ["pin cache attic shed"],
     "unpin": ["unpin cache"],
