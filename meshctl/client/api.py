@@ -158,7 +158,7 @@ class AsyncClient:
         from meshctl.client.applying import apply
 
         content = data.encode() if isinstance(data, str) else data
-        return await apply(self._mesh, content, source, dry_run=dry_run, stopped=stopped)
+        return await apply(self._mesh, content, source, dry_run=dry_run, stopped=stopped, by=self._by)
 
     async def run(
         self, name: str, command: Sequence[str], keys: Mapping[str, object] | None = None, *, stopped: bool = False
@@ -166,7 +166,7 @@ class AsyncClient:
         """`keys` are a program's, as in a mesh file, but `kind` defaults to "job". A name in use raises MeshError."""
         from meshctl.client.running import run
 
-        return await run(self._mesh, name, command, keys or {}, stopped=stopped)
+        return await run(self._mesh, name, command, keys or {}, self._by, stopped=stopped)
 
     async def stop(self, program: str) -> bool:
         return await self._change(f"stop {program}", [Program], lambda doc: operators.stop(doc, program))

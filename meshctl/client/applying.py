@@ -1,6 +1,6 @@
 """Writes a mesh file to the store, in as few transactions as fit."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from meshctl.client.differences import policy_changes, program_change
@@ -12,18 +12,23 @@ from meshctl.model.edit import Edit
 from meshctl.model.leading import Control
 from meshctl.model.members import Member
 from meshctl.model.meshfile import MeshFile, parse_mesh_file, warnings
+from meshctl.model.notes import ANYONE
 from meshctl.model.programs import Program
 from meshctl.sched.batches import batches
 from meshctl.sched.commands import applying
+from meshctl.sched.commands.signing import Signature, signed
 from meshctl.sched.placement.too_large import too_large
 from meshctl.store.interface import MAX_TXN_BYTES
 from meshctl.store.mesh import MeshStore
 
 # The rest is for the keys of a full transaction's writes and conditions, with the longest names.
 MAX_VALUE_BYTES = MAX_TXN_BYTES - 100_000
+_MOST_TOLD = 10
 
 
-async def apply(mesh: MeshStore, data: bytes, source: str, *, dry_run: bool, stopped: bool) -> Applied:
+async def apply(
+    mesh: MeshStore, data: bytes, source: str, *, dry_run: bool, stopped: bool, by: str = ANYONE
+) -> Applied:
     file, lineage = parse_mesh_file(data, source), new_token()
     # What is wrong with the programs alone is said even when the store is down.
     applying.apply(Document(), MeshFile(programs=file.programs), source, lineage)
@@ -31,6 +36,8 @@ async def apply(mesh: MeshStore, data: bytes, source: str, *, dry_run: bool, sto
     async for doc in attempts(mesh, (Control, Program, Member)):
         edits = applying.apply(doc, file, source, lineage, stopped=stopped)
         await vet(mesh, edits)
+        if edits and not written:
+            signed(edits[0], Signature(by, f"apply {source}: {_in_words(edits)}", new_token()), edits[1:])
         for batch in chain.from_iterable(map(batches, _runs_that_fit(edits))):
             if not dry_run and not await commit(mesh, batch):
                 break
@@ -38,6 +45,20 @@ async def apply(mesh: MeshStore, data: bytes, source: str, *, dry_run: bool, sto
         else:
             return _summary(file, written, source, too_large(document_after(doc, edits), file.programs))
     raise kept_changing()
+
+
+def _in_words(edits: Sequence[Edit]) -> str:
+    """Of a program's keys only the names, as a command line may hold a secret too."""
+    doc, records = edits[0].doc, [record for edit in edits for record in edit.writes.values()]
+    programs = [record for record in records if isinstance(record, Program)]
+    policy = next((record.policy for record in records if isinstance(record, Control)), doc.policy)
+    parts = [f"{each.key}={each.new}" for each in policy_changes(doc.policy, policy)]
+    for program in programs[:_MOST_TOLD]:
+        change = program_change(doc.programs.get(program.name), program)
+        keys = "new" if change.action == "created" else ", ".join(each.key for each in change.fields)
+        parts.append(f"{program.name} ({keys})")
+    more = len(programs) - _MOST_TOLD
+    return ", ".join(parts) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _runs_that_fit(edits: Iterable[Edit]) -> Iterator[list[Edit]]:

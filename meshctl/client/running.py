@@ -15,6 +15,7 @@ from meshctl.model.frozen import Frozen
 from meshctl.model.meshfile import MeshFile, parse_program, warnings
 from meshctl.model.programs import Program
 from meshctl.sched.commands import applying
+from meshctl.sched.commands.signing import Signature, signed
 from meshctl.sched.placement.too_large import too_large
 from meshctl.sched.states import shown_instances
 from meshctl.store.mesh import MeshStore
@@ -29,7 +30,7 @@ class Submitted(Frozen, frozen=True):
 
 
 async def run(
-    mesh: MeshStore, name: str, command: Sequence[str], keys: Mapping[str, object], *, stopped: bool
+    mesh: MeshStore, name: str, command: Sequence[str], keys: Mapping[str, object], by: str, *, stopped: bool
 ) -> Submitted:
     if "command" in keys:
         raise BadField("is given apart from the other keys", "programs", name, "command")
@@ -37,7 +38,7 @@ async def run(
     lineage = new_token()
     async for doc in attempts(mesh, ()):
         action = _action(doc, name)
-        edit = _edit(doc, file, name, lineage, stopped)
+        edit = signed(_edit(doc, file, name, lineage, stopped), Signature(by, f"run {name}", new_token()))
         await vet(mesh, [edit])
         if await commit(mesh, edit):
             return Submitted(name, action, (*warnings(file), *too_large(document_after(doc, [edit]), file.programs)))

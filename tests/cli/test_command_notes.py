@@ -1,5 +1,7 @@
 """Every operator's change leaves one note, which says who made it."""
 
+import itertools
+import json
 import os
 import pwd
 import socket
@@ -7,8 +9,13 @@ import socket
 import pytest
 
 from meshctl.base.accounts import operator_name
+from meshctl.client import Client
+from meshctl.model.codec import encode
 from meshctl.model.groups import Group, Proposal
 from meshctl.model.members import Marks, OwnerClaim
+from meshctl.sched.batches import MAX_KEYS
+from meshctl.store.interface import MAX_TXN_BYTES
+from meshctl.store.mesh import MeshStore
 from tests.support.seeding import member, on_store, placed, seed
 
 HOST = socket.gethostname().partition(".")[0]
@@ -76,6 +83,33 @@ def test_what_changes_nothing_leaves_no_note(cli, left):
         cli.ok(*line.split())
     assert (cli("recover", "lost").status, cli("stop", "nobody").status) == (1, 2)
     assert left() == []
+
+
+def test_apply_and_run_name_what_they_change_but_no_value(cli, left):
+    text = """
+        policy.hold = "1m"
+        programs.web = { command = ["true"], cpu = 1, env = { TOKEN = "hunter2" } }
+        programs.db = { command = ["db", "--password=hunter2"], env = { TOKEN = "hunter2" } }
+    """
+    for options in (["--dry-run"], [], []):
+        cli.apply(text, *options)
+    cli.ok("run", "fit", "--env", "TOKEN=hunter2", "--", "fit", "hunter2")
+    applied, ran = left()
+    assert applied.text == f"{ME}: apply {cli.file('')}: hold=1m, db (new), web (cpu, env.TOKEN)"
+    assert (applied.programs, ran.text, ran.program) == (("db", "web"), f"{ME}: run fit", "fit")
+
+
+def test_an_apply_of_many_transactions_leaves_one_small_note_even_if_it_has_to_try_again(store, left, monkeypatch):
+    commit, count = MeshStore.commit, itertools.count()
+
+    async def second_conflicts(mesh, edit):
+        return None if next(count) == 1 else await commit(mesh, edit)
+
+    monkeypatch.setattr(MeshStore, "commit", second_conflicts)
+    programs = {f"{number:0128}": {"command": ["true"]} for number in range(300)}
+    assert len(Client(store).apply(json.dumps({"programs": programs}), "caf\udce9").programs) == 300
+    [note] = left()
+    assert "caf\\udce9" in note.text and len(encode(note)) * MAX_KEYS < MAX_TXN_BYTES * 0.8
 
 
 def test_under_sudo_the_caller_is_named(monkeypatch):
