@@ -11,6 +11,7 @@ import pytest
 
 from meshctl.model.notes import Note
 from tests.cli.spawning import PIPES, finished, started
+from tests.support.mesh import wait_for
 from tests.support.seeding import seed
 
 
@@ -62,6 +63,8 @@ def agents(cli, tmp_path):
             agent = stack.enter_context(started("agent", *options))
             stack.callback(cli.ok, "agent", "stop", "--data-dir", tmp_path / name)
             assert any("joined" in line for line in agent.stderr)
+        # Until then a member is passed over for its silence, whatever else holds of it.
+        wait_for(lambda: all(each["sensors"]["free_disk"] for each in cli.json("status")["members"].values()))
         yield
 
 

@@ -12,7 +12,7 @@ import trio
 
 from meshctl.agent.stopping import stop_member
 from tests.support.manual import PAGES, ROOT, Terminal, blocks
-from tests.support.mesh import Mesh
+from tests.support.mesh import Mesh, wait_for
 
 DOCS = ROOT / "docs"
 ON_ONE_MACHINE = [ROOT / "README.md", DOCS / "getting-started.md"]
@@ -77,12 +77,17 @@ def test_the_homelab(mesh):
 def test_the_lab(mesh):
     mesh.start("ws01")
 
-    def the_others_join(command):
+    def as_slow_as_a_person(command):
         if command == "meshctl wait fit":
+            wait_for((mesh.state_dir("ws01", "fit") / "checkpoint.json").exists)
             mesh.start("ws02")
+        elif command == "meshctl wait fit --for done":
+            wait_for(lambda: mesh.notes("move_done"))
 
-    with terminal_on(mesh, **{" --user guest": ""}) as terminal:
-        terminal.play(DOCS / "lab.md", the_others_join)
+    # However late the owner comes, the job is still on ws01; and it does not dawdle elsewhere.
+    paced = """-- sh -c '[ $MESH_MEMBER = ws01 ] && exec "$@" --pause 3600; exec "$@" --pause 0' sh python3 """
+    with terminal_on(mesh, **{" --user guest": "", "-- python3 ": paced}) as terminal:
+        terminal.play(DOCS / "lab.md", as_slow_as_a_person)
 
 
 def test_the_simulator(tmp_path):

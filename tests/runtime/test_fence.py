@@ -15,9 +15,9 @@ SHORT_S = 1e-6  # has run out by the time it is set
 
 async def test_it_starts_only_on_a_live_confirmation_of_its_epoch(rig):
     await rig.confirm(epoch=1)
-    await rig.start(TICK, epoch=2, fence_s=5.0)
+    await rig.start(TICK, epoch=2, fence_s=LONG_S)
     await rig.confirm(epoch=3)
-    await rig.keeper.confirm({"p:0": 2}, boottime() - 5)
+    await rig.keeper.confirm({"p:0": 2}, boottime() - LONG_S)
     await rig.keeper.freeze("p:0", "owner")
     await rig.keeper.thaw("p:0", "owner")
     with pytest.raises(KeeperError):
