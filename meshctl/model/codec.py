@@ -73,8 +73,11 @@ def _with_unknown(value: msgspec.Struct, replaces: bytes) -> object:
     old = _fields_decoder(type(value)).decode(stored)
     if _pack(old) == stored:  # nothing was skipped: the usual case, and far quicker than a walk
         return value
+    old_fields = msgpack.unpackb(stored, strict_map_key=False, use_list=False)
+    if msgspec.to_builtins(old) == old_fields:  # the bytes differ only where a float was stored as an integer
+        return value
     fields = msgspec.to_builtins(value)
-    carry_unknown(value, fields, old, msgpack.unpackb(stored, strict_map_key=False))
+    carry_unknown(value, fields, old, old_fields)
     return fields
 
 

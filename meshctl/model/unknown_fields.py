@@ -26,7 +26,7 @@ def _carry_in_struct(new: msgspec.Struct, fields: dict[str, Any], old: object, s
     for name, was in stored.items():
         if name not in new.__struct_fields__:
             fields[name] = was
-        elif isinstance(was, dict | list):
+        elif isinstance(was, dict | tuple):
             inner = getattr(new, name)
             if isinstance(inner, msgspec.Struct):
                 fields.setdefault(name, {})  # it is left out while all its known fields are defaults
