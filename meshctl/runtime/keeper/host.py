@@ -17,6 +17,7 @@ class Host:
         self.children: dict[int, Callable[[int, float], None] | None] = {}
         self.spent_cpu_s = 0.0  # by whatever has ended and belongs to no entry
         self.hook_meters: set[Callable[[], tuple[float, int]]] = set()
+        self.changed: set[str] = set()  # the entries of which the agent has yet to hear
         self.chores: list[Callback] = []  # done once the agent has been told the news
         self.stopping = False
         self.loop.on_signal(signal.SIGCHLD, self._reap)

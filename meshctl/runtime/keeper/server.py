@@ -32,7 +32,6 @@ class Server:
         self._listener = listener
         self._entries = {record["status"]["id"]: Entry(host, record) for record in saved}
         self._clients: set[Channel] = set()
-        self._published: dict[str, Message] = {}
         self._hooks: dict[tuple[Channel, int], Hook] = {}
         self._confirmations: dict[tuple[str, int], float] = {}
         self._ops: dict[str, Callable[[Message], object]] = {
@@ -87,7 +86,7 @@ class Server:
         )
         self._publish()
         self._clients.add(client)
-        client.send(self._greeting | {"processes": self._published})
+        client.send(self._greeting | {"processes": {id: entry.status for id, entry in self._entries.items()}})
 
     def _lose(self, client: Channel) -> None:
         self._clients.remove(client)
@@ -98,11 +97,11 @@ class Server:
                 hook.kill()
 
     def _publish(self) -> None:
-        before, self._published = self._published, {id: entry.status for id, entry in self._entries.items()}
-        changed = [id for id in before | self._published if before.get(id) is not self._published.get(id)]
-        if changed:
+        changes = {id: self._entries[id].status if id in self._entries else None for id in self._host.changed}
+        self._host.changed.clear()
+        if changes:
             for client in self._clients:
-                client.send({"processes": {id: self._published.get(id) for id in changed}})
+                client.send({"processes": changes})
 
     def _serve(self, client: Channel, request: Message) -> None:
         op, number = request.get("op"), request.get("request", 0)
@@ -138,6 +137,7 @@ class Server:
                 return
             self._forget(old)
         entry = self._entries[launch["id"]] = Entry(self._host, new_record(launch, request["key"]))
+        self._host.changed.add(launch["id"])
         entry.confirm(self._confirmations.get((launch["id"], launch["epoch"]), 0.0))
 
     def _forget(self, entry: Entry) -> None:
@@ -146,6 +146,7 @@ class Server:
             raise Refused(f"{id} is still {entry.status['state']}")
         self._host.spent_cpu_s += entry.measure()[0]
         del self._entries[id]
+        self._host.changed.add(id)
         records.remove(id)
 
     def _confirm(self, request: Message) -> None:
@@ -161,7 +162,7 @@ class Server:
     def _usage(self) -> dict[str, Message]:
         own = [(self._host.spent_cpu_s + time.process_time(), sum(me.rss for me in procs.stats([os.getpid()])))]
         own += [measure() for measure in self._host.hook_meters]
-        measured = {id: entry.measure() for id, entry in self._entries.items()}
+        measured = {id: use for id, entry in self._entries.items() if any(use := entry.measure()) or not entry.over}
         measured[""] = sum(cpu_s for cpu_s, _ in own), sum(mem for _, mem in own)
         return {id: {"cpu_s": cpu_s, "mem": mem} for id, (cpu_s, mem) in measured.items()}
 
