@@ -21,6 +21,8 @@ from meshctl.model.quantities import parse_size
 from meshctl.model.variables import VARIABLE, port_variable
 
 MAX_REPLICAS = 10_000
+# Splitting takes time by the square of a word's length. This is four times what a program's settings may take.
+MAX_COMMAND_CHARACTERS = 65_536
 LABEL_KEY = re.compile(r"[\w./-]+")
 
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
@@ -44,12 +46,18 @@ def label(value: object) -> str:
     return f"{key}={wanted}"
 
 
-def _split_command(line: str) -> tuple[str, ...]:
-    joined = _QUOTED.sub(lambda part: "" if part[0] == "\\\n" else part[0], line)
+def split_words(line: str) -> list[str]:
+    if len(line) > MAX_COMMAND_CHARACTERS:
+        raise BadInput(f"is longer than the limit of {MAX_COMMAND_CHARACTERS:,} characters; move it into a script")
     try:
-        arguments = shlex.split(joined)
+        return shlex.split(line)
     except ValueError as error:
         raise BadInput(f"cannot be split into arguments: {str(error).lower()}") from None
+
+
+def _split_command(line: str) -> tuple[str, ...]:
+    joined = _QUOTED.sub(lambda part: "" if part[0] == "\\\n" else part[0], line)
+    arguments = split_words(joined)
     if operator := re.search(r"[|&;<>`]|\$\(", _QUOTED.sub("", joined)):
         raise BadInput(f'no shell runs this, so {operator[0]!r} would not work; quote it, or use ["sh", "-c", "..."]')
     return tuple(arguments)

@@ -11,6 +11,17 @@ from meshctl.model.quantities import format_size
 
 # 10,000 programs of 1.6 KiB each; a usual one takes 200 bytes.
 MAX_FILE_BYTES = 16 * 2**20
+# The parser's time and memory grow with the square of a dotted key's parts. No file of ours needs more than five.
+MAX_KEY_PARTS = 16
+
+_MANY_DOTS = re.compile(rf"(?:\.[^.\n]*+){{{MAX_KEY_PARTS}}}")
+# A closing quote is optional, so that a broken file is still read in one pass.
+_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"?+|'[^'\n]*+'?+)"""
+_TOKEN = re.compile(
+    r'''#.*|"""(?:[^"\\]|\\[\s\S]|"(?!""))*+"{0,5}'''
+    r"""|'''(?:[^']|'(?!''))*+'{0,5}"""
+    rf"|(?P<deep>{_PART}(?:[ \t]*+\.[ \t]*+{_PART}){{{MAX_KEY_PARTS}}})|{_PART}"
+)
 
 
 def read_table(data: bytes, source: str) -> dict[str, object]:
@@ -21,7 +32,7 @@ def read_table(data: bytes, source: str) -> dict[str, object]:
         text = _decode(data)
         is_json = text.lstrip().startswith("{") or source.lower().endswith(".json")
         try:
-            table = json.loads(text, object_pairs_hook=_without_duplicates) if is_json else tomllib.loads(text)
+            table = json.loads(text, object_pairs_hook=_without_duplicates) if is_json else read_toml(text)
         except ValueError as error:
             raise BadInput(f"not valid {'JSON' if is_json else 'TOML'}: {error}{_odd_character(text, error)}") from None
         except RecursionError:
@@ -29,6 +40,14 @@ def read_table(data: bytes, source: str) -> dict[str, object]:
         if not isinstance(table, dict):
             raise BadInput(f"expected a JSON object, not {shown(table)}")
         return table
+
+
+def read_toml(text: str) -> dict[str, object]:
+    for token in _TOKEN.finditer(text) if _MANY_DOTS.search(text) else ():
+        if token["deep"]:
+            line = text.count("\n", 0, token.start()) + 1
+            raise BadInput(f"line {line} has a key of more than {MAX_KEY_PARTS} parts, which is the limit")
+    return tomllib.loads(text)
 
 
 def _decode(data: bytes) -> str:

@@ -1,6 +1,5 @@
 """An event's `do`: a command line becomes the edits that the live command would write."""
 
-import shlex
 from collections.abc import Callable, Collection, Mapping
 
 from meshctl.model.document import Document
@@ -8,6 +7,7 @@ from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput
 from meshctl.model.meshfile import parse_settings
 from meshctl.model.names import shown, split_instance, suggestion
+from meshctl.model.program_fields import split_words
 from meshctl.model.quantities import parse_duration
 from meshctl.model.spec import Spec
 from meshctl.sched.commands import operators, recovery
@@ -79,10 +79,7 @@ def check_known(kind: str, name: str, known: Collection[str]) -> str:
 
 
 def _split(line: str) -> tuple[str, list[str]]:
-    try:
-        words = shlex.split(line.removeprefix("meshctl "))
-    except ValueError as error:
-        raise BadInput(f"cannot be split into words: {str(error).lower()}") from None
+    words = split_words(line.removeprefix("meshctl "))
     for length in (2, 1):
         if (verb := " ".join(words[:length])) in _USAGE:
             return verb, words[length:]

@@ -1,6 +1,5 @@
 """`run`: one program from options, through the same checks as a mesh file."""
 
-import tomllib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from meshctl.client.waiting import Goal
 from meshctl.model.errors import BadInput
 from meshctl.model.fields import BadField, refuse_repeats
 from meshctl.model.names import check_name, shown
+from meshctl.model.reader import read_toml
 
 _SET_OTHERWISE = {"command": "put the command after `--`", "kind": "it is a job, unless you give --service"}
 _STORIES = {
@@ -135,8 +135,8 @@ def _value(key: str, text: str) -> object:
     if not text.startswith(("[", "{")):
         return text
     try:
-        [value] = tomllib.loads(f"value = {text}").values()
-    except (ValueError, RecursionError):
+        [value] = read_toml(f"value = {text}").values()
+    except (ValueError, RecursionError, BadInput):
         raise BadInput(f'--set {key}: expected a TOML list or table, as in ["a", "b"] or {{ tcp = 80 }}') from None
     return value
 

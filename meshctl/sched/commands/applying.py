@@ -41,6 +41,8 @@ def _updated(doc: Document, name: str, spec: Spec, lineage: str, stopped: bool) 
 
 
 def _unit_edits(doc: Document, merged: Document, programs: Mapping[str, Program]) -> Iterator[Edit]:
+    for name in filter(merged.followers_of, programs):  # first, as the way up a very long chain is slow
+        _check_size(merged, name)
     for anchor in sorted({anchor_of(merged, name) for name in programs}):
         _check_size(merged, anchor)
         unit = unit_of(merged, anchor)
