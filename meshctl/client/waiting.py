@@ -13,7 +13,7 @@ from meshctl.client.values import DrainProgress, MoveProgress, ProgramStatus
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput, MeshError, StoreUnreachable
-from meshctl.model.moves import Request
+from meshctl.model.moves import Move, Request
 from meshctl.model.names import split_instance
 from meshctl.model.notes import Note
 from meshctl.model.programs import Instance, Reason
@@ -130,7 +130,7 @@ def _move_progress(doc: Document, id: str) -> MoveProgress | None:
 
 async def _verdict(mesh: MeshStore, doc: Document, id: str, since: int) -> Note | None:
     """The note of a move that is done, or None while it goes on. Any other end is raised."""
-    if id in doc.moves:
+    if Move.key_of(id) in doc.entries:  # readable or not
         return None
     if request := _request(doc, id):
         await _give_up_if_blocked(mesh, request, _reason(doc, id))

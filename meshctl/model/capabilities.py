@@ -11,9 +11,11 @@ from meshctl.model.spec import Spec
 
 # Those that a record's own `needs` names, and no key's declaration.
 _OF_RECORDS: tuple[str, ...] = ()
+# It deletes what an `Erasure` names. The leader asks this before it purges past a member that is down.
+ERASURE = "erasure"
 # One that begins so is the keeper's to give, as a keeper may be older than its agent.
 KEEPER_PREFIX = "keeper."
 
 _OF_KEYS = [key.needs for kind in (Spec, Policy) for key in keys_of(kind).values() if key.needs]
-KNOWN = frozenset((*_OF_KEYS, *_OF_RECORDS))
+KNOWN = frozenset((*_OF_KEYS, *_OF_RECORDS, ERASURE))
 OF_AGENT = tuple(sorted(name for name in KNOWN if not name.startswith(KEEPER_PREFIX)))

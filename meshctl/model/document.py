@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from meshctl.model.codec import Undecodable, decode
+from meshctl.model.copies import Copy
 from meshctl.model.groups import Group, RoundTrips, Survey
 from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget
 from meshctl.model.members import Alive, Load, Marks, Member, Release, Report, Standing
@@ -14,7 +15,7 @@ from meshctl.model.moves import Move, Outcome, Request, Ticket
 from meshctl.model.notes import PendingNote
 from meshctl.model.policy import Policy
 from meshctl.model.process import Process
-from meshctl.model.programs import Instance, Program, ProgramHistory
+from meshctl.model.programs import Erasure, Instance, Program, ProgramHistory
 from meshctl.model.record import Record
 
 R = TypeVar("R", bound=Record)
@@ -24,7 +25,7 @@ _KINDS: dict[str, type[Record]] = {
     for kind in (
         *(Control, Leader, MeshTime, MoveBudget, CandidateList, PendingNote),
         *(Member, Release, Alive, Marks, Standing, Load, Report),
-        *(Program, Instance, ProgramHistory, Move, Outcome, Request, Ticket),
+        *(Program, Instance, ProgramHistory, Erasure, Move, Outcome, Request, Ticket),
         *(Group, Survey, RoundTrips),
     )
 }
@@ -69,6 +70,7 @@ class Document:
         self.programs = self.table(Program)
         self.instances = self.table(Instance)
         self.histories = self.table(ProgramHistory)
+        self.erasures = self.table(Erasure)
         self.moves = self.table(Move)
         self.outcomes = self.table(Outcome)
         self.requests = self.table(Request)
@@ -114,6 +116,15 @@ class Document:
     def revision_of(self, key: str) -> int:
         entry = self.entries.get(key)
         return entry.revision if entry else 0
+
+    def unreadable_ids(self, kind: type[Record]) -> list[str]:
+        table = kind.key_of()
+        return sorted(key.removeprefix(table) for key in self.unreadable if key.startswith(table))
+
+    def is_erased(self, thing: Copy | Process) -> bool:
+        """Whether it is left over from an instance that has been purged."""
+        erasure = self.erasures.get(f"{thing.id}:{thing.lineage}") if self.erasures else None
+        return erasure is not None and thing.epoch <= erasure.through
 
     def is_up(self, member: str | None) -> bool:
         return f"{Alive.TABLE}/{member}" in self.entries

@@ -5,6 +5,7 @@ from typing import Self
 from meshctl.model.document import Document
 from meshctl.model.moves import Move
 from meshctl.model.notes import Kind, Note, PendingNote
+from meshctl.model.programs import Instance
 from meshctl.model.record import Record
 
 # The revision of a record that an earlier edit of the same tick writes.
@@ -76,4 +77,21 @@ class Edit:
     def unreadable(self) -> str | None:
         """The error of a record that this edit rests on and that cannot be read, if there is one."""
         broken = self.doc.unreadable
-        return next((broken[key] for key in self.expects if key in broken), None) if broken else None
+        if not broken:
+            return None
+        # Any instance may be in a move that cannot be read. To end such a move takes only its revision.
+        moves = [Move.key_of(id) for id in self.doc.unreadable_ids(Move)]
+        rests_on = [key for key in self.expects if key not in moves or key not in self.writes or self.writes[key]]
+        if moves and any(map(self._presumes_no_move, self.writes)):
+            rests_on += moves
+        return next((broken[key] for key in rests_on if key in broken), None)
+
+    def _presumes_no_move(self, key: str) -> bool:
+        """Whether this write begins a move, or hands on or releases an instance that no known move has."""
+        entry, new = self.doc.entries.get(key), self.writes[key]
+        old = entry.record if entry else None
+        if not isinstance(old, Instance) or old.holder is None or old.ident in self.doc.move_of:
+            return isinstance(new, Move) and old is None
+        if not isinstance(new, Instance) or (new.holder, new.epoch) != (old.holder, old.epoch):
+            return True
+        return old.reservation is not None and new.reservation is None

@@ -8,8 +8,7 @@ A re-form is in flight while `target` is set. No round begins meanwhile.
 from typing import Literal
 
 from meshctl.model.frozen import Frozen
-from meshctl.model.members import MemberRecord
-from meshctl.model.record import Record
+from meshctl.model.record import NamedRecord
 
 # What a pair of members counts as that has not been measured, and one that could not connect.
 UNKNOWN_RTT_S = 0.005
@@ -29,11 +28,10 @@ class Fault(Frozen, frozen=True):
     exit_code: int | None
 
 
-class Group(Record, frozen=True):
+class Group(NamedRecord, frozen=True):
     """Times are mesh time."""
 
     TABLE = "l/group"
-    name: str
     epoch: int = 0
     members: tuple[str, ...] = ()  # by rank, as of that epoch
     rank_epochs: tuple[int, ...] = ()
@@ -52,23 +50,14 @@ class Group(Record, frozen=True):
     why: str = ""  # of the target
     moved: tuple[int, ...] = ()  # the ranks whose move toward it has been begun
 
-    @property
-    def ident(self) -> str:
-        return self.name
 
-
-class Survey(Record, frozen=True):
+class Survey(NamedRecord, frozen=True):
     """The members among which a group is chosen. They measure their round trips to each other."""
 
     TABLE = "d/survey"
-    name: str
     members: tuple[str, ...]
 
-    @property
-    def ident(self) -> str:
-        return self.name
 
-
-class RoundTrips(MemberRecord, frozen=True):
+class RoundTrips(NamedRecord, frozen=True):
     TABLE = "l/rtt"
     seconds: dict[str, float] = {}  # by peer

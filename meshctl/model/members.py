@@ -4,7 +4,7 @@ from meshctl.model.copies import Copy
 from meshctl.model.frozen import Frozen
 from meshctl.model.hardware import Gpu, NumaNode
 from meshctl.model.process import Process
-from meshctl.model.record import Record
+from meshctl.model.record import NamedRecord
 
 LOAD_HEARTBEAT_S = 20.0
 LOAD_STALE_S = 3 * LOAD_HEARTBEAT_S
@@ -12,15 +12,7 @@ LOAD_STALE_S = 3 * LOAD_HEARTBEAT_S
 SILENT_VERSION = "0.1.0"
 
 
-class MemberRecord(Record, frozen=True):
-    name: str
-
-    @property
-    def ident(self) -> str:
-        return self.name
-
-
-class Member(MemberRecord, frozen=True):
+class Member(NamedRecord, frozen=True):
     """Written at every join, so an unchanged revision proves that the member has not joined again."""
 
     TABLE = "d/member"
@@ -47,7 +39,7 @@ class Member(MemberRecord, frozen=True):
         return not self.allowed_users or (user or self.user) in self.allowed_users
 
 
-class Release(MemberRecord, frozen=True):
+class Release(NamedRecord, frozen=True):
     """What a member runs. It counts only if it has the revision of the Member, with which it is written.
 
     It is not part of that record because 0.1.0, after a downgrade, would carry it over as its own.
@@ -59,7 +51,7 @@ class Release(MemberRecord, frozen=True):
     capabilities: tuple[str, ...] = ()
 
 
-class Alive(MemberRecord, frozen=True):
+class Alive(NamedRecord, frozen=True):
     """Lives as long as the agent's lease."""
 
     TABLE = "d/alive"
@@ -75,7 +67,7 @@ class OwnerClaim(Frozen, frozen=True):
     for_s: float | None = None
 
 
-class Marks(MemberRecord, frozen=True):
+class Marks(NamedRecord, frozen=True):
     """What operators have said of a member."""
 
     TABLE = "d/marks"
@@ -85,7 +77,7 @@ class Marks(MemberRecord, frozen=True):
     heard: str = ""  # the last word said on the machine itself that has reached the store
 
 
-class Standing(MemberRecord, frozen=True):
+class Standing(NamedRecord, frozen=True):
     """What the leader has concluded and noted of a member."""
 
     TABLE = "l/standing"
@@ -102,7 +94,7 @@ class Use(Frozen, frozen=True):
     disk: int = 0
 
 
-class Load(MemberRecord, frozen=True):
+class Load(NamedRecord, frozen=True):
     """The last sample for the owner latch, and smoothed figures for the score."""
 
     TABLE = "l/load"
@@ -116,7 +108,7 @@ class Load(MemberRecord, frozen=True):
     use: dict[str, Use] = {}  # by instance
 
 
-class Report(MemberRecord, frozen=True):
+class Report(NamedRecord, frozen=True):
     """What runs and lies on a member."""
 
     TABLE = "l/report"

@@ -1,10 +1,4 @@
-"""Records about moves.
-
-    copying --(leader, on the target's "copied")--> handoff --(the target's claim)--> starting
-
-The leader ends a move, from any phase, by deleting it. The claim is the only commit point; it and an abort are
-both conditional on the move's revision, so exactly one of them wins.
-"""
+"""Records about moves. `sched/moves/phases.py` has the rules of their life."""
 
 from typing import Literal
 
@@ -61,6 +55,7 @@ class Outcome(Record, frozen=True):
     sent_bytes: int = 0
     stopped_at: float | None = None  # when the unit stopped, on the target's CLOCK_BOOTTIME
     gap_s: float | None = None
+    by_source: bool = False  # the target failed through a fault of the source
 
     @property
     def ident(self) -> str:

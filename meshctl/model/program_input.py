@@ -28,6 +28,7 @@ def parse_program(name: str, table: object, *, need_command: bool = True) -> Spe
         _check_size(spec)
         _check_resources(spec)
         _check_group(spec)
+        _check_min_running(spec)
         _check_labels(spec)
         check_pin(spec)
         _check_relations(name, spec)
@@ -76,6 +77,15 @@ def _check_group(spec: Spec) -> None:
         raise BadField("a lockstep program cannot follow another", "colocate_with")
     if spec.can_move:
         raise BadField("a rank never moves by itself, so it is never asked", "can_move")
+
+
+def _check_min_running(spec: Spec) -> None:
+    if spec.min_running is None:
+        return
+    if spec.lockstep:
+        raise BadField("the ranks of a lockstep program all stop together", "min_running")
+    if spec.replicas != "all" and spec.min_running > spec.replicas:
+        raise BadField(f"{spec.min_running} is more than replicas, {spec.replicas}", "min_running")
 
 
 def check_pin(spec: Spec) -> None:

@@ -8,8 +8,8 @@ from meshctl.model.frozen import Frozen
 from meshctl.model.hardware import Allocation
 from meshctl.model.keys import needs_of
 from meshctl.model.members import Use
-from meshctl.model.ranks import Call, Part
-from meshctl.model.record import Record
+from meshctl.model.ranks import Call, Ending, Part
+from meshctl.model.record import NamedRecord, Record
 from meshctl.model.spec import Spec
 
 
@@ -21,18 +21,13 @@ def program_of(id: str) -> str:
     return id.rpartition(":")[0]
 
 
-class Program(Record, frozen=True):
+class Program(NamedRecord, frozen=True):
     TABLE = "d/program"
-    name: str
     lineage: str  # tells this program's state from that of an earlier one of the same name
     spec: Spec
     generation: int = 1  # rises with each change that needs a restart
     stopped: bool = False
     removed: bool = False
-
-    @property
-    def ident(self) -> str:
-        return self.name
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -140,6 +135,11 @@ class Instance(Record, frozen=True):
         """One that has lost its reservation keeps its allocation until it has exited."""
         return self.allocation if self.reservation or self.active else None
 
+    @property
+    def ending(self) -> Ending | None:
+        """How a rank's part has ended in the round to which it is called."""
+        return self.part.ending if self.call and self.part and self.part.round == self.call.round else None
+
     def handed_to(self, holder: str | None, epoch: int, *, origin: Origin | None = None) -> Self:
         """With nothing acknowledged by the new holder yet."""
         return replace(
@@ -166,24 +166,43 @@ class Instance(Record, frozen=True):
         return program.declares(self.index) and not program.stopped and not self.finished(program)
 
 
+class Erasure(Record, frozen=True):
+    """What is left of a purged instance, until the members that were down have deleted their copies."""
+
+    TABLE = "d/erasure"
+    instance: str
+    lineage: str
+    through: int  # the last epoch
+    members: tuple[str, ...]
+
+    @property
+    def ident(self) -> str:
+        return f"{self.instance}:{self.lineage}"
+
+
+class FailedStarts(Frozen, frozen=True):
+    """On one member. They count for as long as neither the member nor the spec has changed."""
+
+    count: int
+    joined: int  # the revision of the member's record
+    spec: int  # a checksum
+
+
 class Reason(Frozen, frozen=True):
     kind: str
     cause: str  # without figures that change by the tick: a note is written when this changes
     text: str
 
 
-class ProgramHistory(Record, frozen=True):
+class ProgramHistory(NamedRecord, frozen=True):
     """The leader's memory of a program. Times are mesh time."""
 
     TABLE = "l/track"
-    name: str
     last: str = ""  # what last happened to it
     reason: Reason | None = None  # what it is waiting for
     moved_at: float | None = None
     setbacks: int = 0
     backoff_until: float | None = None
     failed_on: dict[str, float] = {}
-
-    @property
-    def ident(self) -> str:
-        return self.name
+    failed_starts: dict[str, FailedStarts] = {}  # by member
+    first_revision: int = 0  # no member had any of its state before this revision

@@ -33,3 +33,13 @@ class Record(Frozen, frozen=True):
     @classmethod
     def key_of(cls, ident: str = "") -> str:
         return f"{cls.TABLE}/{ident}"
+
+
+class NamedRecord(Record, frozen=True):
+    """One for each member, or for each program, under its name."""
+
+    name: str
+
+    @property
+    def ident(self) -> str:
+        return self.name

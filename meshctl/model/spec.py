@@ -76,6 +76,7 @@ class Spec(Frozen, frozen=True):
     on_owner: Annotated[OnOwner, Key(choice("move", "freeze", "evict", "stay"))] = "move"
     lockstep: Annotated[bool, Key(boolean, restarts=True)] = False
     group_size: Annotated[int, Key(integer(1, MAX_GROUP_SIZE))] = 0
+    min_running: Annotated[int | None, Key(integer(), needs="min_running")] = None  # None: all but one
 
     @property
     def fenced(self) -> bool:

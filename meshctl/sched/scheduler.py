@@ -12,7 +12,7 @@ from meshctl.model.edit import Edit
 from meshctl.sched.groups.tending import Groups
 from meshctl.sched.members.standings import Standings
 from meshctl.sched.moves.forced import push_unit, serve_requests
-from meshctl.sched.moves.start import describe
+from meshctl.sched.moves.resume import end_unreadable, take_over
 from meshctl.sched.moves.verdicts import Verdicts
 from meshctl.sched.placement.first import Placer
 from meshctl.sched.placement.queue import Queue
@@ -61,7 +61,7 @@ class Scheduler:
 
     def _decide(self, tick: Tick) -> None:
         stages = (
-            *(self._announce, _publish_pending_notes, self._verdicts.update, self._standings.update),
+            *(self._announce, _publish_pending_notes, end_unreadable, self._verdicts.update, self._standings.update),
             *(self._groups.disband_former, self._settle, self._track, self._age),
             *(Tick.note_changed_reasons, self._warn, self._list_candidates, _save_clock),
         )
@@ -72,10 +72,7 @@ class Scheduler:
         if self._announced:
             return
         tick.stage(tick.edit().note("leader", f"{self._leader} leads the mesh", member=self._leader))
-        for id, move in sorted(tick.doc.moves.items()):
-            name = describe(tick, move.programs, move.index)
-            text = f"{self._leader} takes over the move of {name} to {move.target}, in phase {move.phase}"
-            tick.stage(tick.edit().note("move_resumed", text, self.view.lead_of(move.programs), move.target, id))
+        take_over(tick, self._leader)
 
     def _settle(self, tick: Tick) -> None:
         anchors = self._unsettled_anchors()

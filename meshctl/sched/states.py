@@ -39,7 +39,7 @@ def state_of(doc: Document, program: Program, instance: Instance | None) -> Stat
 
 
 def has_finished_its_part(rank: Instance) -> bool:
-    return bool(rank.call and rank.part and (rank.part.round, rank.part.ending) == (rank.call.round, "done"))
+    return rank.ending == "done"
 
 
 def _rank_state(rank: Instance, process: Process | None) -> State:

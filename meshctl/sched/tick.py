@@ -80,9 +80,12 @@ class Tick:
 
     def remember(self, edit: Edit, program: str, **fields: Any) -> None:
         written = edit.writes.get(ProgramHistory.key_of(program))
-        edit.overwrite(
-            replace(written if isinstance(written, ProgramHistory) else self.doc.history_of(program), **fields)
-        )
+        history = written if isinstance(written, ProgramHistory) else self.doc.histories.get(program)
+        edit.overwrite(replace(history or self._new_history(program), **fields))
+
+    def _new_history(self, program: str) -> ProgramHistory:
+        is_new = not self.doc.replicas_of(program)
+        return ProgramHistory(program, first_revision=self.doc.revision_of(Program.key_of(program)) if is_new else 0)
 
     def happened(
         self, edit: Edit, kind: Kind, text: str, programs: tuple[str, ...], member: str | None, move: str | None = None

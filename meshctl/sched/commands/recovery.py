@@ -13,6 +13,7 @@ from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
 from meshctl.model.groups import RoundTrips
 from meshctl.model.members import Alive, Load, Marks, Member, Release, Report, Standing
+from meshctl.model.moves import Move
 from meshctl.model.programs import Instance, Origin, Program, instance_id
 from meshctl.sched.commands.operators import find_index, find_member
 from meshctl.sched.placement.survivors import newest_survivor
@@ -70,6 +71,8 @@ def why_not_put(doc: Document, instance: Instance) -> str | None:
         return f"{instance.program} is not stopped: `meshctl stop {instance.program}` first, or `apply --stopped`"
     if instance.active:
         return f"{instance.ident} is still stopping"
+    if unreadable := doc.unreadable_ids(Move):
+        return f"{instance.ident} may be moving, as the record of the move {unreadable[0]} cannot be read"
     return f"{instance.ident} is moving" if instance.ident in doc.move_of else None
 
 
@@ -86,6 +89,7 @@ def _copies(doc: Document, id: str) -> dict[str, list[Copy]]:
         member: [copy for copy in report.copies if copy.id == id and copy.intact and copy.slot != INCOMING]
         for member, report in sorted(doc.reports.items())
     }
+    found = {member: [copy for copy in copies if not doc.is_erased(copy)] for member, copies in found.items()}
     return {member: copies for member, copies in found.items() if copies}
 
 

@@ -23,6 +23,11 @@ class Gang(NamedTuple):
         return tuple(each.holder or "" for each in self.ranks.values())
 
     @property
+    def by_seniority(self) -> list[tuple[int, Instance]]:
+        """Of two ranks on one member, the one that has run there comes before the one that took over a copy."""
+        return sorted(self.ranks.items(), key=lambda pair: pair[1].origin is not None)
+
+    @property
     def is_whole(self) -> bool:
         """Each rank has a member of its own."""
         return len(set(self.holders)) == self.size
@@ -54,7 +59,7 @@ def is_moving(doc: Document, gang: Gang) -> bool:
 def seating(doc: Document, gang: Gang, members: Collection[str]) -> tuple[str, ...]:
     """These members by rank. One that stays keeps its rank; of two ranks on it, the one that has run there."""
     seated: dict[str, int] = {}
-    for index, rank in sorted(gang.ranks.items(), key=lambda pair: pair[1].origin is not None):
+    for index, rank in gang.by_seniority:
         move = doc.move_of.get(rank.ident)
         if (member := move.target if move else rank.holder or "") in members:
             seated.setdefault(member, index)

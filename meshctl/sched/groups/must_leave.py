@@ -9,6 +9,7 @@ from meshctl.sched.groups.gang import Gang
 from meshctl.sched.members.owner_busy import reaction_of
 from meshctl.sched.tick import Tick
 from meshctl.sched.tracker.movables import why_fixed
+from meshctl.sched.view.units import why_immovable
 
 
 class Urgency(IntEnum):
@@ -31,7 +32,7 @@ def must_leave(tick: Tick, gang: Gang, cramped: Mapping[str, str]) -> dict[int, 
         if index not in gang.ranks
     }
     seen: set[str] = set()
-    for index, rank in sorted(gang.ranks.items(), key=lambda pair: pair[1].origin is not None):
+    for index, rank in gang.by_seniority:
         member = rank.holder or ""
         if not tick.doc.is_up(member):
             found |= {index: Cause(Urgency.LOST, f"{member} is down")} if gang.is_wanted else {}
@@ -65,9 +66,8 @@ def why_bound(tick: Tick, gang: Gang, index: int, cause: Cause) -> str | None:
     """Why this rank stays in spite of the cause."""
     if index not in gang.ranks or cause.urgency == Urgency.LOST:
         return None
-    for name in tick.view.unit(gang.name):
-        if tick.doc.programs[name].spec.migrate == "never":
-            return f'{name} has migrate = "never"'
+    if immovable := why_immovable(tick.doc, tick.view.unit(gang.name)):
+        return immovable
     if gang.ranks[index].missing:
         return "its state is missing there"
     return why_fixed(tick.view, gang.name, as_a_group=True) if cause.urgency == Urgency.DAMPED else None

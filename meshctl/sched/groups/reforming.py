@@ -17,6 +17,7 @@ from meshctl.sched.score.filter import Rejection, rejections
 from meshctl.sched.tick import Explanation, Tick
 from meshctl.sched.tracker import timers
 from meshctl.sched.view.unit_replica import UnitReplica
+from meshctl.sched.view.units import why_immovable
 
 
 def seats_of(tick: Tick, gang: Gang) -> dict[int, str]:
@@ -63,7 +64,7 @@ def _obstacle(tick: Tick, gang: Gang, seats: dict[int, str], replicas: dict[int,
         if rank and doc.is_up(rank.holder):
             if index in gang.group.moved:
                 return f"the move of rank {index} failed"
-            if rank.missing or any(doc.programs[name].spec.migrate == "never" for name in replicas[index].programs):
+            if rank.missing or why_immovable(doc, replicas[index].programs):
                 return f"rank {index} cannot leave {rank.holder}"
         elif rank and not gang.is_wanted:
             return f"{rank.holder} is down"

@@ -1,14 +1,20 @@
-"""What becomes of each move in flight. Before the claim any trouble aborts; after it the target stays the holder."""
+"""The leader's steps in `phases.TRANSITIONS`: what has happened to each move in flight, and what follows from it."""
+
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from meshctl.model.edit import Edit
-from meshctl.model.moves import Move, Outcome
+from meshctl.model.moves import Move
 from meshctl.model.quantities import format_duration, format_size
+from meshctl.sched.members.owner_busy import why_busy
+from meshctl.sched.moves import setbacks
+from meshctl.sched.moves.phases import Event, Verdict, advanced, transition
 from meshctl.sched.moves.start import add_move, describe
-from meshctl.sched.score.filter import FAILED_THERE_S
 from meshctl.sched.tick import Tick, member_keys
-from meshctl.sched.tracker import timers
+
+# After these the unit backs off. The others are no sign that another try would fail.
+_SETBACKS = (Event.PUT_OFF, Event.SOURCE_FAILED, Event.TARGET_FAILED, Event.UNREADY, Event.STALLED)
 
 
 class Verdicts:
@@ -19,8 +25,24 @@ class Verdicts:
         moves = tick.doc.moves
         self._progress = {id: progress for id, progress in self._progress.items() if id in moves}
         for _, move in sorted(moves.items()):
-            stall = self._stall(tick, move)
-            (_after_claim if move.phase == "starting" else _before_claim)(tick, move, stall)
+            tick.attempt(self._judge, tick, move)
+
+    def _judge(self, tick: Tick, move: Move) -> None:
+        events = dict([*_said(tick, move), *_found(tick, move)])
+        if stall := self._stall(tick, move):
+            events[Event.STALLED] = stall
+        if (row := transition(move, "leader", *events)) is None:
+            return
+        if not isinstance(row.next, Verdict):
+            tick.stage(tick.edit().put(advanced(move, "leader", row.event)).expect(*member_keys(move.target)))
+        elif row.next == Verdict.DONE:
+            _done(tick, move)
+        elif row.event == Event.UNREADY:
+            _not_ready(tick, move, events[row.event])
+        else:
+            aborted = row.next == Verdict.ABORTED
+            then = f"it stays on {move.source}" if aborted else f"{move.target} holds its newest state"
+            tick.stage(_failed(tick, move, row.event, f"{events[row.event]}; {then}"))
 
     def _stall(self, tick: Tick, move: Move) -> str | None:
         revisions = tuple(tick.doc.revision_of(key) for key in (move.key, *move.outcome_keys))
@@ -40,41 +62,41 @@ def _rightful_wait(tick: Tick, move: Move) -> float:
     return sum(spec.ready_timeout for spec in specs) if move.phase == "starting" else 0.0
 
 
-def _before_claim(tick: Tick, move: Move, stall: str | None) -> None:
+def _said(tick: Tick, move: Move) -> Iterator[tuple[Event, str]]:
+    """By the two ends."""
     source, target = (tick.doc.outcome_of(move, member) for member in (move.source, move.target))
     if source and source.stage == "postponed":
-        _abort(tick, move, f"put off: {source.detail}", setback=True)
+        yield Event.PUT_OFF, f"put off: {source.detail}"
     elif source and source.stage == "failed":
-        _abort(tick, move, source.detail, setback=True)
-    elif target and target.stage == "failed":
-        _abort(tick, move, target.detail, setback=True, blame_target=True)
-    elif cause := _abort_reason(tick, move, move.source, move.target) or _target_unavailable(tick, move):
-        _abort(tick, move, cause)
-    elif move.phase == "copying" and _covers(target, move, "copied"):
-        tick.stage(tick.edit().put(replace(move, phase="handoff")).expect(*member_keys(move.target)))
-    elif stall:
-        _abort(tick, move, stall, setback=True, blame_target=True)
+        yield Event.SOURCE_FAILED, source.detail
+    if target and target.stage == "failed":
+        yield Event.SOURCE_FAILED if target.by_source else Event.TARGET_FAILED, target.detail
+    elif target and target.stage == "unready":
+        yield Event.UNREADY, target.detail
+    elif target and target.stage in ("copied", "ready") and set(target.programs) >= set(move.programs):
+        yield Event.COPIED if target.stage == "copied" else Event.READY, ""
 
 
-def _after_claim(tick: Tick, move: Move, stall: str | None) -> None:
-    outcome = tick.doc.outcome_of(move, move.target)
-    if outcome and _covers(outcome, move, "ready"):
-        _done(tick, move, outcome)
-    elif outcome and outcome.stage == "unready":
-        _not_ready(tick, move, outcome.detail)
-    elif cause := _abort_reason(tick, move, move.target) or stall:
-        tick.stage(_failed(tick, move, f"{cause}; {move.target} holds its newest state", setback=bool(stall)))
-
-
-def _covers(outcome: Outcome | None, move: Move, stage: str) -> bool:
-    return outcome is not None and outcome.stage == stage and set(outcome.programs) >= set(move.programs)
-
-
-def _abort_reason(tick: Tick, move: Move, *members: str) -> str | None:
+def _found(tick: Tick, move: Move) -> Iterator[tuple[Event, str]]:
+    """By the leader itself."""
     doc = tick.doc
-    for member in members:
+    for event, member in ((Event.SOURCE_DOWN, move.source), (Event.TARGET_DOWN, move.target)):
         if not doc.is_up(member):
-            return f"{member} is down"
+            yield event, f"{member} is down"
+    if gone := _why_gone(tick, move):
+        yield Event.UNIT_GONE, gone
+    if error := tick.edit().expect(*member_keys(move.target)).unreadable():
+        yield Event.TARGET_UNREADABLE, error
+    if move.returning:  # it has nowhere else to go
+        return
+    if doc.marks_of(move.target).cordoned:
+        yield Event.TARGET_CLOSED, f"{move.target} was cordoned"
+    elif why_busy(doc, move.target):
+        yield Event.TARGET_CLOSED, f"{move.target} became busy"
+
+
+def _why_gone(tick: Tick, move: Move) -> str | None:
+    doc = tick.doc
     for name, id in zip(move.programs, move.instances, strict=True):
         if name not in doc.programs or id not in doc.instances:
             return f"a record of {name} cannot be read"
@@ -83,23 +105,12 @@ def _abort_reason(tick: Tick, move: Move, *members: str) -> str | None:
     return None
 
 
-def _target_unavailable(tick: Tick, move: Move) -> str | None:
-    """Nothing has been stopped yet, so it costs little to leave a target alone that is no longer free."""
-    if move.phase != "copying" or move.returning:
-        return None
-    if tick.doc.marks_of(move.target).cordoned:
-        return f"{move.target} was cordoned"
-    return f"{move.target} became busy" if tick.doc.busy_reason(move.target) else None
-
-
-def _abort(tick: Tick, move: Move, cause: str, *, setback: bool = False, blame_target: bool = False) -> None:
-    tick.stage(_failed(tick, move, f"{cause}; it stays on {move.source}", setback=setback, blame_target=blame_target))
-
-
 def _not_ready(tick: Tick, move: Move, cause: str) -> None:
-    can_return = not move.returning and not _abort_reason(tick, move, move.source, move.target)
+    ends = (move.source, move.target)
+    unreadable = tick.edit().expect(*(key for member in ends for key in member_keys(member))).unreadable()
+    can_return = not move.returning and all(map(tick.doc.is_up, ends)) and not (unreadable or _why_gone(tick, move))
     then = f"it goes back to {move.source}" if can_return else f"it stays on {move.target}"
-    edit = _failed(tick, move, f"{cause}; {then}", setback=True, blame_target=True)
+    edit = _failed(tick, move, Event.UNREADY, f"{cause}; {then}")
     if can_return:
         why = f"it did not become ready on {move.target}"
         back = Move(f"{move.id}-back", move.programs, move.index, move.target, move.source, "copying", True, why, True)
@@ -107,29 +118,43 @@ def _not_ready(tick: Tick, move: Move, cause: str) -> None:
     tick.stage(edit)
 
 
-def _failed(tick: Tick, move: Move, cause: str, *, setback: bool, blame_target: bool = False) -> Edit:
+def _failed(tick: Tick, move: Move, event: Event, cause: str) -> Edit:
     edit = tick.edit().end_move(move)
     text = f"the move of {describe(tick, move.programs, move.index)} to {move.target} failed: {cause}"
+    blamed = move.target if _is_targets_fault(tick, move, event) else None
+    starts = setbacks.failed_starts(tick.doc, move.programs, move.target) + 1 if event == Event.UNREADY else 0
+    if starts >= setbacks.MOST_FAILED_STARTS:
+        text += f"; after {starts} failed starts it is not sent to {move.target} again, until its spec changes, "
+        text += f"{move.target} joins again or an operator moves it there"
+    for name in move.programs if event in _SETBACKS else ():
+        edit.overwrite(setbacks.after_failure(tick.doc, name, tick.now, blamed, starts))
     tick.happened(edit, "move_failed", text, move.programs, move.target, move.id)
-    for name in move.programs if setback else ():
-        history = tick.doc.history_of(name)
-        failed_on = {member: at for member, at in history.failed_on.items() if tick.now - at < FAILED_THERE_S}
-        if blame_target:
-            failed_on[move.target] = tick.now
-        until = timers.backoff_after_setback(history, tick.now)
-        tick.remember(edit, name, setbacks=history.setbacks + 1, backoff_until=until, failed_on=failed_on)
     return edit
 
 
-def _done(tick: Tick, move: Move, outcome: Outcome) -> None:
-    edit = tick.edit().end_move(move)
+def _is_targets_fault(tick: Tick, move: Move, event: Event) -> bool:
+    if event != Event.STALLED:
+        return event in (Event.TARGET_FAILED, Event.UNREADY)
+    return move.phase != "starting" and not _waits_for_source(tick, move)
+
+
+def _waits_for_source(tick: Tick, move: Move) -> bool:
+    """Its agent has gone silent, or it has yet to stop the unit."""
+    processes = (tick.doc.process_of(tick.doc.instances[id]) for id in move.instances)
+    still_runs = move.phase == "handoff" and any(process and not process.over for process in processes)
+    return still_runs or move.source in tick.view.silent
+
+
+def _done(tick: Tick, move: Move) -> None:
+    edit, outcome = tick.edit().end_move(move), tick.doc.outcome_of(move, move.target)
+    assert outcome is not None
     figures = [f"{format_size(outcome.sent_bytes)} sent"]
     if outcome.gap_s is not None:
         figures.append(f"down for {outcome.gap_s * 1000:.0f} ms")
     text = f"{describe(tick, move.programs, move.index)} moved from {move.source} to {move.target}"
     text += f" ({', '.join(figures)}): {move.why}" + (f"; {outcome.detail}" if outcome.detail else "")
+    for name in () if move.returning else move.programs:
+        edit.overwrite(setbacks.after_success(tick.doc.history_of(name), move.target))
     tick.happened(edit, "move_done", text, move.programs, move.target, move.id)
     edit.notes[-1] = replace(edit.notes[-1], sent_bytes=outcome.sent_bytes, gap_s=outcome.gap_s)
-    for name in () if move.returning else move.programs:
-        tick.remember(edit, name, setbacks=0, backoff_until=None)
     tick.stage(edit)

@@ -129,7 +129,10 @@ def why_unknown_state(tick: Tick, programs: tuple[str, ...], index: int) -> str 
     """State that the document does not know may be the only copy, so its program does not just start empty."""
     for name in programs:
         id = instance_id(name, index)
-        if id not in tick.doc.instances and (member := min(tick.view.copies.get(id, ()), default=None)):
+        by_member = {} if id in tick.doc.instances else tick.view.copies.get(id, {})
+        if member := min(
+            (m for m, copies in by_member.items() if not all(map(tick.doc.is_erased, copies))), default=None
+        ):
             ways = f"`meshctl recover {id} --from {member}` adopts it, and `--empty` starts without it"
             return f"{member} has state for {name} that this mesh has no record of; {ways}"
     return None

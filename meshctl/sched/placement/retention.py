@@ -2,12 +2,19 @@
 
 The leader only raises marks on the instance; each member deletes its own copies. A spare copy is kept for at least
 `keep_copies_for`, and goes only while the holder is up and has the state.
+
+A removed program's records go once no member that is up has anything left of it. For members that are down the leader
+leaves an `Erasure`. Only that lets a member delete state whose instance the store does not have.
 """
 
 from msgspec.structs import replace
 
+from meshctl.model.capabilities import ERASURE
+from meshctl.model.document import Document
+from meshctl.model.edit import PENDING
 from meshctl.model.groups import Group
-from meshctl.model.programs import Aging, Instance, Program, ProgramHistory
+from meshctl.model.members import Member, Report
+from meshctl.model.programs import Aging, Erasure, Instance, Program, ProgramHistory
 from meshctl.sched.tick import Tick
 
 
@@ -24,8 +31,11 @@ def age_state(tick: Tick) -> None:
             text = f"the state of {instance.ident} is deleted, as it was removed keep_copies_for ago"
             edit.note("removed", text, instance.program, holder)
         tick.stage(edit)
+    down = [name for name in sorted({*doc.members, *doc.unreadable_ids(Member)}) if not doc.is_up(name)]
     for name in sorted(name for name, program in doc.programs.items() if program.removed):
-        _purge(tick, name)
+        tick.attempt(_purge, tick, name, down)
+    for _, erasure in sorted(doc.erasures.items()):
+        _settle_erasure(tick, erasure)
 
 
 def _aged(tick: Tick, program: Program, instance: Instance) -> Instance:
@@ -64,16 +74,51 @@ def _aged_tombstone(tick: Tick, instance: Instance) -> Instance:
     return replace(blank, reservation=None, result=None, aging=None, retired_at=None, erased_through=epoch)
 
 
-def _purge(tick: Tick, name: str) -> None:
-    """Members learn what to delete from these records, so they stay until no member can have anything left."""
+def _purge(tick: Tick, name: str, down: list[str]) -> None:
+    """Members that are up learn what to delete from these records, so they stay until those have nothing left."""
     doc = tick.doc
     instances = [instance for _, instance in sorted(doc.replicas_of(name).items())]
-    if any(each.holder or each.ident in tick.view.copies for each in instances):
+    if any(each.holder or any(map(doc.is_up, tick.view.copies.get(each.ident, ()))) for each in instances):
         return
-    if instances and not tick.view.table.up.all():
+    absent = [member for member in down if instances and _may_have_state(doc, member, name)]
+    if any(ERASURE not in doc.release_of(member).capabilities for member in absent):
         return
     for instance in instances:
         floor = max(doc.budget.epoch_floor, instance.fencing_token)
         edit = tick.edit().delete(instance.key).expect(Program.key_of(name))
-        tick.stage(edit.overwrite(replace(doc.budget, epoch_floor=floor)))
+        if absent:
+            edit.put(_erasure(doc, instance, absent))
+        if not tick.stage(edit.overwrite(replace(doc.budget, epoch_floor=floor))):
+            return
     tick.stage(tick.edit().delete(Program.key_of(name)).drop(ProgramHistory.key_of(name), Group.key_of(name)))
+
+
+def _may_have_state(doc: Document, member: str, program: str) -> bool:
+    """Its last report may have been cut off, so only a member that was down all the program's life surely has none."""
+    standing = doc.standings.get(member)
+    if standing is None or standing.up or doc.revision_of(standing.key) == PENDING:
+        return True
+    last_seen = max(doc.revision_of(standing.key), doc.revision_of(Member.key_of(member)))
+    return last_seen >= doc.history_of(program).first_revision
+
+
+def _erasure(doc: Document, instance: Instance, members: list[str]) -> Erasure:
+    new = Erasure(instance.ident, instance.lineage, instance.epoch, tuple(members))
+    old = doc.erasures.get(new.ident, new)
+    return replace(new, through=max(old.through, new.through), members=tuple(sorted({*old.members, *members})))
+
+
+def _settle_erasure(tick: Tick, erasure: Erasure) -> None:
+    left = tuple(member for member in erasure.members if _has_yet_to_erase(tick, member, erasure.instance))
+    if left != erasure.members:
+        tick.stage(tick.edit().put(replace(erasure, members=left)) if left else tick.edit().delete(erasure.key))
+
+
+def _has_yet_to_erase(tick: Tick, member: str, id: str) -> bool:
+    """A member joins with a report of what it has, so one that is up has said all."""
+    doc, report = tick.doc, tick.doc.reports.get(member)
+    if not doc.is_up(member) or Report.key_of(member) in doc.unreadable:
+        return Member.key_of(member) in doc.entries
+    process = report.processes.get(id) if report else None
+    copies = tick.view.copies.get(id, {}).get(member, ())
+    return any(map(doc.is_erased, copies)) or (process is not None and doc.is_erased(process))

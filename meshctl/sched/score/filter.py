@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from meshctl.sched.hardware.allotting import Lack
+from meshctl.sched.moves.setbacks import MOST_FAILED_STARTS, failed_lately_on, given_up_on
 from meshctl.sched.view.books import NOTHING
 from meshctl.sched.view.leader_view import LeaderView
 from meshctl.sched.view.member_table import (
@@ -22,8 +23,6 @@ from meshctl.sched.view.member_table import (
     need_of,
 )
 from meshctl.sched.view.unit_replica import Rules, UnitReplica
-
-FAILED_THERE_S = 300.0
 
 Rejections = NDArray[np.int8]
 
@@ -52,6 +51,8 @@ class Rejection(IntEnum):
     CORES = auto()
     GPU = auto()
     KEPT = auto()
+    GIVEN_UP = auto()
+    UNREADABLE = auto()
 
     @property
     def text(self) -> str:
@@ -79,6 +80,8 @@ _TEXTS = {
     Rejection.CORES: "not enough free cores to bind",
     Rejection.GPU: "not enough free GPUs or GPU memory",
     Rejection.KEPT: "kept for a job or a group that is ahead of it",
+    Rejection.GIVEN_UP: f"it failed to start there {MOST_FAILED_STARTS} times",
+    Rejection.UNREADABLE: "one of its records cannot be read",
 }
 LACKING = {Lack.CORES: Rejection.CORES, Lack.GPU: Rejection.GPU}
 # By the column of a need, the most basic first.
@@ -141,7 +144,9 @@ def conflicts(view: LeaderView, replica: UnitReplica, now: float | None) -> dict
         found.update(dict.fromkeys(_kept_from(view, replica), Rejection.KEPT))
     for name in replica.programs:
         if now is not None and (history := doc.histories.get(name)):
-            found.update((m, Rejection.FAILED) for m, at in history.failed_on.items() if now - at < FAILED_THERE_S)
+            found.update(dict.fromkeys(failed_lately_on(history, now), Rejection.FAILED))
+            if history.failed_starts:
+                found.update(dict.fromkeys(given_up_on(doc, replica.programs), Rejection.GIVEN_UP))
         for other in (*doc.programs[name].spec.apart_from, *view.avoided_by.get(name, ())):
             for instance in doc.replicas_of(other).values():
                 if instance.active or ((program := doc.programs.get(other)) and program.declares(instance.index)):

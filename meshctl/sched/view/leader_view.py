@@ -18,6 +18,8 @@ from meshctl.sched.view.member_table import MemberTable
 from meshctl.sched.view.unit_replica import UnitReplica
 from meshctl.sched.view.units import anchor_of, unit_of
 
+_NO_HISTORY = ProgramHistory("")
+
 
 class Turn(NamedTuple):
     """Sorts units: by priority, then by when they were last applied or started, then by name."""
@@ -95,7 +97,8 @@ class LeaderView:
         if replica.ports or len(replica.programs) > 1 or len(doc.replicas_of(name)) > 1:
             return True
         history = doc.histories.get(name)
-        return bool((history and history.failed_on) or doc.programs[name].spec.apart_from or self.avoided_by.get(name))
+        has_failed = history and (history.failed_on or history.failed_starts)
+        return bool(has_failed or doc.programs[name].spec.apart_from or self.avoided_by.get(name))
 
     def allot(self, member: str, wanted: Mapping[str, Reservation]) -> dict[str, Allocation] | Lack:
         """Cores and GPUs, by instance, for those that ask for any."""
@@ -121,6 +124,8 @@ class LeaderView:
         if isinstance(old or new, Load):
             self._load_changed(old, new)
             return undo
+        if change.error or undo.error:
+            self._touch_unreadable(change.key)
         if isinstance(history := old or new, ProgramHistory) and _setbacks_and_dwell(old) != _setbacks_and_dwell(new):
             self.reshaped.add(history.name)
         if old is not None:
@@ -161,6 +166,12 @@ class LeaderView:
                     self.unsettled.update(map(program_of, self.doc.held_by(record.name)))
             case Control():
                 self._table = None
+
+    def _touch_unreadable(self, key: str) -> None:
+        """It has become unreadable, or has ceased to be."""
+        table, _, ident = key.rpartition("/")
+        if table in (Alive.TABLE, Marks.TABLE):
+            self._touch_member(ident)
 
     def _touch_instances(self, ids: Iterable[str]) -> None:
         for id in ids:
@@ -215,8 +226,6 @@ class LeaderView:
 
 
 def _setbacks_and_dwell(history: Record | None) -> tuple[object, ...]:
-    return (
-        (history.moved_at, history.backoff_until, history.failed_on)
-        if isinstance(history, ProgramHistory)
-        else (None, None, {})
-    )
+    if not isinstance(history, ProgramHistory):
+        history = _NO_HISTORY
+    return history.moved_at, history.backoff_until, history.failed_on, history.failed_starts

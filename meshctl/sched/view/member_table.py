@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from meshctl.model.document import Document
-from meshctl.model.members import Load
+from meshctl.model.members import Alive, Load, Marks
 from meshctl.sched.hardware.shortages import Shortages
 from meshctl.sched.view.books import NOTHING, Amounts, Books, bookable, watts_on
 
@@ -39,6 +39,7 @@ class Condition(IntEnum):
     SILENT = 2
     CORDONED = 3
     BUSY = 4
+    UNREADABLE = 5
 
 
 class _Row(NamedTuple):
@@ -154,6 +155,8 @@ class MemberTable:
     def _condition(self, name: str, busy: bool) -> Condition:
         if not self._doc.is_up(name):
             return Condition.DOWN
+        if self._doc.unreadable and any(kind.key_of(name) in self._doc.unreadable for kind in (Alive, Marks)):
+            return Condition.UNREADABLE
         if name in self._silent or name not in self._doc.loads:
             return Condition.SILENT
         if (marks := self._doc.marks.get(name)) and marks.cordoned:

@@ -1,6 +1,6 @@
 """Units: an anchor and all that is colocated with it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from meshctl.model.document import Document
 from meshctl.model.spec import Spec
@@ -27,6 +27,12 @@ def unit_of(doc: Document, anchor: str) -> tuple[str, ...]:
     for name in names:
         names.extend(doc.followers_of(name) - {anchor})
     return stop_order({name: doc.programs[name].spec for name in names if name in doc.programs})
+
+
+def why_immovable(doc: Document, programs: Iterable[str], it: str | None = None) -> str | None:
+    """Why nothing, not even an operator, moves these programs. The one that is `it` goes unnamed."""
+    name = next((name for name in programs if doc.programs[name].spec.migrate == "never"), None)
+    return name and f'{"it" if name == it else name} has migrate = "never"'
 
 
 def stop_order(specs: Mapping[str, Spec]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from meshctl.model.edit import Edit
 from meshctl.model.leading import Control
 from meshctl.model.moves import Move
 from meshctl.model.programs import Instance, Program
+from meshctl.sched.moves.phases import Event, advanced
 from meshctl.sched.worker.actions import LocalState, Write
 from meshctl.sched.worker.ranks import answered, is_called
 
@@ -45,5 +46,5 @@ def claim(doc: Document, has: LocalState, move: Move) -> Write:
     mine = [replace(each.handed_to(has.member, each.epoch + 1), arrived_by=move.id) for each in instances]
     mine = [replace(each, allocation=move.on_target.get(each.ident)) for each in mine]
     write = acknowledge(doc, *(taken_on(doc, has, each, live=False) for each in mine))
-    write.edit.put(replace(move, phase="starting"))
+    write.edit.put(advanced(move, "target", Event.VERIFIED))
     return write

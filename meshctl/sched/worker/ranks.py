@@ -14,8 +14,7 @@ _ENDINGS: dict[str, Ending] = {"done": "done", "failed": "failed"}
 
 
 def is_called(instance: Instance) -> bool:
-    call, part = instance.call, instance.part
-    return call is not None and not (part and part.round == call.round and part.ending)
+    return instance.call is not None and instance.ending is None
 
 
 def is_of_another_round(process: Process, program: Program, instance: Instance) -> bool:

@@ -26,6 +26,8 @@ def next_actions(doc: Document, has: LocalState) -> list[Action]:
 
 
 def _step(doc: Document, has: LocalState, id: str) -> Action | None:
+    if doc.erasures and (step := _erase(doc, has, id)):
+        return step
     if (instance := doc.instances.get(id)) is None:
         return _drop_staged(doc, has, id, None)
     mine, program = instance.holder == has.member, doc.programs.get(instance.program)
@@ -37,6 +39,14 @@ def _step(doc: Document, has: LocalState, id: str) -> Action | None:
     if mine and (doc.move_of.get(instance.ident) or current_copy(has, instance) is None):
         return None  # any copy may yet be needed
     return _tidy(doc, has, instance)
+
+
+def _erase(doc: Document, has: LocalState, id: str) -> Action | None:
+    """What is left of an instance that was purged while this member was down."""
+    if (process := has.processes.get(id)) and doc.is_erased(process):
+        return Forget(id) if process.over else Kill(id)
+    copies = sorted(has.copies.get(id, {}).items())
+    return next((Discard(id, slot) for slot, copy in copies if doc.is_erased(copy)), None)
 
 
 def _clear_away(process: Process, instance: Instance, *, exclusive: bool) -> Action | None:
