@@ -157,6 +157,9 @@ class CandidateStatus(Value, frozen=True):
     hold_left_s: float
     dwell_left_s: float
     waits_for: str
+    motive: str = ""  # owner, relief, prefer or balance
+    wait_s: float | None = None  # until it moves, at the least; None: until an operator acts
+    why: str = ""
 
 
 class SchedStatus(Value, frozen=True):

@@ -52,6 +52,8 @@ class Candidate(Frozen, frozen=True):
     hold_until: float
     dwell_until: float
     waits_for: str
+    motive: str = "relief"  # the name of a Motive; for 0.1.0, `hold` alone counted
+    backoff_until: float = 0.0
 
 
 class CandidateList(Record, frozen=True):

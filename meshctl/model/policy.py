@@ -8,6 +8,10 @@ from meshctl.model.frozen import Frozen
 from meshctl.model.keys import DURATION, RATE, Key
 from meshctl.model.quantities import parse_size
 
+# A field is left out of the store only while it is this very object. So an operator's 0.02 is stored like any other
+# value, and 0.1.0, whose default is 0.25, reads it.
+_UNSET_MIN_GAIN = 0.02
+
 
 def _rate(value: object) -> int:
     return parse_size(re.sub(r"(?i)/s\s*$", "", value) if isinstance(value, str) else value)
@@ -17,7 +21,7 @@ class Policy(Frozen, frozen=True):
     """A new key goes last. If an older agent would ignore it to ill effect, its `Key` has `needs`."""
 
     tick: Annotated[float, Key(duration(least=0.01), DURATION)] = 1.0
-    min_gain: Annotated[float, Key(number())] = 0.25
+    min_gain: Annotated[float, Key(number())] = _UNSET_MIN_GAIN
     hold: Annotated[float, Key(duration(), DURATION)] = 10.0
     dwell: Annotated[float, Key(duration(), DURATION)] = 60.0
     moves_per_min: Annotated[int, Key(integer())] = 3
@@ -38,3 +42,9 @@ class Policy(Frozen, frozen=True):
     compact: Annotated[float | None, Key(keyword_or("off", None, duration(least=1)), DURATION, off=True)] = 900.0
     placement: Annotated[Literal["score", "topsis"], Key(choice("score", "topsis"))] = "score"
     copy_rate: Annotated[int, Key(keyword_or("off", 0, _rate), RATE, off=True)] = 0  # of a pre-copy
+    move_cost: Annotated[float, Key(number(most=1e6))] = 3.0  # as a multiple of `hold`
+
+    @property
+    def sets_min_gain(self) -> bool:
+        """Whether an operator has given it, even if as the default."""
+        return self.min_gain is not _UNSET_MIN_GAIN

@@ -11,7 +11,7 @@ from meshctl.model.spec import Spec
 
 
 def policy_table(policy: Policy) -> dict[str, Any]:
-    return _table(policy, asdict(Policy()))
+    return _table(policy, asdict(Policy()) | ({"min_gain": None} if policy.sets_min_gain else {}))
 
 
 def program_table(spec: Spec) -> dict[str, Any]:

@@ -10,13 +10,18 @@ from meshctl.model.record import Record
 from meshctl.sched.scheduler import Scheduler
 from meshctl.sched.score.filter import Rejection, rejections
 from meshctl.sched.score.terms import prefer_bonus, replica_terms
+from meshctl.sched.tick import Tick
+from meshctl.sched.tracker.motives import shown
 from meshctl.sched.tracker.movables import why_fixed
 from meshctl.sched.tracker.timers import copy_time_s, hold_s
+from meshctl.sched.tracker.tracker import Tracker
+from meshctl.sched.tracker.waits import describe_wait, wait_s
 from meshctl.sched.view.leader_view import LeaderView
 from meshctl.sched.view.unit_replica import replica_of
 from meshctl.sched.view.units import anchor_of
 
 MAX_PLANNED_MOVES = 200
+_NO_HOLD_S = -1e9  # cancels the time to copy any state, too
 
 
 class MemberScore(Frozen, frozen=True, omit_defaults=False):
@@ -45,6 +50,8 @@ class Scores(Frozen, frozen=True, omit_defaults=False):
     fixed: str | None  # why the leader never moves it by itself
     why: str
     members: tuple[MemberScore, ...]  # best first, then the rejected
+    wait_s: float | None = None  # until its unit moves, if that is a candidate and its gain stays as it is
+    outlook: str | None = None  # what the unit waits for, or why no gain moves it
 
 
 def explain(doc: Document, program: str, index: int | None) -> Scores:
@@ -53,7 +60,23 @@ def explain(doc: Document, program: str, index: int | None) -> Scores:
     replicas = doc.programs[program].spec.replicas
     indices = (sorted(doc.replicas_of(program)) or [0]) if replicas == "all" else range(max(replicas, 1))
     each = [_scores(view, program, i) for i in (indices if index is None else [index])]
-    return min(each, key=lambda scores: next((m.score or 0 for m in scores.members if m.current), -1))
+    worst = min(each, key=lambda scores: next((m.score or 0 for m in scores.members if m.current), -1))
+    return _with_outlook(view, worst)
+
+
+def _with_outlook(view: LeaderView, scores: Scores) -> Scores:
+    doc, anchor, now = view.doc, anchor_of(view.doc, scores.program), view.doc.mesh_time.now
+    listed = doc.candidate_list
+    found, remark = [each for each in listed.candidates if each.program == anchor], ""
+    if not found and listed.total > len(listed.candidates):  # only the leader knows how long it has waited
+        view.reshaped &= {anchor}
+        found, remark = Tracker().look(Tick(view, now)), " (or less: more pressing candidates are listed before it)"
+    if found:
+        outlook = f"{anchor} {describe_wait(doc, found[0], now)}{remark}"
+        return replace(scores, wait_s=wait_s(doc, found[0], now), outlook=outlook)
+    if not scores.fixed and not view.jobs.isdisjoint(scores.unit):
+        return replace(scores, outlook="a job may lose work by a restart, so it leaves only a busy or crowded member")
+    return scores
 
 
 def _scores(view: LeaderView, program: str, index: int) -> Scores:
@@ -69,7 +92,7 @@ def _scores(view: LeaderView, program: str, index: int) -> Scores:
         for slot, name in enumerate(table.names):
             rejected = Rejection(found[slot]).text if found[slot] and slot != home else None
             score = None if rejected else float(terms.score[slot])
-            gain = score / float(terms.score[home]) - 1 if score and home not in (None, slot) else None
+            gain = shown(score / float(terms.score[home]) - 1) if score and home not in (None, slot) else None
             cpu, mem, headroom, crowding, prefer = (float(column[slot]) for column in columns)
             busy = bool(table.busy[slot])
             rows.append(
@@ -85,7 +108,7 @@ def _scores(view: LeaderView, program: str, index: int) -> Scores:
 
 def plan(doc: Document) -> list[Move]:
     """The moves that the leader would make, one after another, with no hold, dwell, budget or pause."""
-    policy = replace(doc.policy, hold=0, dwell=0, moves_per_min=1 << 30, max_in_flight=1)
+    policy = replace(doc.policy, hold=_NO_HOLD_S, dwell=0, moves_per_min=1 << 30, max_in_flight=1)
     scheduler, planned = Scheduler(""), list[Move]()
     scheduler.absorb(doc.entries.values())
     planning = scheduler.view.doc

@@ -157,7 +157,7 @@ def test_a_changed_program_restarts_one_replica_at_a_time():
 
 
 def test_many_candidates_do_not_flood_the_notes_but_an_owner_gets_every_reason():
-    mesh = Mesh({f"p{n:03}": {"on": "a", "use_cpu": 0.05} for n in range(120)})
+    mesh = Mesh({f"p{n:03}": {"on": "a", "use_cpu": 0.15} for n in range(120)})
     assert (len(mesh.doc.candidate_list.candidates), mesh.doc.candidate_list.total, len(mesh.doc.histories)) == (
         MOST_LISTED,
         120,

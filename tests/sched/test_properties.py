@@ -72,14 +72,27 @@ def test_under_constant_load_the_mesh_comes_to_rest(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_under_constant_load_the_default_policy_comes_to_rest(seed):
+    mesh = random_mesh(seed, programs=20, duration=12 * 3600, events=0, anywhere=True)
+    mesh = with_groups(mesh, seed) if seed % 2 else mesh
+    *_, simulation = instants(mesh | {"policy": {"tick": "5m"}})
+    doc = simulation.ledger.doc
+    assert not doc.moves
+    assert all(each.waits_for == "hold" and each.motive == "balance" for each in doc.candidate_list.candidates)
+    assert max((each.moved_at or 0 for each in doc.histories.values()), default=0) < 6 * 3600
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_automatic_moves_keep_to_the_budget_and_the_dwell(seed):
     mesh = random_mesh(seed, duration=240, events=50, anywhere=True)
     mesh["policy"] |= {"min_gain": 0.01, "dwell": 45, "moves_per_min": 2, "cpu_overcommit": 3}
     mesh["events"] = [event for event in mesh["events"] if event.get("do") != "sched pause"]
-    moves = played(mesh).moves
-    automatic = [move.at_s for move in moves if not move.forced]
+    result = played(mesh)
+    moves, starts = result.moves, [note.text for note in result.notes if note.kind == "move_started"]
     assert moves
-    assert all(later - earlier >= 60 for earlier, later in zip(automatic, automatic[2:], strict=False))
+    for count, (move, text) in enumerate(zip(moves, starts, strict=True)):
+        if not (move.forced or f"{move.source} is busy" in text):
+            assert sum(move.at_s - each.at_s < 60 for each in moves[:count] if not each.forced) < 2
     for name in mesh["programs"]:
         own = [move for move in moves if name in move.programs]
         assert all(later.forced or later.at_s - earlier.at_s >= 45 for earlier, later in pairwise(own))

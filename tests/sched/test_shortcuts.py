@@ -5,9 +5,10 @@ import os
 import numpy as np
 import pytest
 
+from meshctl.model.moves import Move
 from meshctl.sched.hardware.allotting import Ask
 from meshctl.sched.score.filter import rejections
-from meshctl.sched.tracker import pruning as bounded
+from meshctl.sched.tracker import pruning
 from meshctl.sched.tracker.candidates import Searcher
 from meshctl.sched.tracker.movables import Movables
 from meshctl.sched.view.books import NOTHING, books_of
@@ -54,8 +55,8 @@ def test_the_view_kept_by_changes_equals_a_rebuild(seed):
         assert movables_as_values(view, movables) == movables_as_values(rebuilt, Movables())
 
 
-def plain_score(view, replica, slot, at_home):
-    """The formula of docs/scheduling.md, for one pair."""
+def plain_terms(view, replica, slot, at_home):
+    """The formulas of docs/scheduling.md, for one pair: the score, and the pull of a preferred member."""
     table, demand = view.table, replica.demand
     parts = [each / mean for each, mean in zip(demand, table.mean_capacity.tolist(), strict=True)]
     headroom, fullest = 0, 0
@@ -68,23 +69,25 @@ def plain_score(view, replica, slot, at_home):
     labels = view.doc.members[table.names[slot]].labels
     preferred = sum(f"{key}={value}" in replica.rules.prefer for key, value in labels.items())
     score = 1 + headroom - min(0.6, 3 * max(0, fullest - 0.85)) + 0.25 * preferred
-    return max(0.001, score * (0.4 if table.busy[slot] and replica.minds_owner else 1))
+    score = score if score >= 0.4 else 0.16 / (0.8 - score)
+    if table.busy[slot] and replica.minds_owner:
+        return score * 0.4, 0
+    return score, preferred * (replica.rules.homing and fullest <= 0.85 and view.doc.policy.min_gain < 0.125)
 
 
 def gains_of_every_pair(view, movables, now):
-    gains = {}
+    gains, table = {}, view.table
     for anchor in movables.rows:
-        scored = [
-            (round(plain_score(view, replica, view.table.slot[source], True), 9), replica.index, replica, source)
-            for replica, source in movables.of(anchor)
-        ]
-        here, index, replica, source = min(scored)
-        allowed = [
-            slot for slot in np.flatnonzero(rejections(view, replica, now) == 0) if view.table.names[slot] != source
-        ]
-        gain = max((plain_score(view, replica, slot, False) for slot in allowed), default=0) / here - 1
-        if gain > view.doc.policy.min_gain:
-            gains[anchor, index] = gain
+        placed = []
+        for replica, source in movables.of(anchor):
+            terms = plain_terms(view, replica, table.slot[source], True)
+            welcome = not (table.busy[table.slot[source]] and replica.minds_owner)
+            placed.append((welcome, round(sum(terms), 9), replica.index, terms, replica, source))
+        welcome, _, index, (here, pull), replica, source = min(placed)
+        allowed = [slot for slot in np.flatnonzero(rejections(view, replica, now) == 0) if table.names[slot] != source]
+        best = max((plain_terms(view, replica, slot, False) for slot in allowed), key=sum, default=(0, 0))
+        if sum(best) > (here * (1 + view.doc.policy.min_gain) + pull) * welcome:
+            gains[anchor, index] = best[0] / here - 1
     return gains
 
 
@@ -93,10 +96,11 @@ def test_the_bounded_search_equals_scoring_every_pair(seed, monkeypatch):
     mesh = random_mesh(seed, members=50, programs=150, duration=20, events=20, anywhere=True)
     mesh["policy"] |= {"tick": 10, "moves_per_min": 3}
     *_, simulation = instants(mesh if seed % 3 else with_hardware(mesh, seed))
-    view, movables = LeaderView(simulation.ledger.doc.entries.values()), Movables()
+    at_rest = [entry for key, entry in simulation.ledger.doc.entries.items() if not key.startswith(Move.TABLE)]
+    view, movables = LeaderView(at_rest), Movables()
     movables.refresh(view)
-    monkeypatch.setattr(bounded, "_FEW_PAIRS", 0)
-    monkeypatch.setattr(bounded, "_REPLICAS_AT_ONCE", 16)
+    monkeypatch.setattr(pruning, "_FEW_PAIRS", 0)
+    monkeypatch.setattr(pruning, "_REPLICAS_AT_ONCE", 16)
     found = Searcher(movables).everywhere(view, 20)
     replicas = [movables.at[row].replica for row in found.row]
     gains = {(replica.anchor, replica.index): gain for replica, gain in zip(replicas, found.gain, strict=True)}
@@ -105,4 +109,4 @@ def test_the_bounded_search_equals_scoring_every_pair(seed, monkeypatch):
     for replica, source, target, there in zip(replicas, found.source, found.target, found.there, strict=True):
         assert target != source
         assert rejections(view, replica, 20)[target] == 0
-        assert plain_score(view, replica, target, False) == pytest.approx(there)
+        assert plain_terms(view, replica, target, False)[0] == pytest.approx(there)

@@ -128,7 +128,7 @@ def test_measured_memory_moves_a_program():
     """
     (move,) = simulate(scenario(text)).moves
     assert (move.programs, move.target) == (("p",), "b")
-    assert 70 < move.at_s < 90
+    assert 70 < move.at_s < 100
 
 
 def test_json_has_one_line_a_file(tmp_path, capsys):

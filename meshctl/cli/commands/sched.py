@@ -14,6 +14,8 @@ from meshctl.client.differences import setting_text
 from meshctl.client.values import Budget, CandidateStatus, SchedStatus
 from meshctl.model.meshfile import parse_settings
 from meshctl.model.quantities import format_duration, format_size
+from meshctl.sched.tracker.motives import Motive
+from meshctl.sched.tracker.waits import time_left
 
 if TYPE_CHECKING:
     from meshctl.sched.explain import MemberScore
@@ -96,6 +98,8 @@ def explain(program: str, as_json: bool) -> None:
         copy, hold = format_duration(scores.copy_time_s), format_duration(scores.hold_s)
         say(f"its {format_size(scores.state_bytes)} of state take about {copy} to copy; a gain must hold for {hold}")
     say(scores.why)
+    if scores.outlook:
+        say(scores.outlook)
     if scores.fixed:
         say(f"it never moves by itself: {scores.fixed}")
     say()
@@ -133,8 +137,10 @@ def _show_candidates(state: SchedStatus) -> None:
     if not state.candidates:
         say("no candidates: no program would gain enough from a move")
         return
-    headings = ["CANDIDATE", "FROM", "TO", "GAIN", "HOLD LEFT", "DWELL LEFT", "WAITS FOR"]
+    headings = ["CANDIDATE", "FROM", "TO", "GAIN", "HOLD LEFT", "DWELL LEFT", "WAITS FOR", "MOVES IN", "MOTIVE"]
     show_table(headings, map(_candidate_row, state.candidates))
+    if any(each.motive == Motive.BALANCE.word and each.hold_left_s for each in state.candidates):
+        say("a move for balance is held until it has paid for itself (move_cost); the times are at the present gains")
     if more := state.total_candidates - len(state.candidates):
         say(f"and {more} more")
 
@@ -157,8 +163,11 @@ def _show_groups(state: SchedStatus) -> None:
 
 
 def _candidate_row(each: CandidateStatus) -> list[Cell]:
-    timers = [format_duration(left) if left else "-" for left in (each.hold_left_s, each.dwell_left_s)]
-    return [f"{each.program}:{each.index}", each.source, each.target, f"{each.gain:+.0%}", *timers, each.waits_for]
+    hold, dwell, wait = (
+        time_left(left) if left else "-" for left in (each.hold_left_s, each.dwell_left_s, each.wait_s)
+    )
+    move = [f"{each.program}:{each.index}", each.source, each.target, f"{each.gain:+.0%}"]
+    return [*move, hold, dwell, each.waits_for, wait, each.motive]
 
 
 def _score_row(row: "MemberScore") -> list[Cell]:

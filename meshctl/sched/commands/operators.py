@@ -69,7 +69,10 @@ def find_instance(doc: Document, reference: str) -> Instance:
 def set_policy(doc: Document, settings: Mapping[str, object]) -> Edit:
     policy = replace(doc.policy, **settings)
     check_policy(policy)
-    return _change(doc, doc.control, replace(doc.control, policy=policy))
+    control = replace(doc.control, policy=policy)
+    if policy.sets_min_gain != doc.policy.sets_min_gain:  # even if the figure is the same
+        return Edit(doc).put(control)
+    return _change(doc, doc.control, control)
 
 
 def set_paused(doc: Document, paused: bool, id: str) -> Edit:

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 
 from meshctl.model.groups import Proposal
+from meshctl.model.policy import Policy
 from meshctl.sched.groups.field import Field
 from meshctl.sched.groups.gang import Gang, seating
 from meshctl.sched.groups.must_leave import Cause, Urgency
 from meshctl.sched.score.terms import CLEARLY
 from meshctl.sched.tick import Tick
+from meshctl.sched.tracker.motives import LARGE_GAIN, percent
 from meshctl.sched.tracker.movables import why_fixed
 
 
@@ -17,7 +19,7 @@ def ideal_set(
     """The field has a spare for each of `leaving`. As few ranks as need to change member do, unless a set chosen
     afresh is better by `min_gain`; and by the same margin `last` stands, so that noise does not restart its hold."""
     staying = {rank.holder or "" for index, rank in gang.ranks.items() if index not in leaving}
-    barred, margin = set(gang.holders) - staying, 1 + tick.policy.min_gain
+    barred, margin = set(gang.holders) - staying, 1 + _min_gain(tick.policy)
     causes = list(dict.fromkeys(cause.text for cause in leaving.values()))
     size, group_size = gang.size, gang.program.spec.group_size
     at_once = any(cause.urgency == Urgency.AT_ONCE for cause in leaving.values())
@@ -34,8 +36,13 @@ def ideal_set(
     alike = last and (len(last.members), last.leaving) == (size, tuple(leaving)) and field.has(last.members)
     if last and alike and field.worth(last.members) > max(floor, field.worth(members) / margin):
         members = list(last.members) if barred.isdisjoint(last.members) else members
-    why = "; ".join(causes) or f"it scores {field.worth(members) / field.worth(staying) - 1:.0%} better there"
+    why = "; ".join(causes) or f"it scores {percent(field.worth(members) / field.worth(staying) - 1)} better there"
     return Proposal(seating(tick.doc, gang, members), why, tuple(leaving))
+
+
+def _min_gain(policy: Policy) -> float:
+    """A re-form stops every rank, and waits only for `hold`, so the small default is not for groups."""
+    return policy.min_gain if policy.sets_min_gain else LARGE_GAIN
 
 
 def _may_move_freely(tick: Tick, gang: Gang) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from meshctl.sched.score.filter import Rejections, rejections, summary
-from meshctl.sched.score.terms import replica_terms
+from meshctl.sched.score.terms import home_pull, prefer_bonus, replica_terms
 from meshctl.sched.score.topsis import topsis_scores
 from meshctl.sched.view.leader_view import LeaderView
 from meshctl.sched.view.unit_replica import UnitReplica
@@ -15,6 +15,7 @@ class Choice(NamedTuple):
     member: str | None
     score: float
     rejections: Rejections
+    rank: float = 0.0
 
     def why_not(self, view: LeaderView, besides: str | None = None) -> str:
         return summary(view.table, self.rejections, besides)
@@ -35,7 +36,12 @@ def choose(
         elsewhere = allowed.copy()
         elsewhere[[table.slot[member] for member in view.kept if member in table.slot]] = False
         allowed = elsewhere if elsewhere.any() else allowed
-    by_topsis = first and view.doc.policy.placement == "topsis"
-    scores = topsis_scores(table, replica) if by_topsis else replica_terms(view, replica).score
-    best = int(np.where(allowed, scores, -1).argmax())
-    return Choice(table.names[best], float(scores[best]), found)
+    if first and view.doc.policy.placement == "topsis":
+        scores = ranks = topsis_scores(table, replica)
+    else:
+        terms = replica_terms(view, replica)
+        scores = ranks = terms.score
+        if replica.rules.homing:
+            ranks = terms.rank(home_pull(view.doc.policy, replica.rules, prefer_bonus(table, replica.rules)))
+    best = int(np.where(allowed, ranks, -1).argmax())
+    return Choice(table.names[best], float(scores[best]), found, float(ranks[best]))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from meshctl.model.policy import Policy
 from meshctl.sched.view.leader_view import LeaderView
 from meshctl.sched.view.member_table import Floats, MemberTable
 from meshctl.sched.view.unit_replica import Rules, UnitReplica
@@ -14,7 +15,9 @@ CROWDING_SLOPE = 3.0
 MAX_CROWDING = 0.6
 PREFER_BONUS = 0.25
 BUSY_FACTOR = 0.4
-MIN_SCORE = 0.001
+OVERFULL_BELOW = 0.4  # about what a member scores that is just full
+# Outweighs any difference in headroom, as a multiple of the bonus.
+HOME_PULL = 4.0
 DECIMALS = 9  # equal members must tie exactly
 CLEARLY = 1e-8  # scores are rounded, so one must pass a mark by more than that
 
@@ -24,6 +27,11 @@ class Terms(NamedTuple):
     headroom: Floats
     crowding: Floats
     score: Floats
+
+    def rank(self, pull: Floats) -> Floats:
+        """What moves go by: the score, and the pull of a preferred member as long as the replica does not crowd it."""
+        rank: Floats = self.score + pull * (self.crowding == 0)
+        return rank
 
 
 def size_and_mix(table: MemberTable, demand: Floats) -> tuple[Floats, Floats]:
@@ -40,8 +48,21 @@ def terms(demand: Floats, mix: Floats, used: Floats, capacity: Floats, bonus: Fl
     after = use + share
     fullest = np.maximum(after[0], after[1])
     crowding = np.minimum(np.maximum(CROWDING_SLOPE * (fullest - CROWDED_ABOVE), 0), MAX_CROWDING)
-    score = np.maximum((1 + headroom - crowding + bonus) * (1 - busy * (1 - BUSY_FACTOR)), MIN_SCORE)
+    score = above_zero(1 + headroom - crowding + bonus) * (1 - busy * (1 - BUSY_FACTOR))
     return Terms(use.T, headroom, crowding, score.round(DECIMALS))
+
+
+def above_zero(score: Floats) -> Floats:
+    """Bends low scores toward zero. They keep their order, so that overfull members still rank."""
+    if score.min(initial=OVERFULL_BELOW) >= OVERFULL_BELOW:
+        return score
+    bent = OVERFULL_BELOW**2 / (2 * OVERFULL_BELOW - np.minimum(score, OVERFULL_BELOW))
+    return np.maximum(score, bent)
+
+
+def home_pull(policy: Policy, rules: Rules, bonus: Floats) -> Floats:
+    """A score is about 2. With a `min_gain` that the bonus alone cannot pass, the operator wants no such moves."""
+    return bonus * (HOME_PULL if rules.homing and policy.min_gain < PREFER_BONUS / 2 else 0.0)
 
 
 def prefer_bonus(table: MemberTable, rules: Rules) -> Floats:
@@ -58,7 +79,7 @@ def replica_terms(view: LeaderView, replica: UnitReplica, own: Sequence[str] = (
     for id in own or replica.ids:
         for member, booking in view.books.entries.get(id, {}).items():
             if member in table.slot:
-                used[table.slot[member]] -= (booking.amounts.demand_millicores / 1000, booking.amounts.demand_mem)
+                used[table.slot[member]] -= booking.amounts.demand
     demand = np.array(replica.demand)[:, None]
     mix = size_and_mix(table, demand)[1]
     bonus, busy = prefer_bonus(table, replica.rules), table.busy * replica.minds_owner

@@ -4,18 +4,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+from meshctl.model.policy import Policy
 from meshctl.sched.score.best_member import choose
 from meshctl.sched.score.filter import conflicts
-from meshctl.sched.score.terms import CLEARLY, prefer_bonus, size_and_mix, terms
+from meshctl.sched.score.terms import BUSY_FACTOR, CLEARLY, CROWDED_ABOVE, home_pull, prefer_bonus, size_and_mix, terms
+from meshctl.sched.tracker.motives import LARGE_GAIN, Motive
 from meshctl.sched.tracker.movables import Movables
 from meshctl.sched.tracker.pruning import UnitReplicas, best_members
 from meshctl.sched.view.leader_view import LeaderView
 from meshctl.sched.view.member_table import Flags, Floats, Indices, MemberTable
 from meshctl.sched.view.unit_replica import Rules
 
+# What uses no more gets its share of the CPU until a member is overloaded, and frees none by leaving.
+IDLE_CORES = 0.1
+# The gain from a busy member to an equal one that is free.
+_OWNER_GAIN = 1 / BUSY_FACTOR - 1
+
 
 class Candidates(NamedTuple):
-    """For each unit whose worst-placed replica would gain more than `min_gain`, its best move."""
+    """For each unit whose worst-placed replica would gain enough, its best move."""
 
     row: Indices  # of the movables
     source: Indices  # slots in the table
@@ -23,6 +30,10 @@ class Candidates(NamedTuple):
     here: Floats  # scores
     there: Floats
     size: Floats
+    needed: Floats  # the rank that a target must beat
+    unwelcome: Flags  # its member is busy, and it minds
+    crowded: Flags
+    prefers: Flags  # the target to the source
 
     @property
     def gain(self) -> Floats:
@@ -32,22 +43,34 @@ class Candidates(NamedTuple):
     def benefit(self) -> Floats:
         return ((self.there - self.here) * self.size).round(12)
 
+    @property
+    def motive(self) -> Indices:
+        """The values of Motive."""
+        motive = np.full(len(self.row), Motive.BALANCE.value)
+        motive[self.prefers] = Motive.PREFER.value
+        motive[self.crowded & (self.gain > LARGE_GAIN)] = Motive.RELIEF.value
+        motive[self.unwelcome] = Motive.OWNER.value
+        return motive
+
     def take(self, positions: Indices) -> "Candidates":
         return Candidates._make(column[positions] for column in self)
 
 
-_NO_INDICES, _NO_FLOATS = np.empty(0, dtype=np.intp), np.empty(0)
-NO_CANDIDATES = Candidates(_NO_INDICES, _NO_INDICES, _NO_INDICES, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS)
+NO_CANDIDATES = Candidates._make([np.empty(0, np.intp)] * 3 + [np.empty(0)] * 4 + [np.empty(0, bool)] * 3)
 
 
 class _Alike(NamedTuple):
-    """Rows that ask the same of a member, with their scores where they are."""
+    """Rows that ask the same of a member, and how they fare where they are."""
 
     rules: Rules
+    bonus: Floats  # by slot
     rows: Indices
     replicas: UnitReplicas
     here: Floats
+    rank: Floats
     size: Floats
+    unwelcome: Flags
+    crowded: Flags
 
 
 class Searcher:
@@ -72,33 +95,34 @@ class Searcher:
         rules, source = self._movables.column("rules", rows), self._movables.source_slots(view.table, rows)
         order = np.argsort(rules, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(rules[order])) + 1)
-        placed = [self._score_in_place(view, rows[group], source[group]) for group in groups]
-        # Across the groups: while a unit is being resized, its replicas ask for different things.
-        is_worst = self._worst_placed(rows[order], np.concatenate([each.here for each in placed]))
+        used = _used_after_moves(view)
+        placed = [self._score_in_place(view, used, rows[group], source[group]) for group in groups]
+        # Across the groups: replicas of one unit can ask for different things, as while it is being resized.
+        is_worst = self._worst_placed(rows[order], placed)
         chosen = np.split(is_worst, np.cumsum([len(group) for group in groups[:-1]], dtype=np.intp))
         found = [_gains(view, each, np.flatnonzero(worst)) for each, worst in zip(placed, chosen, strict=True)]
-        return Candidates._make(map(np.concatenate, zip(*found, strict=True)))
+        return found[0] if len(found) == 1 else Candidates._make(map(np.concatenate, zip(*found, strict=True)))
 
-    def _score_in_place(self, view: LeaderView, rows: Indices, source: Indices) -> _Alike:
-        table, rules = view.table, self._movables.at[rows[0]].replica.rules
-        column = self._movables.column
-        demand, bonus = column("demand", rows), prefer_bonus(table, rules)
-        size, mix = size_and_mix(table, demand)
-        used, capacity = table.used.T.take(source, axis=1), table.capacity.T.take(source, axis=1)
-        here = terms(
-            demand, mix, used - demand, capacity, bonus[source], table.busy[source] * column("minds_owner", rows)
-        ).score
-        return _Alike(
-            rules, rows, UnitReplicas(demand, mix, column("need", rows), source, _needed(view, here)), here, size
-        )
+    def _score_in_place(self, view: LeaderView, used: Floats, rows: Indices, source: Indices) -> _Alike:
+        table, policy, column = view.table, view.doc.policy, self._movables.column
+        rules, demand = self._movables.at[rows[0]].replica.rules, column("demand", rows)
+        bonus, (size, mix) = prefer_bonus(table, rules), size_and_mix(table, demand)
+        used, capacity = used.T.take(source, axis=1), table.capacity.T.take(source, axis=1)
+        unwelcome, crowded = (table.busy[source] > 0) & column("minds_owner", rows), _crowded(demand, used / capacity)
+        here = terms(demand, mix, used - demand, capacity, bonus[source], unwelcome * 1.0)
+        rank = here.rank(home_pull(policy, rules, bonus[source]) * ~unwelcome) if rules.homing else here.score
+        needed = _needed(policy, here.score, unwelcome, crowded, column("has_job", rows)) + (rank - here.score)
+        replicas = UnitReplicas(demand, mix, column("need", rows), source, needed)
+        return _Alike(rules, bonus, rows, replicas, here.score, rank, size, unwelcome, crowded)
 
-    def _worst_placed(self, rows: Indices, here: Floats) -> Flags:
-        """True for one row a unit."""
+    def _worst_placed(self, rows: Indices, placed: list[_Alike]) -> Flags:
+        """True for one row a unit: one on a busy member, or else the lowest in rank."""
         index = self._movables.column("index", rows)
         if not index.any():
             return np.ones(len(rows), dtype=bool)
         unit, is_worst = self._movables.column("unit", rows), np.zeros(len(rows), dtype=bool)
-        order = np.lexsort((index, here, unit))
+        rank, welcome = np.concatenate([e.rank for e in placed]), ~np.concatenate([e.unwelcome for e in placed])
+        order = np.lexsort((index, rank, welcome, unit))
         is_worst[order[np.flatnonzero(np.diff(unit[order], prepend=-1))]] = True
         return is_worst
 
@@ -107,20 +131,62 @@ class Searcher:
         doubtful = np.flatnonzero(self._movables.column("may_conflict", found.row))
         if not len(doubtful):
             return found
-        table, found = view.table, found._replace(target=found.target.copy(), there=found.there.copy())
+        table, gains = view.table, np.ones(len(found.row), dtype=bool)
+        found = found._replace(target=found.target.copy(), there=found.there.copy(), prefers=found.prefers.copy())
         for position in doubtful.tolist():
             replica, source = self._movables.at[found.row[position]]
             if table.names[found.target[position]] in conflicts(view, replica, now):
-                choice = choose(view, replica, now, besides=source)
-                found.target[position], found.there[position] = table.slot[choice.member or source], choice.score
-        return found.take(np.flatnonzero(found.there > _needed(view, found.here)))
+                choice, bonus = choose(view, replica, now, besides=source), prefer_bonus(table, replica.rules)
+                target = found.target[position] = table.slot[choice.member or source]
+                found.there[position], found.prefers[position] = choice.score, bonus[target] > bonus[table.slot[source]]
+                gains[position] = choice.rank > found.needed[position]
+        return found.take(np.flatnonzero(gains))
 
 
-def _needed(view: LeaderView, here: Floats) -> Floats:
-    return here * (1 + view.doc.policy.min_gain) + CLEARLY
+def _used_after_moves(view: LeaderView) -> Floats:
+    """The books count a move on both ends. Those that stay behind must not, or they would follow it and come back."""
+    table, entries = view.table, view.books.entries
+    used = table.used.copy(order="F") if view.doc.moves else table.used
+    for move in view.doc.moves.values():
+        for id in move.instances:
+            if move.source in table.slot and (booking := entries.get(id, {}).get(move.source)):
+                used[table.slot[move.source]] -= booking.amounts.demand
+    return used
+
+
+def _crowded(demand: Floats, use: Floats) -> Flags:
+    (cores, _), (cpu_use, mem_use) = demand, use
+    crowded: Flags = (mem_use > CROWDED_ABOVE) | (cpu_use > np.where(cores > IDLE_CORES, CROWDED_ABOVE, 1))
+    return crowded
+
+
+def _needed(policy: Policy, here: Floats, unwelcome: Flags, crowded: Flags, has_job: Flags) -> Floats:
+    """The score that a target must beat. Any member will do for a guest, unless `min_gain` is set to keep it."""
+    gain = np.full(len(unwelcome), policy.min_gain)
+    gain[has_job] = np.where((crowded | unwelcome)[has_job], max(policy.min_gain, LARGE_GAIN), np.inf)
+    if policy.min_gain < _OWNER_GAIN:
+        gain[unwelcome] = -1
+    needed: Floats = here * (1 + gain) + CLEARLY
+    return needed
 
 
 def _gains(view: LeaderView, alike: _Alike, chosen: Indices) -> Candidates:
-    rules, rows, replicas, here, size = alike
-    there, target = best_members(view.table, rules, replicas, chosen)
-    return Candidates(rows, replicas.source, target, here, there, size).take(np.flatnonzero(there > replicas.needed))
+    table, replicas, bonus = view.table, alike.replicas, alike.bonus
+    rank, target = best_members(table, alike.rules, home_pull(view.doc.policy, alike.rules, bonus), replicas, chosen)
+    there = rank
+    if alike.rules.homing:
+        used, capacity = table.used.T.take(target, axis=1), table.capacity.T.take(target, axis=1)
+        there = terms(replicas.demand, replicas.mix, used, capacity, bonus[target], 0.0).score
+    found = Candidates(
+        row=alike.rows,
+        source=replicas.source,
+        target=target,
+        here=alike.here,
+        there=there,
+        size=alike.size,
+        needed=replicas.needed,
+        unwelcome=alike.unwelcome,
+        crowded=alike.crowded,
+        prefers=bonus[target] > bonus[replicas.source],
+    )
+    return found.take(np.flatnonzero(rank > replicas.needed))

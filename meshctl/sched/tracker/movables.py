@@ -19,6 +19,7 @@ _FIGURES = np.dtype(
         ("demand", float, 2),  # cores, bytes
         ("need", float, len(Need._fields)),
         ("minds_owner", bool),
+        ("has_job", bool),
         ("may_conflict", bool),
         ("moved_at", float),
         ("backoff_until", float),
@@ -114,6 +115,7 @@ class Movables:
                 replica.demand,
                 need_of(replica.amounts, self._mem_overcommit),
                 replica.minds_owner,
+                not view.jobs.isdisjoint(programs),
                 view.may_conflict(replica),
                 moved_at,
                 backoff_until,

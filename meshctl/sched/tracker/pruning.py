@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from meshctl.sched.score.filter import class_watts, matches_labels
-from meshctl.sched.score.terms import DECIMALS, MIN_SCORE, prefer_bonus, terms
+from meshctl.sched.score.terms import DECIMALS, above_zero, prefer_bonus, terms
 from meshctl.sched.view.member_table import Floats, Indices, MemberTable
 from meshctl.sched.view.unit_replica import Rules
 
@@ -30,12 +30,14 @@ class UnitReplicas(NamedTuple):
     mix: Floats
     need: Floats
     source: Indices
-    needed: Floats  # the score that a target must beat
+    needed: Floats  # the rank that a target must beat
 
 
-def best_members(table: MemberTable, rules: Rules, replicas: UnitReplicas, chosen: Indices) -> tuple[Floats, Indices]:
-    """The chosen replicas' best scores and slots. Exact wherever the score is above what the replica needs."""
-    search = _Search(table, rules, replicas)
+def best_members(
+    table: MemberTable, rules: Rules, pull: Floats, replicas: UnitReplicas, chosen: Indices
+) -> tuple[Floats, Indices]:
+    """The chosen replicas' best ranks and slots. Exact wherever the rank is above what the replica needs."""
+    search = _Search(table, rules, pull, replicas)
     if len(search.slots) * len(chosen) > _FEW_PAIRS:
         search.by_bounds(chosen)
     elif len(search.slots):
@@ -44,11 +46,12 @@ def best_members(table: MemberTable, rules: Rules, replicas: UnitReplicas, chose
 
 
 class _Search:
-    def __init__(self, table: MemberTable, rules: Rules, replicas: UnitReplicas) -> None:
+    def __init__(self, table: MemberTable, rules: Rules, pull: Floats, replicas: UnitReplicas) -> None:
         self.replicas = replicas
         self.slots = slots = np.flatnonzero(table.open & matches_labels(table, rules))
         self.used, self.capacity = table.used.T.take(slots, axis=1), table.capacity.T.take(slots, axis=1)
         self.bonus = prefer_bonus(table, rules)[slots]
+        self.pull = pull[slots] if rules.homing else None
         self.room = np.maximum(table.room.T.take(slots, axis=1), 0)
         if rules.watts_by_class:
             np.subtract(self.room, class_watts(table, rules)[slots].T, out=self.room, where=np.isfinite(self.room))
@@ -60,10 +63,12 @@ class _Search:
         free = 1 - self.used / self.capacity
         # A member's ceiling is base + slope x the CPU's part of the mix.
         base, slope = 1 + self.bonus + free[1], free[0] - free[1]
+        if self.pull is not None:
+            base += self.pull
         least_share = (replicas.mix * replicas.demand / self.capacity.max(axis=1)[:, None]).sum(axis=0) / 2
         # The highest of straight lines is convex, so chords between a few of its points lie above it.
         highest = np.interp(cpu_mix, _CPU_MIXES, (base + slope * _CPU_MIXES[:, None]).max(axis=1))
-        hopeful = np.maximum(highest - least_share, MIN_SCORE) > replicas.needed
+        hopeful = above_zero(highest - least_share) > replicas.needed
         hopeful &= (replicas.need <= self.room.max(axis=1)[:, None]).all(axis=0)
         chosen = chosen[hopeful[chosen]]
         by_mix = chosen[np.argsort(cpu_mix[chosen], kind="stable")]
@@ -76,7 +81,7 @@ class _Search:
         order = np.argsort(-ceiling, kind="stable")
         start, stop = 0, _FIRST_MEMBERS
         while start < len(order):
-            reach = np.maximum(ceiling[order[start]] - least_share[chunk], MIN_SCORE)
+            reach = above_zero(ceiling[order[start]] - least_share[chunk])
             chunk = chunk[reach > np.maximum(self.best[chunk], self.replicas.needed[chunk]) + _TIE]
             if not len(chunk):
                 return
@@ -90,7 +95,8 @@ class _Search:
             each.take(chunk, axis=1)[:, None] for each in (replicas.demand, replicas.mix, replicas.need)
         )
         used, capacity, room = (each.take(members, axis=1)[..., None] for each in (self.used, self.capacity, self.room))
-        scores = terms(demand, mix, used, capacity, self.bonus[members, None], 0.0).score
+        found = terms(demand, mix, used, capacity, self.bonus[members, None], 0.0)
+        scores = found.score if self.pull is None else found.rank(self.pull[members, None])
         scores *= (need <= room).all(axis=0) & (replicas.source[chunk] != slots[:, None])
         top = scores.max(axis=0)
         better = top > self.best[chunk]

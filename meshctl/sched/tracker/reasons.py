@@ -1,21 +1,79 @@
-"""Reasons for the programs that are not among the first candidates, where someone will want one."""
+"""The reasons that are noted: why a candidate waits, and why a guest stays on a busy member."""
 
+from functools import partial
+from typing import NamedTuple
+
+from meshctl.model.leading import Candidate
+from meshctl.model.notes import Kind
+from meshctl.sched import causes
+from meshctl.sched.moves.start import describe
 from meshctl.sched.score.best_member import choose
 from meshctl.sched.tick import Explanation, Tick
+from meshctl.sched.tracker import timers
+from meshctl.sched.tracker.candidates import Candidates
+from meshctl.sched.tracker.motives import Motive
 from meshctl.sched.tracker.movables import Movables, why_fixed
-from meshctl.sched.view.member_table import Indices
+from meshctl.sched.tracker.waits import describe_wait
 from meshctl.sched.view.units import anchor_of
 
+# Slow candidates compete for the same room, so few of them move. No more are noted while this many waits stand noted.
+MOST_SLOW_NOTED = 3
 
-def explain_stays(tick: Tick, movables: Movables, candidates: Indices) -> None:
+_KINDS: dict[str, Kind] = {"hold": "holding", "dwell": "dwell", "budget": "budget"}
+_QUEUED = causes.of_candidate("queue")
+
+
+class Waiting(NamedTuple):
+    candidate: Candidate
+    programs: tuple[str, ...]
+    since: float
+
+
+def explain_waits(tick: Tick, listed: list[Waiting]) -> None:
+    """Of the slow candidates, which have to pay for a move, only those that are likely to make it."""
+    if not listed:
+        return
+    noted = _noted_waits(tick)
+    costs = timers.cost_of_move(tick.policy, 0.0) > 0
+    for waiting in listed:
+        candidate = waiting.candidate
+        is_slow = costs and candidate.motive == Motive.BALANCE.word
+        cause = causes.of_candidate(f"{candidate.waits_for}{' to pay' * is_slow} on {candidate.source}")
+        if is_slow and noted.get(candidate.program, _QUEUED) == _QUEUED:
+            if candidate.program in noted or len(noted) >= MOST_SLOW_NOTED or not _is_likely(waiting, tick.now):
+                continue
+            noted[candidate.program] = cause
+        kind, text = _KINDS.get(candidate.waits_for, "waiting"), partial(_wait_text, tick, waiting)
+        tick.explain(candidate.program, Explanation(kind, cause, text, candidate.source))
+
+
+def _noted_waits(tick: Tick) -> dict[str, str]:
+    """The cause, by anchor."""
+    reasons = ((name, tick.doc.histories[name].reason) for name in tick.view.explained)
+    return {name: reason.cause for name, reason in reasons if reason and causes.is_of_candidate(reason)}
+
+
+def _is_likely(waiting: Waiting, now: float) -> bool:
+    """A gain tends to last for as long again as it has lasted."""
+    return waiting.candidate.hold_until - now <= now - waiting.since
+
+
+def _wait_text(tick: Tick, waiting: Waiting) -> str:
+    name = describe(tick, waiting.programs, waiting.candidate.index)
+    return f"{name} {describe_wait(tick.doc, waiting.candidate, tick.now)}"
+
+
+def explain_stays(tick: Tick, movables: Movables, found: Candidates) -> None:
     """For those that have been explained before, and for guests on a busy machine, whose owner sees them stay."""
-    guests = _guests_of_busy_members(tick)
-    unexplained = (tick.view.explained | guests.keys()) - tick.explanations.keys()
-    rows = set(candidates.tolist()) if unexplained else set()
+    guests, noted = _guests_of_busy_members(tick), _noted_waits(tick)
+    unexplained = (noted.keys() | guests.keys()) - tick.explanations.keys()
+    if not unexplained:
+        return
+    rows, leaving = set(found.row.tolist()), set(found.row[found.unwelcome].tolist())
     for anchor in unexplained:
-        if row := [row for row in movables.rows.get(anchor, ()) if row in rows]:
+        if row := [row for row in movables.rows.get(anchor, ()) if row in (rows if anchor in noted else leaving)]:
             text = f"{anchor} would gain from a move, and waits behind more pressing ones"
-            tick.explain(anchor, Explanation("waiting", "candidate queue", text.__str__, movables.at[row[0]].source))
+            tick.explain(anchor, Explanation("waiting", _QUEUED, text.__str__, movables.at[row[0]].source))
         elif anchor in guests:
             _explain_guest(tick, movables, anchor, guests[anchor])
 

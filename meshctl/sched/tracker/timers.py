@@ -24,9 +24,10 @@ FIRST_BACKOFF_S = 15.0
 MAX_BACKOFF_S = 600.0
 CALLED_OFF_BACKOFF_S = 2.0
 BUDGET_WINDOW_S = 60.0
+RETURN_AFTER_COSTS = 3
 
 
-# Hold: a gain has to last.
+# Hold: a gain has to last, and unless it is relief, until the move has paid for itself.
 
 
 def copy_time_s(policy: Policy, state_bytes: Figure) -> Figure:
@@ -37,6 +38,17 @@ def copy_time_s(policy: Policy, state_bytes: Figure) -> Figure:
 def hold_s(policy: Policy, state_bytes: Figure, source_is_busy: Figure) -> Figure:
     """An owner who wants the machine back does not wait for the copy twice."""
     return policy.hold + copy_time_s(policy, state_bytes) * (1 - source_is_busy)
+
+
+def cost_of_move(policy: Policy, state_bytes: Figure) -> Figure:
+    """What a candidate must collect, in benefit x seconds."""
+    cost = max(policy.move_cost * policy.hold, 0)
+    return (cost + copy_time_s(policy, state_bytes)) * (cost > 0)
+
+
+def return_after_s(policy: Policy) -> float:
+    """A move to a preferred member has paid by then, however small the unit."""
+    return RETURN_AFTER_COSTS * policy.move_cost * policy.hold
 
 
 def group_hold_until(policy: Policy, since: float) -> float:
@@ -90,6 +102,11 @@ def recent_starts(doc: Document, now: float) -> list[float]:
 
 def budget_is_spent(doc: Document, now: float) -> bool:
     return len(recent_starts(doc, now)) >= doc.policy.moves_per_min
+
+
+def owners_skip_budget(policy: Policy) -> bool:
+    """Guests leave a busy member whatever has been spent. A budget of 0 turns all automatic moves off."""
+    return policy.moves_per_min > 0
 
 
 def budget_wait_s(doc: Document, now: float) -> float | None:

@@ -26,6 +26,11 @@ class Amounts(NamedTuple):
     unmeasured_mem: int = 0  # the reservations of instances whose use is not known yet
     disk: int = 0  # of state that has yet to arrive
 
+    @property
+    def demand(self) -> tuple[float, float]:
+        """Cores and bytes."""
+        return self.demand_millicores / 1000, self.demand_mem
+
     def plus(self, other: "Amounts") -> "Amounts":
         return Amounts._make(map(add, self, other))
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from meshctl.model.document import Document
-from meshctl.model.programs import Reservation, instance_id
+from meshctl.model.members import Member
+from meshctl.model.programs import Instance, Reservation, instance_id
 from meshctl.model.spec import Spec
 from meshctl.sched.hardware.allotting import Ask, asks_of
 from meshctl.sched.view.books import NOTHING, Amounts, booking, to_reserve, use_of
@@ -19,9 +20,15 @@ class Rules(NamedTuple):
     watts_by_class: tuple[tuple[tuple[str, float], ...], ...] = ()
     users: tuple[str, ...] = ("",)  # whom it runs as; "" is the agent's own user
     asks: tuple[Ask, ...] = ()  # for bound cores and GPUs
+    homing: bool = False  # it goes back to, and stays on, a member that it prefers
 
 
 NO_RULES = Rules()
+
+
+def matches(member: Member, term: str) -> bool:
+    label, _, value = term.partition("=")
+    return (member.name if label == "name" else member.labels.get(label)) == value
 
 
 class Shape(NamedTuple):
@@ -84,7 +91,17 @@ def replica_of(
     minds_owner = any(spec.on_owner != "stay" for spec in specs)
     pin = doc.programs[anchor].spec.pin
     rules = _rules(specs, tables)._replace(asks=asks_of(particular)) if particular else _rules(specs, tables)
+    if rules.prefer and _is_homing(doc, specs, rules, doc.instances.get(instance_id(programs[0], index))):
+        rules = rules._replace(homing=True)
     return UnitReplica(anchor, tuple(programs), index, amounts, ports, rules, pin, minds_owner)
+
+
+def _is_homing(doc: Document, specs: list[Spec], rules: Rules, instance: Instance | None) -> bool:
+    """One that was first placed on another member, as that scored better, has nowhere to go back to."""
+    if instance is None or instance.holder not in doc.members or any(spec.kind == "job" for spec in specs):
+        return False
+    member = doc.members[instance.holder]
+    return bool(instance.arrived_by or instance.origin) or any(matches(member, term) for term in rules.prefer)
 
 
 def _rules(specs: list[Spec], tables: list[tuple[tuple[str, float], ...]]) -> Rules:
