@@ -2,27 +2,22 @@
 
 `mesh.tar.gz` is an SQLite store and three data directories, cut off in the middle of a handoff from b to c.
 `records.json` is every field of every record in that store, defaults included.
+`groups.tar.gz` and `groups.json` are the same for a mesh of groups and jobs; `record.py` describes and makes them.
 """
 
 import json
 import tarfile
 from pathlib import Path
 
-import msgspec
 import pytest
 
 from meshctl.model import codec
+from tests.formats.record import records_of
 from tests.support.mesh import Mesh, wait_for
 
-FIXTURES = sorted(Path(__file__).parent.glob("v*"))
-
-
-def all_fields(value):
-    if isinstance(value, msgspec.Struct):
-        value = msgspec.structs.asdict(value)
-    if isinstance(value, dict):
-        return {key: all_fields(each) for key, each in value.items()}
-    return [all_fields(each) for each in value] if isinstance(value, tuple | list) else value
+HERE = Path(__file__).parent
+ARCHIVES = sorted(str(path.relative_to(HERE)) for path in HERE.glob("v*/*.tar.gz"))
+RECORDS = {"mesh.tar.gz": "records.json", "groups.tar.gz": "groups.json"}
 
 
 def as_known_to(stored, read):
@@ -34,26 +29,26 @@ def as_known_to(stored, read):
     return read
 
 
-@pytest.fixture(params=FIXTURES, ids=lambda path: path.name)
+@pytest.fixture(params=ARCHIVES)
 def old(request, tmp_path):
-    with tarfile.open(request.param / "mesh.tar.gz") as archive:
+    path = HERE / request.param
+    with tarfile.open(path) as archive:
         archive.extractall(tmp_path, filter="tar")
     with Mesh(f"sqlite://{tmp_path}/store.db", tmp_path, "fixture") as mesh:
-        yield mesh, json.loads((request.param / "records.json").read_text())
+        yield mesh, json.loads(path.with_name(RECORDS[path.name]).read_text())
     print(mesh.logs())
 
 
 def test_the_present_format_has_a_fixture():
-    assert f"v{codec.PLAIN}" in [path.name for path in FIXTURES]
+    assert f"v{codec.PLAIN}/groups.tar.gz" in ARCHIVES
 
 
 def test_every_record_reads_as_it_was_written(old):
     mesh, stored = old
-    doc = mesh.doc()
-    read = {key: all_fields(entry.record) for key, entry in doc.entries.items()} | {"notes": all_fields(mesh.notes())}
-    assert not doc.unreadable and as_known_to(stored, read) == stored
+    assert not mesh.doc().unreadable and as_known_to(stored, records_of(mesh)) == stored
 
 
+@pytest.mark.parametrize("old", [each for each in ARCHIVES if "mesh" in each], indirect=True)
 def test_agents_carry_on_from_where_it_was_cut_off(old):
     mesh, _ = old
     mesh.start("a", "b", "c")
@@ -65,3 +60,24 @@ def test_agents_carry_on_from_where_it_was_cut_off(old):
     assert status["programs"]["once"]["instances"][0]["state"] == "done"
     assert (mesh.state_dir("a", "once") / "runs").read_text() == "ran\n"
     assert (mesh.state_dir("a", "diary") / "starts").read_text() == "a\n"
+
+
+@pytest.mark.parametrize("old", [each for each in ARCHIVES if "groups" in each], indirect=True)
+def test_groups_and_jobs_carry_on(old):
+    mesh, stored = old
+
+    def starts(member, program, index=0):
+        return (mesh.state_dir(member, program, index) / "starts").read_text().split()
+
+    rank = stored["l/group/gang"]["members"].index("b")
+    mesh.start("a", "b", "c")
+    mesh.cli("wait", "fit", "--for", "done", "--timeout", "40s")
+    wait_for(lambda: starts("b", "gang", rank) == ["b", "b"])
+    mesh.cli("group", "reform", "gang")
+    mesh.running("gang", on="c", index=rank)
+    wait_for(lambda: starts("c", "gang", rank) == ["b", "b", "c"])
+    programs = mesh.status()["programs"]
+    states = {name: [each["state"] for each in programs[name]["instances"]] for name in ("sum", "broken", "huge")}
+    assert states == {"sum": ["done", "done"], "broken": ["failed"], "huge": ["pending"]}
+    assert programs["broken"]["instances"][0]["exit_code"] == 3
+    assert starts("a", "broken") == starts("a", "sum", stored["l/group/sum"]["members"].index("a")) == ["a"]
