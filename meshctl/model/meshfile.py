@@ -43,6 +43,8 @@ def _doubts(spec: Spec) -> Iterator[str]:
         yield f"cwd: only the state directory moves; what the program writes in {shown(spec.cwd)} stays behind"
     if spec.command and re.match(r"[\w./-]+ ", spec.command[0]) and len(spec.command) == 1:
         yield "command: its one item has spaces, and is taken whole as the file to run; give each argument its own"
+    if any(re.search("[\xa0\u2007\u202f]", argument) for argument in spec.command):
+        yield "command: it has a no-break space, as pasted text may, which does not separate arguments"
     for argument in spec.command:
         if bare := re.fullmatch(r"(?:[\w-]+=)?\$(MESH_\w+)\S*", argument):
             yield f"command: ${bare[1]} is passed as it stands; write ${{{bare[1]}}} to have it expanded"

@@ -166,6 +166,7 @@ def test_errors_do_not_show_env_values(keys):
         ('cwd = "${MESH_STATE_DIR}/../x"', ["cwd"]),
         ('cwd = "${MESH_STATE_DIR}/x"', []),
         ('command = ["sleep 5"]', ["command"]),
+        ('command = "sleep\xa05"', ["command"]),
         ('command = "a --dir=$MESH_STATE_DIR"', ["command"]),
         ('command = ["sh", "-c", "cd $MESH_STATE_DIR"]', []),
         ('on_loss = "replace"', ["on_loss"]),
