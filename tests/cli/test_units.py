@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from meshctl.cli.agent import systemd
 from meshctl.runtime.keeper import cgroups
 from tests.support.mesh import MESHCTL, QUIET_POLICY, wait_for
 
@@ -59,6 +60,22 @@ def test_options_are_carried_but_never_a_password(cli, tmp_path, monkeypatch):
 @pytest.mark.parametrize("options", [["--data-dir", "/a\nExecStart=/b"], ["--unit-name", "../x"], ["--mem", "lots"]])
 def test_what_a_unit_cannot_hold_is_refused(cli, options):
     assert cli("agent", "unit", *options)[:2] == (2, "")
+
+
+@pytest.mark.parametrize("second_kind", [[], ["--user-units"]])
+def test_a_data_directory_has_one_set_of_units(cli, tmp_path, monkeypatch, second_kind):
+    def install(name, directory, *options):
+        return cli("agent", "unit", "--install", "--unit-name", name, "--data-dir", directory, *options)
+
+    monkeypatch.setattr(systemd, "SYSTEM_UNITS", tmp_path / "system")
+    monkeypatch.setattr(systemd, "_run", lambda *_: None)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    (tmp_path / "link").symlink_to(tmp_path)
+    assert install("one", tmp_path / AWKWARD).status == install("one", tmp_path / AWKWARD, "--owned").status == 0
+    ran = install("two", tmp_path / "link" / AWKWARD, *second_kind)
+    assert ran.status == 2 and "one-programs.service" in ran.err and "--data-dir" in ran.err
+    assert not [*tmp_path.glob("system/two*"), *tmp_path.glob("config/systemd/user/*")]
+    assert install("two", tmp_path / "other", *second_kind).status == 0
 
 
 @contextmanager

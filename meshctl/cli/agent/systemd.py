@@ -17,9 +17,13 @@ _SYSTEMCTL_S = 180.0
 _HIERARCHY_OF_UNITS = {"cgroup2": "", "cgroup": "name=systemd"}  # by file system, as /proc/self/cgroup names it
 
 
+def units_dir(*, user: bool) -> Path:
+    return user_config_dir() / "systemd" / "user" if user else SYSTEM_UNITS
+
+
 def install(units: Mapping[str, str], name: str, *, user: bool) -> Path:
     """Returns their directory. Programs that run under earlier units of this name run on."""
-    directory = user_config_dir() / "systemd" / "user" if user else SYSTEM_UNITS
+    directory = units_dir(user=user)
     try:
         directory.mkdir(parents=True, exist_ok=True)
         for file, text in units.items():

@@ -9,6 +9,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -97,12 +98,33 @@ def unit(install: bool, user_units: bool, unit_name: str) -> None:
     """
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", unit_name):
         raise BadInput(f"--unit-name: {shown(unit_name)} must be ASCII letters, digits, '_' and '-'")
-    units = _units(unit_name, agent_settings(), user_units)
+    settings = agent_settings()
+    units = _units(unit_name, settings, user_units)
     if install:
+        _refuse_a_second_set(settings.data_dir, systemd.units_dir(user=user_units) / f"{unit_name}-programs.service")
         directory = systemd.install(units, unit_name, user=user_units)
         say(f"installed {', '.join(units)} in {directory}, and started the agent; check with `meshctl doctor`")
     else:
         print("\n".join(f"# {file}\n{text}" for file, text in units.items()), end="", flush=True)
+
+
+def _refuse_a_second_set(data_dir: Path, own: Path) -> None:
+    """Its agent could never start, and stopping it would stop the first one's member."""
+    for user in (False, True):
+        for file in sorted(systemd.units_dir(user=user).glob("*-programs.service")):
+            if file != own and _data_dir_in(file) == os.path.realpath(data_dir):
+                raise BadInput(
+                    f"{data_dir} is the data directory of the member that {file} runs; give a second member "
+                    "its own --data-dir and --name, or first stop and remove those units"
+                )
+
+
+def _data_dir_in(file: Path) -> str | None:
+    with suppress(OSError, ValueError):
+        if found := re.search(r"^ExecStop=.* -m meshctl agent stop (.*)", file.read_text("utf-8"), re.MULTILINE):
+            argument = shlex.split(found[1])[0].replace("%%", "%").replace("$$", "$")
+            return os.path.realpath(argument.removeprefix("--data-dir="))
+    return None
 
 
 def _units(name: str, settings: AgentSettings, user: bool) -> dict[str, str]:
