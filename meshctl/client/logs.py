@@ -1,6 +1,5 @@
 """A program's output, from any machine and across moves."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,9 +10,10 @@ import trio
 from meshctl.client.calling import Tickets
 from meshctl.client.log_reader import PASSING, RETRY_S, LogReader, pause
 from meshctl.client.program_watch import ProgramWatch, watching
+from meshctl.model.document import Document
 from meshctl.model.errors import BadInput, MeshError, StoreUnreachable, unwrapped
 from meshctl.model.frozen import Frozen
-from meshctl.model.members import Report
+from meshctl.model.members import Leftover, Report
 from meshctl.model.programs import Instance
 from meshctl.sched.commands import operators
 from meshctl.store.mesh import MeshStore
@@ -72,13 +72,13 @@ class _Session:
         self._holders: dict[str, Instance] = {}  # each instance as of its reader's epoch
 
     async def show_the_past(self) -> None:
-        instances, keepers = self._current(), await self._waiters()
+        instances, copies = self._current(), await self._read_copies()
         if not instances and not self._wanted.follow:
             raise MeshError(f"{self._watch.name} has not run yet: {self._watch.doc.why(self._watch.name)}")
         failures = []
         for instance in instances:
             reader, needed = self._reader(instance), self._wanted.member or instance.holder or ""
-            members = {needed} if self._wanted.member else {needed} | keepers[instance.ident]
+            members = {needed} if self._wanted.member else {needed} | copies.copies_of(instance.ident).keys()
             await reader.replay(members, instance.epoch, self._wanted.lines, RETRY_S)
             if not self._wanted.follow and needed in reader.unreached:
                 failures.append(_missing(reader, needed, reader.unreached.pop(needed)))
@@ -137,7 +137,7 @@ class _Session:
         reader, last = self._reader(instance), self._holders.get(instance.ident)
         members = {last.holder or ""} if last else set()
         if through > reader.epoch:
-            members |= {instance.holder or ""} | await self._keepers_at_last(instance.ident)
+            members |= {instance.holder or ""} | await self._members_with_copies(instance.ident)
         members = {each for each in members if self._wanted.member in (None, each)}
         await reader.replay(members, through, None, PATIENCE_S)
         self._settle(reader, instance)
@@ -148,18 +148,14 @@ class _Session:
         reader.go_to(instance.epoch)
         self._holders[instance.ident] = instance
 
-    async def _waiters(self) -> defaultdict[str, set[str]]:
-        """By instance. A member keeps its output for as long as a copy of its state."""
-        keepers = defaultdict[str, set[str]](set)
-        for report in (await self._mesh.read(Report)).reports.values():
-            for copy in report.copies:
-                keepers[copy.id].add(report.name)
-        return keepers
+    async def _read_copies(self) -> Document:
+        """A member keeps an instance's output for as long as a copy of its state."""
+        return await self._mesh.read(Report, Leftover)
 
-    async def _keepers_at_last(self, id: str) -> set[str]:
+    async def _members_with_copies(self, id: str) -> set[str]:
         while True:
             with suppress(StoreUnreachable):
-                return (await self._waiters())[id]
+                return set((await self._read_copies()).copies_of(id))
             await pause()
 
     def _reader(self, instance: Instance) -> LogReader:

@@ -189,8 +189,9 @@ def _reason(doc: Document, program: Program, instance: Instance, holder: str, pr
 
 
 def _unknown_copies(doc: Document) -> Iterator[UnknownCopy]:
-    for name, report in sorted(doc.reports.items()):
-        for copy in report.copies if name in doc.members else ():
+    listed = ((name, id, copies) for id in doc.ids_with_copies() for name, copies in doc.copies_of(id).items())
+    for name, _, copies in sorted(listed):
+        for copy in copies if name in doc.members else ():
             instance = doc.instances.get(copy.id)
             lineages = (instance.lineage, instance.origin and instance.origin.lineage) if instance else ()
             if copy.lineage not in lineages and copy.intact and copy.slot != INCOMING:

@@ -10,7 +10,7 @@ from meshctl.model.codec import Undecodable, decode
 from meshctl.model.copies import Copy
 from meshctl.model.groups import Group, RoundTrips, Survey
 from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget
-from meshctl.model.members import Alive, Load, Marks, Member, Release, Report, Standing
+from meshctl.model.members import SILENT_VERSION, Alive, Leftover, Load, Marks, Member, Release, Report, Standing
 from meshctl.model.moves import Move, Outcome, Request, Ticket
 from meshctl.model.notes import PendingNote
 from meshctl.model.policy import Policy
@@ -24,7 +24,7 @@ _KINDS: dict[str, type[Record]] = {
     kind.TABLE: kind
     for kind in (
         *(Control, Leader, MeshTime, MoveBudget, CandidateList, PendingNote),
-        *(Member, Release, Alive, Marks, Standing, Load, Report),
+        *(Member, Release, Alive, Marks, Standing, Load, Report, Leftover),
         *(Program, Instance, ProgramHistory, Erasure, Move, Outcome, Request, Ticket),
         *(Group, Survey, RoundTrips),
     )
@@ -67,6 +67,7 @@ class Document:
         self.standings = self.table(Standing)
         self.loads = self.table(Load)
         self.reports = self.table(Report)
+        self.leftovers = self.table(Leftover)
         self.programs = self.table(Program)
         self.instances = self.table(Instance)
         self.histories = self.table(ProgramHistory)
@@ -80,6 +81,10 @@ class Document:
         self.round_trips = self.table(RoundTrips)
         self.move_of: dict[str, Move] = {}  # by instance
         self._held_by: defaultdict[str | None, dict[str, Instance]] = defaultdict(dict)
+        self._in_use: defaultdict[str | None, dict[str, Instance]] = defaultdict(dict)
+        self._leftovers: dict[str, dict[str, tuple[Copy, ...]]] = {}  # by instance, then member
+        self._reported: dict[str, dict[str, tuple[Copy, ...]]] = {}
+        self._partial: set[str] = set()
         self._replicas: defaultdict[str, dict[int, Instance]] = defaultdict(dict)
         self._followers: defaultdict[str | None, set[str]] = defaultdict(set)
         for change in changes:
@@ -146,8 +151,23 @@ class Document:
     def process_of(self, instance: Instance) -> Process | None:
         """As its holder last reported it."""
         report = self.reports.get(instance.holder or "")
-        process = report.processes.get(instance.ident) if report else None
+        process = (report and report.processes.get(instance.ident)) or instance.last_run
         return process if process and (process.lineage, process.epoch) == (instance.lineage, instance.epoch) else None
+
+    def copies_of(self, id: str) -> dict[str, tuple[Copy, ...]]:
+        """By member, as each last listed them. A holder need not list the state of an instance at rest."""
+        listed = self._leftovers.get(id, {}) | self._reported.get(id, {})
+        return {member: copies for member, copies in sorted(listed.items()) if member in self.reports}
+
+    def ids_with_copies(self) -> set[str]:
+        return self._leftovers.keys() | self._reported.keys()
+
+    def still_listing(self) -> list[str]:
+        """The members that have joined, and have yet to list all their copies."""
+        return sorted(name for name in self._partial if self.is_up(name) and self.lists_leftovers(name))
+
+    def lists_leftovers(self, member: str) -> bool:
+        return self.release_of(member).version != SILENT_VERSION
 
     def why(self, program: str) -> str:
         """What the program waits for, or else what last happened to it."""
@@ -162,6 +182,9 @@ class Document:
 
     def held_by(self, member: str) -> dict[str, Instance]:
         return self._held_by.get(member, {})
+
+    def in_use_on(self, member: str) -> dict[str, Instance]:
+        return self._in_use.get(member, {})
 
     def replicas_of(self, program: str) -> dict[int, Instance]:
         return self._replicas.get(program, {})
@@ -197,21 +220,45 @@ class Document:
         if isinstance(record, Instance):
             self._held_by[record.holder][ident] = record
             self._replicas[record.program][record.index] = record
+            if record.in_use:
+                self._in_use[record.holder][ident] = record
+        elif isinstance(record, Report):
+            self._add_report(record)
+        elif isinstance(record, Leftover):
+            self._leftovers.setdefault(record.id, {})[record.member] = record.copies
         elif isinstance(record, Move):
             self.move_of.update(dict.fromkeys(record.instances, record))
         elif isinstance(record, Program) and not record.removed:
             self._followers[record.spec.colocate_with].add(record.name)
 
+    def _add_report(self, report: Report) -> None:
+        if report.partial:
+            self._partial.add(report.name)
+        for copy in report.copies:
+            by_member = self._reported.setdefault(copy.id, {})
+            by_member[report.name] = (*by_member.get(report.name, ()), copy)
+
     def _remove(self, record: Record) -> None:
         del self._tables[record.TABLE][record.ident]
         if isinstance(record, Instance):
             del self._held_by[record.holder][record.ident]
-            del self._replicas[record.program][record.index]
-            if not self._replicas[record.program]:
-                del self._replicas[record.program]
+            self._in_use[record.holder].pop(record.ident, None)
+            _unindex(self._replicas, record.program, record.index)
+        elif isinstance(record, Report):
+            self._partial.discard(record.name)
+            for id in {copy.id for copy in record.copies}:
+                _unindex(self._reported, id, record.name)
+        elif isinstance(record, Leftover):
+            _unindex(self._leftovers, record.id, record.member)
         elif isinstance(record, Move):
             for id in record.instances:
                 if self.move_of.get(id) is record:  # its move back may have been added already
                     del self.move_of[id]
         elif isinstance(record, Program):
             self._followers[record.spec.colocate_with].discard(record.name)
+
+
+def _unindex(index: dict[str, dict[Any, Any]], outer: str, inner: object) -> None:
+    del index[outer][inner]
+    if not index[outer]:
+        del index[outer]

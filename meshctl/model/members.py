@@ -4,10 +4,11 @@ from meshctl.model.copies import Copy
 from meshctl.model.frozen import Frozen
 from meshctl.model.hardware import Gpu, NumaNode
 from meshctl.model.process import Process
-from meshctl.model.record import NamedRecord
+from meshctl.model.record import NamedRecord, Record
 
 LOAD_HEARTBEAT_S = 20.0
 LOAD_STALE_S = 3 * LOAD_HEARTBEAT_S
+DISK_GRAIN = 1 << 20  # a smaller change in the size of a state is not worth a write
 # The one release whose agent and keeper do not say their version.
 SILENT_VERSION = "0.1.0"
 
@@ -59,6 +60,7 @@ class Alive(NamedRecord, frozen=True):
     session: str = ""
     boot: str = ""
     network: str = ""  # equal for members that share their ports
+    knows_leftovers: bool = False  # 0.1.0 does not; here, as members do not follow each other's releases
 
 
 class OwnerClaim(Frozen, frozen=True):
@@ -105,14 +107,32 @@ class Load(NamedRecord, frozen=True):
     smooth_cpu: float = 0.0
     smooth_mem: int = 0
     free_disk: int | None = None
-    use: dict[str, Use] = {}  # by instance
+    use: dict[str, Use] = {}  # by instance, of those that are live
 
 
 class Report(NamedRecord, frozen=True):
-    """What runs and lies on a member."""
+    """What runs and lies on a member, of the instances that are live."""
 
     TABLE = "l/report"
     processes: dict[str, Process] = {}
     copies: tuple[Copy, ...] = ()
     problems: dict[str, str] = {}  # by instance: why its last step failed
     sensed: str | None = None  # why its own latch holds it busy
+    partial: bool = False  # it has copies that neither this nor a leftover lists yet
+
+
+class Leftover(Record, frozen=True):
+    """A member's copies of an instance at rest, unless the instance implies them. The member's report overrides it."""
+
+    TABLE = "l/leftover"
+    member: str
+    id: str  # of the instance
+    copies: tuple[Copy, ...] = ()
+
+    @property
+    def ident(self) -> str:
+        return f"{self.member}@{self.id}"
+
+    @classmethod
+    def span_of(cls, member: str) -> tuple[str, str]:
+        return cls.key_of(f"{member}@"), cls.key_of(f"{member}A")

@@ -8,6 +8,7 @@ from meshctl.model.frozen import Frozen
 from meshctl.model.hardware import Allocation
 from meshctl.model.keys import needs_of
 from meshctl.model.members import Use
+from meshctl.model.process import Process
 from meshctl.model.ranks import Call, Ending, Part
 from meshctl.model.record import NamedRecord, Record
 from meshctl.model.spec import Spec
@@ -92,7 +93,7 @@ class Instance(Record, frozen=True):
     # The leader sets these.
     reservation: Reservation | None = None  # it may run only while it has one
     generation: int = 0  # a process of an earlier one is restarted
-    last_use: Use | None = None  # counts until its new holder has measured it
+    last_use: Use | None = None  # counts while its holder reports none; at rest, the holder sets its disk
     aging: Aging | None = None
     retired_at: float | None = None
     retired_by: int = 0  # the revision of its program then: under a later one it may have been revived meanwhile
@@ -106,6 +107,7 @@ class Instance(Record, frozen=True):
     fence_s: float | None = None
     ports: dict[str, int] = {}  # those declared "auto"
     result: Result | None = None
+    last_run: Process | None = None  # how it ended, where the result does not say it all
 
     # Its cores and GPUs on the holder. The leader sets it with the reservation; a claim takes it from the move.
     allocation: Allocation | None = None
@@ -131,9 +133,14 @@ class Instance(Record, frozen=True):
         return self.reservation is not None and (self.allocation is not None or not self.reservation.needs_allocation)
 
     @property
+    def in_use(self) -> bool:
+        """Whether it may be running, or is booked to."""
+        return self.reservation is not None or self.active
+
+    @property
     def allocated(self) -> Allocation | None:
         """One that has lost its reservation keeps its allocation until it has exited."""
-        return self.allocation if self.reservation or self.active else None
+        return self.allocation if self.in_use else None
 
     @property
     def ending(self) -> Ending | None:
@@ -153,6 +160,7 @@ class Instance(Record, frozen=True):
             active=False,
             fence_s=None,
             ports={},
+            last_run=None,
             allocation=None,
             call=None,
             master_port=None,

@@ -66,7 +66,7 @@ def test_copies_that_the_document_does_not_know_are_reported():
         Copy("db:0", INCOMING, "other", 3),
     )
     found = status(PROGRAM, INSTANCE, Report("a", copies=copies)).unknown_copies
-    assert [(copy.instance, copy.epoch) for copy in found] == [("web:0", 4), ("db:0", 2)]
+    assert [(copy.instance, copy.epoch) for copy in found] == [("db:0", 2), ("web:0", 4)]
 
 
 def test_timers_run_on_from_the_saved_clock_only_under_a_leader():

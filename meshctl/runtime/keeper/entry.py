@@ -139,7 +139,7 @@ class Entry:
         if self.status | changes != self.status:
             self.status = self.status | changes
             self._unsaved = True
-            self._host.changed.add(self.status["id"])
+            self._host.changed.add(self.launch["id"])
 
     def _save(self) -> None:
         record: Message = {"launch": self.launch, "key": self.key, "status": self.status, "holds": sorted(self._holds)}

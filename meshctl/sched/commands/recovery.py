@@ -32,6 +32,8 @@ def recover(doc: Document, reference: str, id: str, source: str | None = None, *
     # A report of missing state may land late, when the state is back and in use; only the exit is proof.
     if instance and instance.active and doc.is_up(instance.holder):
         raise MeshError(f"{reference} may still be running: {instance.holder} has yet to confirm its exit")
+    if listing := doc.still_listing():
+        raise MeshError(f"{listing[0]} has just joined, and may have a copy that it has yet to list: try again")
     instance = instance or Instance(program.name, index, program.lineage, epoch=doc.budget.epoch_floor)
     copies = _copies(doc, instance.ident)
     survivor: tuple[str, Copy] | None
@@ -86,10 +88,9 @@ def put_state(doc: Document, instance: Instance, lineage: str) -> Edit:
 
 def _copies(doc: Document, id: str) -> dict[str, list[Copy]]:
     found = {
-        member: [copy for copy in report.copies if copy.id == id and copy.intact and copy.slot != INCOMING]
-        for member, report in sorted(doc.reports.items())
+        member: [copy for copy in copies if copy.intact and copy.slot != INCOMING and not doc.is_erased(copy)]
+        for member, copies in doc.copies_of(id).items()
     }
-    found = {member: [copy for copy in copies if not doc.is_erased(copy)] for member, copies in found.items()}
     return {member: copies for member, copies in found.items() if copies}
 
 
@@ -106,7 +107,7 @@ def _restart(
     doc: Document, program: Program, instance: Instance, survivor: tuple[str, Copy] | None, id: str
 ) -> tuple[Edit, str]:
     # The document may be older than the disks, and an epoch is a fencing token.
-    seen = [copy.epoch for report in doc.reports.values() for copy in report.copies if copy.id == instance.ident]
+    seen = [copy.epoch for copies in doc.copies_of(instance.ident).values() for copy in copies]
     epoch = max([instance.epoch, *seen])
     if survivor:
         member, copy = survivor

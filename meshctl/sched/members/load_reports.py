@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from meshctl.model.members import LOAD_HEARTBEAT_S, Load, Use
+from meshctl.model.members import DISK_GRAIN, LOAD_HEARTBEAT_S, Load, Use
 from meshctl.model.policy import Policy
 from meshctl.model.sample import Sample
 from meshctl.sched.members.owner_busy import heat, is_cool
@@ -53,7 +53,7 @@ class LoadReporter:
             or _apart(old.free_disk or 0, new.free_disk or 0, 64 << 20)
             or old.use.keys() != new.use.keys()
             or any(
-                _apart(was.cpu, now.cpu, cpu) or _apart(was.mem, now.mem, mem) or _apart(was.disk, now.disk, 1 << 20)
+                _apart(was.cpu, now.cpu, cpu) or _apart(was.mem, now.mem, mem) or _apart(was.disk, now.disk, DISK_GRAIN)
                 for id, now in new.use.items()
                 if (was := old.use[id]) != now
             )

@@ -32,10 +32,18 @@ def age_state(tick: Tick) -> None:
             edit.note("removed", text, instance.program, holder)
         tick.stage(edit)
     down = [name for name in sorted({*doc.members, *doc.unreadable_ids(Member)}) if not doc.is_up(name)]
-    for name in sorted(name for name, program in doc.programs.items() if program.removed):
-        tick.attempt(_purge, tick, name, down)
-    for _, erasure in sorted(doc.erasures.items()):
-        _settle_erasure(tick, erasure)
+    if not doc.still_listing():
+        for name in sorted(name for name, program in doc.programs.items() if program.removed):
+            tick.attempt(_purge, tick, name, down)
+        for _, erasure in sorted(doc.erasures.items()):
+            _settle_erasure(tick, erasure)
+    _drop_leftovers_of_former_members(tick)
+
+
+def _drop_leftovers_of_former_members(tick: Tick) -> None:
+    former = {each.member for each in tick.doc.leftovers.values()} - tick.doc.reports.keys()
+    for _, leftover in sorted(pair for pair in tick.doc.leftovers.items() if pair[1].member in former):
+        tick.stage(tick.edit().delete(leftover.key).expect(Report.key_of(leftover.member)))
 
 
 def _aged(tick: Tick, program: Program, instance: Instance) -> Instance:
@@ -57,7 +65,7 @@ def _aged(tick: Tick, program: Program, instance: Instance) -> Instance:
 
 
 def _has_spares(tick: Tick, instance: Instance) -> bool:
-    by_member = tick.view.copies.get(instance.ident, {})
+    by_member = tick.doc.copies_of(instance.ident)
     return any(copy.epoch < instance.epoch for copies in by_member.values() for copy in copies)
 
 
@@ -67,18 +75,25 @@ def _aged_tombstone(tick: Tick, instance: Instance) -> Instance:
     revision = tick.doc.revision_of(Program.key_of(instance.program))
     if instance.retired_at is None or instance.retired_by != revision:
         return replace(instance, retired_at=tick.now, retired_by=revision)
-    if tick.now - instance.retired_at < tick.policy.keep_copies_for:
+    if tick.now - instance.retired_at < tick.policy.keep_copies_for or _is_only_implied(tick.doc, instance):
         return instance
     epoch = instance.epoch
     blank = instance.handed_to(None, epoch)
     return replace(blank, reservation=None, result=None, aging=None, retired_at=None, erased_through=epoch)
 
 
+def _is_only_implied(doc: Document, instance: Instance) -> bool:
+    """Its holder has yet to list its state, without which the records would be purged before that is deleted."""
+    holder = instance.holder or ""
+    has_it = instance.has_state and not instance.missing and doc.is_up(holder)
+    return has_it and doc.lists_leftovers(holder) and holder not in doc.copies_of(instance.ident)
+
+
 def _purge(tick: Tick, name: str, down: list[str]) -> None:
     """Members that are up learn what to delete from these records, so they stay until those have nothing left."""
     doc = tick.doc
     instances = [instance for _, instance in sorted(doc.replicas_of(name).items())]
-    if any(each.holder or any(map(doc.is_up, tick.view.copies.get(each.ident, ()))) for each in instances):
+    if any(each.holder or any(map(doc.is_up, doc.copies_of(each.ident))) for each in instances):
         return
     absent = [member for member in down if instances and _may_have_state(doc, member, name)]
     if any(ERASURE not in doc.release_of(member).capabilities for member in absent):
@@ -115,10 +130,10 @@ def _settle_erasure(tick: Tick, erasure: Erasure) -> None:
 
 
 def _has_yet_to_erase(tick: Tick, member: str, id: str) -> bool:
-    """A member joins with a report of what it has, so one that is up has said all."""
+    """One that is up, and is not still listing, has said all that it has."""
     doc, report = tick.doc, tick.doc.reports.get(member)
     if not doc.is_up(member) or Report.key_of(member) in doc.unreadable:
         return Member.key_of(member) in doc.entries
     process = report.processes.get(id) if report else None
-    copies = tick.view.copies.get(id, {}).get(member, ())
+    copies = doc.copies_of(id).get(member, ())
     return any(map(doc.is_erased, copies)) or (process is not None and doc.is_erased(process))

@@ -6,7 +6,8 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.leading import Control
 from meshctl.model.moves import Move
-from meshctl.model.programs import Instance, Program
+from meshctl.model.process import Process
+from meshctl.model.programs import Instance, Program, Result, program_of
 from meshctl.sched.moves.phases import Event, advanced
 from meshctl.sched.worker.actions import LocalState, Write
 from meshctl.sched.worker.ranks import answered, is_called
@@ -30,9 +31,34 @@ def taken_on(doc: Document, has: LocalState, instance: Instance, *, live: bool) 
         has_state=True,
         missing=False,
         active=live or runs,
-        fence_s=wanted_fence(doc, program),
+        fence_s=wanted_fence(doc, program) if live or runs else instance.fence_s,
+        last_run=None if runs else last_run(has, program, instance),
         ports={name: instance.ports.get(name) or has.spare_port() for name in auto},
     )
+
+
+def last_run(has: LocalState, program: Program, instance: Instance) -> Process | None:
+    """What `status` shows of one that has ended for good, once the keeper has forgotten it."""
+    process = has.processes.get(instance.ident)
+    if process is None or not process.over or instance.wanted(program):
+        return instance.last_run
+    is_plain = process.state == "done" and not process.restarts and instance.finished(program)
+    return None if is_plain or not program.declares(instance.index) else process
+
+
+def finish(doc: Document, has: LocalState, instance: Instance, result: Result) -> Write:
+    """A job's result, with its note."""
+    done = replace(instance, result=result)
+    write = acknowledge(doc, replace(done, last_run=last_run(has, doc.programs[instance.program], done)))
+    note_exit(write.edit, has.member, has.processes[instance.ident])
+    return write
+
+
+def note_exit(edit: Edit, member: str, process: Process) -> None:
+    then = {"done": "it is done", "failed": "it has failed"}.get(process.state, "it is started again")
+    text = f"{process.id} on {member}: {process.reason or 'exited with status 0'}; {then}"
+    id = f"{member}-{process.id}-{process.epoch}-{process.restarts}-{process.state}"
+    edit.leave_note(id, "exited", text, program_of(process.id), member)
 
 
 def acknowledge(doc: Document, *instances: Instance) -> Write:

@@ -26,8 +26,8 @@ def core_steps(doc: Document, has: LocalState) -> list[Action]:
     held, pool = doc.held_by(has.member), _pool(doc, has.member)
     return [
         SetCores(id, cores)
-        for id, process in sorted(has.processes.items())
-        if id in held and not process.over and process.cores != (cores := _bound_cores(doc, held[id]) or pool)
+        for id, process in has.running
+        if id in held and process.cores != (cores := _bound_cores(doc, held[id]) or pool)
     ]
 
 
@@ -48,8 +48,7 @@ def awaits_gpus(doc: Document, has: LocalState, instance: Instance) -> bool:
     held = doc.held_by(has.member)
     return any(
         wanted.intersection(process.gpus) and (id not in held or _is_leaving(process, held[id]))
-        for id, process in has.processes.items()
-        if not process.over
+        for id, process in has.running
     )
 
 
@@ -70,7 +69,7 @@ def _bound_cores(doc: Document, instance: Instance) -> tuple[int, ...]:
 
 def _pool(doc: Document, name: str) -> tuple[int, ...]:
     """Empty while that is all of the member's cores."""
-    taken: dict[str, Allocation] = {id: each.allocated for id, each in doc.held_by(name).items() if each.allocated}
+    taken: dict[str, Allocation] = {id: each.allocated for id, each in doc.in_use_on(name).items() if each.allocated}
     for move in doc.moves.values():
         taken |= move.on_target if move.target == name else {}
     if not taken or (member := doc.members.get(name)) is None:

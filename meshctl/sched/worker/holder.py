@@ -15,7 +15,7 @@ from meshctl.model.moves import Move
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program, Result, instance_id
 from meshctl.sched.view.units import anchor_of, unit_of
-from meshctl.sched.worker.acknowledge import acknowledge, should_run, taken_on, wanted_fence
+from meshctl.sched.worker.acknowledge import acknowledge, finish, should_run, taken_on, wanted_fence
 from meshctl.sched.worker.actions import (
     Action,
     Adopt,
@@ -52,7 +52,7 @@ def holder_step(doc: Document, has: LocalState, program: Program, instance: Inst
     if copy is None:
         return _obtain_state(has, program, instance) or _report_missing(doc, has, instance)
     if (result := _result(has.processes.get(id), program)) and result != instance.result:
-        return acknowledge(doc, replace(instance, result=result))
+        return finish(doc, has, instance, result)
     if rank := ended(has, program, instance):
         return acknowledge(doc, rank)
     move = doc.move_of.get(id)

@@ -7,7 +7,8 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.members import Alive, Report
 from meshctl.model.process import Process
-from meshctl.model.programs import Instance, program_of
+from meshctl.model.programs import Instance
+from meshctl.sched.worker.acknowledge import note_exit
 from meshctl.sched.worker.actions import LocalState
 
 
@@ -18,30 +19,25 @@ def report_of(has: LocalState, problems: Mapping[str, str]) -> Report:
     return Report(has.member, dict(has.processes), tuple(copies), dict(problems), has.sensed)
 
 
-def report_edit(doc: Document, old: Report | None, new: Report) -> Edit:
-    """With a notice for each exit that differs from the one before, so a crash loop is noted once."""
-    edit = Edit(doc).overwrite(new)
-    exits = [p for id, p in sorted(new.processes.items()) if old and _exited(old.processes.get(id), p)]
-    exits = [process for process in exits if not process.round]  # the leader speaks for a gang
-    for process in exits[:_MAX_PENDING_NOTES]:
-        id = f"{new.name}-{process.id}-{process.epoch}-{process.restarts}"
-        then = {"done": "it is done", "failed": "it has failed"}.get(process.state, "it is started again")
-        text = f"{process.id} on {new.name}: {process.reason or 'exited with status 0'}; {then}"
-        edit.leave_note(id, "exited", text, program_of(process.id), new.name)
-    return edit
-
-
 _MAX_PENDING_NOTES = 100
 
 
-def _exited(old: Process | None, new: Process) -> bool:
+def report_edit(doc: Document, old: Report, new: Report) -> Edit:
+    """With a note for each fall that differs from the one before, so a crash loop is noted once."""
+    edit = Edit(doc).overwrite(new)
+    falls = [each for id, each in sorted(new.processes.items()) if _has_fallen(old.processes.get(id), each)]
+    for process in falls[:_MAX_PENDING_NOTES]:
+        note_exit(edit, new.name, process)
+    return edit
+
+
+def _has_fallen(old: Process | None, new: Process) -> bool:
+    """The end of a job is noted with its result, and the leader speaks for a gang."""
+    if new.round or new.state in ("done", "failed"):
+        return False
     if old is None or (old.epoch, old.generation) != (new.epoch, new.generation):
-        return new.state in ("backoff", "done", "failed") or new.restarts > 0
-    if new.state in ("done", "failed"):
-        return old.state != new.state
-    fell = (new.state == "backoff" and old.state != "backoff") or (
-        new.restarts > old.restarts and old.state != "backoff"
-    )
+        return new.state == "backoff" or (new.restarts > 0 and not new.over)
+    fell = old.state != "backoff" and (new.state == "backoff" or new.restarts > old.restarts)
     return fell and (old.state == "running" or (old.exit_code, old.reason) != (new.exit_code, new.reason))
 
 

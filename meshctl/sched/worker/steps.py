@@ -3,6 +3,8 @@
 Processes and state that the document does not know, or that cannot be read in it, are left exactly as they are.
 """
 
+from collections.abc import Iterable
+
 from meshctl.model.copies import CURRENT, INCOMING, Copy
 from meshctl.model.document import Document
 from meshctl.model.moves import Move
@@ -12,12 +14,13 @@ from meshctl.sched.worker.actions import Action, Discard, Forget, Kill, LocalSta
 from meshctl.sched.worker.hardware import core_steps
 from meshctl.sched.worker.holder import current_copy, holder_step
 from meshctl.sched.worker.moving import move_steps
+from meshctl.sched.worker.resting import instances_here, rest_step
 from meshctl.sched.worker.yielding import owner_steps
 
 
-def next_actions(doc: Document, has: LocalState) -> list[Action]:
-    """Where two actions share a subject, the earlier one goes first."""
-    ids = doc.held_by(has.member).keys() | has.copies.keys() | has.processes.keys()
+def next_actions(doc: Document, has: LocalState, ids: Iterable[str] | None = None) -> list[Action]:
+    """For these instances, or all. Where two actions share a subject, the earlier one goes first."""
+    ids = instances_here(doc, has) if ids is None else ids
     actions = [step for id in sorted(ids) if (step := _step(doc, has, id))]
     for move in doc.moves.values():
         if has.member in (move.source, move.target):
@@ -35,6 +38,8 @@ def _step(doc: Document, has: LocalState, id: str) -> Action | None:
     if process and not (mine and (process.lineage, process.epoch) == (instance.lineage, instance.epoch)):
         return _clear_away(process, instance, exclusive=program is None or program.spec.exclusive)
     if mine and program and (step := holder_step(doc, has, program, instance)):
+        return step
+    if mine and program and (step := rest_step(doc, has, program, instance)):
         return step
     if mine and (doc.move_of.get(instance.ident) or current_copy(has, instance) is None):
         return None  # any copy may yet be needed

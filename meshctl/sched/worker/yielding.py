@@ -16,8 +16,7 @@ def reaction_here(has: LocalState, on_owner: OnOwner) -> Reaction:
 
 
 def owner_steps(doc: Document, has: LocalState) -> list[ForOwner]:
-    running = (process for _, process in sorted(has.processes.items()) if not process.over)
-    return [step for process in running if process.state != "stopping" and (step := _step(doc, has, process))]
+    return [step for _, process in has.running if process.state != "stopping" and (step := _step(doc, has, process))]
 
 
 def _step(doc: Document, has: LocalState, process: Process) -> ForOwner | None:
