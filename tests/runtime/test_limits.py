@@ -165,6 +165,19 @@ def test_v2_controllers_are_never_passed_on_beside_processes(tmp_path, files, pa
     assert read()["cgroup.subtree_control"] == passed_on
 
 
+@pytest.mark.parametrize(
+    ("file", "weight", "named"),
+    [("cpu.weight", 5, False), ("cpu.weight", 6, True), ("cpu.shares", 51, False), ("cpu.shares", 1024, True)],
+)
+def test_the_weight_of_an_owned_members_units_is_not_warned_of(tmp_path, monkeypatch, file, weight, named):
+    own = tmp_path / "meshctl-programs.service" / cgroups.AGENT_LEAF
+    own.mkdir(parents=True)
+    stand_in(own, {"cgroup.procs": "", file: "100"})
+    stand_in(own.parent, {"cgroup.procs": "", file: f"{weight}\n"})
+    monkeypatch.setattr(cgroups, "_own_cgroups", lambda: {UNIFIED: str(own)})
+    assert (cgroups.weighted_ancestor() is not None) == named
+
+
 def test_a_weight_above_the_agent_is_named(tmp_path, monkeypatch):
     own = tmp_path / "system.slice" / "meshctl.service"
     own.mkdir(parents=True)

@@ -22,6 +22,7 @@ from meshctl.cli.options import config_files, given_store_options, store_options
 from meshctl.cli.render.output import say
 from meshctl.model.errors import BadInput
 from meshctl.model.names import shown
+from meshctl.runtime.keeper.cgroups import YIELDING_WEIGHT
 
 _CARRIED_VARIABLES = ("MESHCTL_CONTAINMENT", "CUDA_VISIBLE_DEVICES", "XDG_STATE_HOME")
 
@@ -79,9 +80,9 @@ _SYSTEM_NEEDS = """\
 Wants=network-online.target
 After=network-online.target network.target nss-user-lookup.target remote-fs.target etcd.service
 """
-_OWNED_WEIGHT = """\
+_OWNED_WEIGHT = f"""\
 # The owner's sessions have 100. With `idle`, a busy owner would starve the agent that moves the guests away.
-CPUWeight=5
+CPUWeight={YIELDING_WEIGHT}
 """
 
 

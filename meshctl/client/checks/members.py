@@ -111,6 +111,6 @@ def _sensor_faults(member: Member, load: Load | None) -> Iterator[Fault]:
 def _cgroup_faults(member: Member) -> Iterator[Fault]:
     for gap in member.unenforced:
         if "own weight" in gap:
-            yield gap, "`meshctl agent unit --owned` keeps that weight low; to yield wholly, set CPUWeight=idle on it"
+            yield gap, "run the agent as root under `meshctl agent unit --owned`, which keeps that weight low"
         else:
             yield gap, "run the agent as root under `meshctl agent unit`, which gives it a cgroup"

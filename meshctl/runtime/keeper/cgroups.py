@@ -18,6 +18,7 @@ AGENT_LEAF = "meshctl-agent"
 
 Paths = dict[str, str]  # for each v1 controller, and for UNIFIED
 
+YIELDING_WEIGHT = 5  # against the usual 100: what the units give an owned member
 _NEEDS = {"cgroup2": {UNIFIED: "cgroup.freeze"}, "cgroup1": {"freezer": "freezer.state", "cpuacct": "cpuacct.usage"}}
 _V1_CONTROLLERS = {"memory": "memory.stat", "cpu": "cpu.shares", "cpuset": "cpuset.cpus"}
 
@@ -58,14 +59,19 @@ def controls(stems: Paths, controller: str) -> bool:
 
 
 def weighted_ancestor() -> str | None:
-    """The outermost cgroup around this process that competes for the CPU at a weight of its own, unless it is idle."""
+    """The outermost cgroup around this process that competes for the CPU at a weight of its own, unless it yields."""
     own = _own_cgroups()
     path, found = own.get("cpu") or own.get(UNIFIED, "/"), None
     while os.path.exists(f"{path}/cgroup.procs") and not os.path.exists(f"{path}/release_agent"):  # the root, on v1
         if os.path.exists(f"{path}/cpu.weight") or os.path.exists(f"{path}/cpu.shares"):
             found = path
         path = os.path.dirname(path)
-    return None if found is None or procs.read(f"{found}/cpu.idle").strip() == b"1" else found
+    return None if found is None or _yields(found) else found
+
+
+def _yields(path: str) -> bool:
+    idle, weight, shares = (int(procs.read(f"{path}/cpu.{name}") or -1) for name in ("idle", "weight", "shares"))
+    return idle == 1 or 0 <= weight <= YIELDING_WEIGHT or 0 <= shares <= YIELDING_WEIGHT * 1024 / 100
 
 
 def create(paths: Paths) -> None:
