@@ -33,6 +33,7 @@ class Launch(Frozen, frozen=True):
     bound: bool = False  # the cores are booked for it
     gpus: tuple[str, ...] = ()
     round: int = 0  # of its group, for a rank; the keeper never starts one again
+    feeds: tuple[str, ...] = ()  # instances that a shutdown stops after it
 
 
 class Process(Frozen, frozen=True):

@@ -14,6 +14,7 @@ from meshctl.runtime.keeper.entry import FENCE, Entry, new_record
 from meshctl.runtime.keeper.hook import Hook
 from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.loop import Channel
+from meshctl.runtime.keeper.shutdown import Shutdown
 from meshctl.runtime.keeper.wire import CAPABILITIES, SNAPSHOT, VERSION, Message, Refused
 
 _CONFIRMATION_KEPT_S = 3600.0
@@ -34,6 +35,7 @@ class Server:
         self._clients: set[Channel] = set()
         self._hooks: dict[tuple[Channel, int], Hook] = {}
         self._confirmations: dict[tuple[str, int], float] = {}
+        self._shutdown: Shutdown | None = None
         self._ops: dict[str, Callable[[Message], object]] = {
             "start": self._start,
             "stop": self._on_entry(lambda entry, _: entry.stop()),
@@ -57,6 +59,8 @@ class Server:
             entry.advance()
         while not (self._host.stopping and self._all_gone()):
             self._host.loop.run_once()
+            if self._shutdown:
+                self._shutdown.advance()
             self._publish()
             self._host.do_chores()
 
@@ -65,9 +69,9 @@ class Server:
         self._host.stopping = True
         for hook in self._hooks.values():
             hook.kill()
-        for entry in self._entries.values():
-            entry.stop()
-        return max((entry.launch["stop_timeout"] for entry in self._entries.values() if not entry.over), default=0.0)
+        self._shutdown = self._shutdown or Shutdown(self._host.loop, self._entries)
+        self._shutdown.advance()
+        return self._shutdown.longest_s
 
     def _all_gone(self) -> bool:
         return not self._host.children and all(entry.over for entry in self._entries.values())

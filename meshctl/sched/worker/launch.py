@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from meshctl.model.copies import state_path
 from meshctl.model.process import Launch
-from meshctl.model.programs import Instance, Program
+from meshctl.model.programs import Instance, Program, instance_id
 from meshctl.model.spec import Ready, Spec
 from meshctl.model.variables import VARIABLE, port_variable
 from meshctl.sched.worker.ranks import rank_variables
@@ -40,6 +40,7 @@ def launch_of(program: Program, instance: Instance, data_dir: str) -> Launch:
         fence_s=instance.fence_s,
         cpu_limit=spec.cpu_limit,
         mem_limit=spec.mem_limit,
+        feeds=tuple(instance_id(name, instance.index) for name in spec.feeds),
         on_owner=spec.on_owner,
     )
 

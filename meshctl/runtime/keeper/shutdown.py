@@ -1,0 +1,49 @@
+"""Stopping every program, each after those that feed it. A cycle is broken by name."""
+
+from collections.abc import Mapping
+
+from meshctl.runtime.keeper.entry import Entry
+from meshctl.runtime.keeper.loop import Alarm, Loop
+
+# `agent stop` ends a lingering agent after 10 s, and then a fence runs out and kills.
+_FENCED_WAITS_S = 5.0
+
+
+class Shutdown:
+    def __init__(self, loop: Loop, entries: Mapping[str, Entry]) -> None:
+        self._entries = {id: entry for id, entry in entries.items() if not entry.over}
+        self._feeds = {
+            id: set(entry.launch.get("feeds", ())) & self._entries.keys() for id, entry in self._entries.items()
+        }
+        self._waiting: dict[str, list[Entry]] = {id: [] for id in self._entries}  # each with its feeders
+        for feeder, fed in self._feeds.items():
+            for id in fed:
+                if feeder < id or feeder not in self._downstream(id):
+                    self._waiting[id].append(self._entries[feeder])
+        for entry in self._entries.values():
+            for reason in entry.status.get("frozen", ()):  # a feeder may have more to hand over
+                entry.hold(reason, False)
+        Alarm(loop, self._stop_fenced).after(_FENCED_WAITS_S)
+
+    @property
+    def longest_s(self) -> float:
+        timeouts = {id: float(entry.launch["stop_timeout"]) for id, entry in self._entries.items() if not entry.over}
+        return sum(timeouts[id] for id in timeouts if self._feeds[id]) + max(timeouts.values(), default=0.0)
+
+    def advance(self) -> None:
+        while due := [id for id, feeders in self._waiting.items() if all(each.over for each in feeders)]:
+            self._stop(due)
+
+    def _stop_fenced(self) -> None:
+        self._stop([id for id in self._waiting if self._entries[id].status["fence_s"] is not None])
+
+    def _stop(self, ids: list[str]) -> None:
+        for id in ids:
+            del self._waiting[id]
+            self._entries[id].stop()
+
+    def _downstream(self, id: str) -> list[str]:
+        reached = [id]
+        for each in reached:
+            reached.extend(self._feeds[each].difference(reached))
+        return reached
