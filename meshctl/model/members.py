@@ -1,5 +1,7 @@
 """Records about members."""
 
+from typing import Literal, get_args
+
 from meshctl.model.copies import Copy
 from meshctl.model.frozen import Frozen
 from meshctl.model.hardware import Gpu, NumaNode
@@ -11,6 +13,10 @@ LOAD_STALE_S = 3 * LOAD_HEARTBEAT_S
 DISK_GRAIN = 1 << 20  # a smaller change in the size of a state is not worth a write
 # The one release whose agent and keeper do not say their version.
 SILENT_VERSION = "0.1.0"
+
+# A member's `on_owner`: the least that any guest does while it is busy.
+OwnerRule = Literal["move", "freeze", "evict"]
+OWNER_RULES: tuple[OwnerRule, ...] = get_args(OwnerRule)
 
 
 class Member(NamedRecord, frozen=True):
@@ -35,6 +41,7 @@ class Member(NamedRecord, frozen=True):
     max_shared_cores: int | None = None
     numa: tuple[NumaNode, ...] = ()
     gpus: tuple[Gpu, ...] = ()
+    on_owner: OwnerRule | None = None
 
     def allows(self, user: str | None) -> bool:
         return not self.allowed_users or (user or self.user) in self.allowed_users

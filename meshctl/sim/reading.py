@@ -7,7 +7,7 @@ from meshctl.model import fields
 from meshctl.model.document import Document
 from meshctl.model.errors import BadInput
 from meshctl.model.fields import BadField, Check, at, in_source, record
-from meshctl.model.members import Member
+from meshctl.model.members import OWNER_RULES, Member
 from meshctl.model.meshfile import MeshFile, parse_policy, parse_program
 from meshctl.model.names import check_name, shown
 from meshctl.model.program_fields import label
@@ -75,6 +75,7 @@ _MEMBER: dict[str, Check[object]] = {
     "watts": fields.number(),
     "labels": _labels,
     "rtt": _RTT,
+    "on_owner": fields.choice(*OWNER_RULES),
     **HARDWARE_CHECKS,
 }
 _HABITS: dict[str, Check[object]] = {

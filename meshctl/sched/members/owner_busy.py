@@ -8,12 +8,15 @@ for as long lifts it, and in between nothing changes.
     move       yes               no       runs on until it is moved
     freeze     yes               yes      is frozen until it is moved or the member is free
     evict      yes               yes      is stopped, and moved at once
+
+A member's own `on_owner`, its rule, raises each guest's to at least that row. It also moves the guests that the leader
+would otherwise leave alone, for a pin or `rebalance = false`.
 """
 
 from typing import NamedTuple
 
 from meshctl.model.document import Document
-from meshctl.model.members import Load
+from meshctl.model.members import OWNER_RULES, Load, OwnerRule
 from meshctl.model.policy import Policy
 from meshctl.model.spec import OnOwner, Spec
 
@@ -21,6 +24,8 @@ COOL_BELOW = 0.6
 GPU_COOL_ABOVE = 1.33
 # Guests alone raise pressure, so it counts only beside this much foreign load.
 PRESSURE_NEEDS_CORES = 0.25
+
+_STRENGTH = {name: strength for strength, name in enumerate(("stay", *OWNER_RULES))}
 
 
 def why_busy(doc: Document, member: str) -> str | None:
@@ -44,11 +49,12 @@ class Reaction(NamedTuple):
 
     on_owner: OnOwner
     busy: str | None  # why the member is
+    imposed: bool = False  # by the member's rule
 
     @property
     def leaves(self) -> bool:
         """It should be elsewhere."""
-        return self.busy is not None and minds_owner(self.on_owner)
+        return self.busy is not None and self.on_owner != "stay"
 
     @property
     def yields(self) -> bool:
@@ -63,13 +69,34 @@ class Reaction(NamedTuple):
     def is_evicted(self) -> bool:
         return self.busy is not None and self.on_owner == "evict"
 
+    def explained(self, text: str, member: str) -> str:
+        """The text, with the member's rule where that decides."""
+        return with_rule(text, member, self.on_owner if self.imposed else None)
 
-def minds_owner(on_owner: OnOwner) -> bool:
-    return on_owner != "stay"
+
+def reaction(on_owner: OnOwner, rule: OwnerRule | None, busy: str | None) -> Reaction:
+    """`on_owner` is the guest's, and `rule` its member's."""
+    if rule and _STRENGTH[rule] > _STRENGTH[on_owner]:
+        return Reaction(rule, busy, imposed=True)
+    return Reaction(on_owner, busy)
 
 
 def reaction_of(doc: Document, spec: Spec, member: str, *, by_report: bool = False) -> Reaction:
-    return Reaction(spec.on_owner, (why_busy_by_report if by_report else why_busy)(doc, member))
+    return reaction(spec.on_owner, rule_of(doc, member), (why_busy_by_report if by_report else why_busy)(doc, member))
+
+
+def rule_of(doc: Document, member: str | None) -> OwnerRule | None:
+    record = doc.members.get(member or "")
+    return record.on_owner if record else None
+
+
+def minds_owner(doc: Document, spec: Spec, member: str | None) -> bool:
+    """Whether it leaves that member once that is busy."""
+    return spec.on_owner != "stay" or rule_of(doc, member) is not None
+
+
+def with_rule(text: str, member: str, rule: OnOwner | None) -> str:
+    return f'{text}, and {member} has on_owner = "{rule}"' if rule else text
 
 
 class Sensed(NamedTuple):

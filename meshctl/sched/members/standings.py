@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from meshctl.model.edit import Edit
 from meshctl.model.members import LOAD_STALE_S, Alive, Load, Marks, Member, Standing
 from meshctl.model.quantities import format_duration
-from meshctl.sched.members.owner_busy import FREE, Latch, Sensed
+from meshctl.sched.members.owner_busy import FREE, Latch, Sensed, rule_of, with_rule
 from meshctl.sched.tick import Tick
 
 
@@ -67,11 +67,12 @@ def _record(tick: Tick, old: Standing, new: Standing) -> None:
         return
     if new.up != old.up:
         edit.note("member_up" if new.up else "member_down", f"{name} is {'up' if new.up else 'down'}", member=name)
+    rule = rule_of(tick.doc, name)
     if new.claim and new.claim != old.claim:
         span = "" if new.claim_until is None else f" for {format_duration(new.claim_until - tick.now)}"
-        edit.note("busy", f"{name} is busy: its owner has claimed it{span}", member=name)
+        edit.note("busy", with_rule(f"{name} is busy: its owner has claimed it{span}", name, rule), member=name)
     elif not new.claim and new.sensed and (old.claim or not old.sensed):
-        edit.note("busy", f"{name} is busy: {new.sensed}", member=name)
+        edit.note("busy", with_rule(f"{name} is busy: {new.sensed}", name, rule), member=name)
     elif (old.claim or old.sensed) and not (new.claim or new.sensed) and new.up:
         stale = f"{name} no longer counts as busy, as its load is stale; it takes no new work until it reports"
         edit.note("free", stale if name in tick.view.silent else f"{name} is free again", member=name)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from meshctl.model.document import Document
 from meshctl.model.members import Alive, Load, Marks
 from meshctl.sched.hardware.shortages import Shortages
+from meshctl.sched.members.owner_busy import why_busy
 from meshctl.sched.view.books import NOTHING, Amounts, Books, bookable, watts_on
 
 Floats = NDArray[np.float64]
@@ -142,7 +143,7 @@ class MemberTable:
             math.inf if load.free_disk is None else load.free_disk,
         )
         taken = need_of(booked, policy.mem_overcommit)
-        busy = doc.busy_reason(name) is not None
+        busy = why_busy(doc, name) is not None
         return _Row(
             capacity=(member.cpu, member.mem),
             used=(load.smooth_cpu + booked.demand_millicores / 1000, load.smooth_mem + booked.demand_mem),

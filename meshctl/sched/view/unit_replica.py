@@ -8,6 +8,7 @@ from meshctl.model.members import Member
 from meshctl.model.programs import Instance, Reservation, instance_id
 from meshctl.model.spec import Spec
 from meshctl.sched.hardware.allotting import Ask, asks_of
+from meshctl.sched.members.owner_busy import minds_owner
 from meshctl.sched.view.books import NOTHING, Amounts, booking, to_reserve, use_of
 
 
@@ -72,6 +73,7 @@ def replica_of(
     specs = [doc.programs[name].spec for name in programs]
     amounts, tables, particular = NOTHING, [], []
     ports: tuple[int, ...] = ()
+    minds = False
     for name in programs:
         program, instance = doc.programs[name], doc.instances.get(instance_id(name, index))
         placed = instance if instance and instance.holder else None
@@ -88,12 +90,12 @@ def replica_of(
         part = booking(doc, "", reservation, use, use.disk if use and program.spec.migrate == "state" else 0)
         amounts = part.amounts if amounts is NOTHING else amounts.plus(part.amounts)
         ports += part.ports
-    minds_owner = any(spec.on_owner != "stay" for spec in specs)
+        minds = minds or minds_owner(doc, program.spec, placed.holder if placed else None)
     pin = doc.programs[anchor].spec.pin
     rules = _rules(specs, tables)._replace(asks=asks_of(particular)) if particular else _rules(specs, tables)
     if rules.prefer and _is_homing(doc, specs, rules, doc.instances.get(instance_id(programs[0], index))):
         rules = rules._replace(homing=True)
-    return UnitReplica(anchor, tuple(programs), index, amounts, ports, rules, pin, minds_owner)
+    return UnitReplica(anchor, tuple(programs), index, amounts, ports, rules, pin, minds)
 
 
 def _is_homing(doc: Document, specs: list[Spec], rules: Rules, instance: Instance | None) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from meshctl.model.copies import Copy
 from meshctl.model.edit import Edit
+from meshctl.model.members import OwnerRule
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.process import Launch, Process
 
@@ -24,6 +25,7 @@ class LocalState(NamedTuple):
     claimed: bool = False  # by its owner
     allows_user: Callable[[str | None], bool] = lambda _: True
     agent: str = ""  # tells this run of the agent from any other
+    owner_rule: OwnerRule | None = None
     sizes: Mapping[str, Mapping[Copy, int]] = {}  # by instance, of those at rest that have been measured
 
     @property

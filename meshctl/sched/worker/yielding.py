@@ -4,7 +4,7 @@ from meshctl.model.document import Document
 from meshctl.model.process import Process
 from meshctl.model.programs import program_of
 from meshctl.model.spec import OnOwner
-from meshctl.sched.members.owner_busy import Reaction, busy_for
+from meshctl.sched.members.owner_busy import Reaction, busy_for, reaction
 from meshctl.sched.worker.actions import Evict, ForOwner, Freeze, LocalState, Thaw
 
 OWNER = "owner"  # the reason to be frozen
@@ -12,7 +12,7 @@ OWNER = "owner"  # the reason to be frozen
 
 def reaction_here(has: LocalState, on_owner: OnOwner) -> Reaction:
     """By what the member itself knows of its owner."""
-    return Reaction(on_owner, busy_for(claimed=has.claimed, sensed=has.sensed))
+    return reaction(on_owner, has.owner_rule, busy_for(claimed=has.claimed, sensed=has.sensed))
 
 
 def owner_steps(doc: Document, has: LocalState) -> list[ForOwner]:
@@ -21,12 +21,12 @@ def owner_steps(doc: Document, has: LocalState) -> list[ForOwner]:
 
 def _step(doc: Document, has: LocalState, process: Process) -> ForOwner | None:
     program = doc.programs.get(program_of(process.id))
-    reaction = reaction_here(has, program.spec.on_owner if program else process.on_owner)
+    guest = reaction_here(has, program.spec.on_owner if program else process.on_owner)
     frozen = OWNER in process.frozen
-    if reaction.is_evicted:
+    if guest.is_evicted:
         # Under a fence it could not exit cleanly, and a stop would spoil a snapshot. It is off the CPU as it is.
         return None if set(process.frozen) - {OWNER} else Evict(process.id)
-    if reaction.is_frozen and not _is_leaving(doc, has, process.id):
+    if guest.is_frozen and not _is_leaving(doc, has, process.id):
         return None if frozen else Freeze(process.id)
     return Thaw(process.id) if frozen else None
 
