@@ -8,14 +8,15 @@ from msgspec import Struct
 
 from meshctl.model.codec import Undecodable, decode
 from meshctl.model.copies import Copy
+from meshctl.model.errors import MeshError
 from meshctl.model.groups import Group, RoundTrips, Survey
-from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget
+from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget, SchedulerFault
 from meshctl.model.members import SILENT_VERSION, Alive, Leftover, Load, Marks, Member, Release, Report, Standing
 from meshctl.model.moves import Move, Outcome, Request, Ticket
 from meshctl.model.notes import PendingNote
 from meshctl.model.policy import Policy
 from meshctl.model.process import Process
-from meshctl.model.programs import Erasure, Instance, Program, ProgramHistory
+from meshctl.model.programs import Erasure, Instance, Program, ProgramHistory, program_of
 from meshctl.model.record import Record
 
 R = TypeVar("R", bound=Record)
@@ -23,7 +24,7 @@ R = TypeVar("R", bound=Record)
 _KINDS: dict[str, type[Record]] = {
     kind.TABLE: kind
     for kind in (
-        *(Control, Leader, MeshTime, MoveBudget, CandidateList, PendingNote),
+        *(Control, Leader, MeshTime, MoveBudget, CandidateList, PendingNote, SchedulerFault),
         *(Member, Release, Alive, Marks, Standing, Load, Report, Leftover),
         *(Program, Instance, ProgramHistory, Erasure, Move, Outcome, Request, Ticket),
         *(Group, Survey, RoundTrips),
@@ -118,6 +119,12 @@ class Document:
     def candidate_list(self) -> CandidateList:
         return self.table(CandidateList).get("") or CandidateList()
 
+    @property
+    def scheduler_fault(self) -> str | None:
+        """Not one from before the present leader."""
+        fault = self.table(SchedulerFault).get("")
+        return fault.text if fault and (self.leader is None or self.leader.name == fault.leader) else None
+
     def revision_of(self, key: str) -> int:
         entry = self.entries.get(key)
         return entry.revision if entry else 0
@@ -147,6 +154,13 @@ class Document:
 
     def outcome_of(self, move: Move, member: str) -> Outcome | None:
         return self.outcomes.get(f"{move.id}:{member}")
+
+    def unit_in(self, move: Move) -> list[tuple[Program, Instance]]:
+        """In stop order."""
+        try:
+            return [(self.programs[program_of(id)], self.instances[id]) for id in move.instances]
+        except KeyError:
+            raise MeshError("a record that the move needs is gone, or cannot be read") from None
 
     def process_of(self, instance: Instance) -> Process | None:
         """As its holder last reported it."""

@@ -26,6 +26,18 @@ class Leader(Record, frozen=True):
     session: str = ""
 
 
+class SchedulerFault(Record, frozen=True):
+    """An exception in the scheduler, for as long as it keeps coming."""
+
+    TABLE = "l/fault"
+    leader: str
+    error: str
+
+    @property
+    def text(self) -> str:
+        return f"the scheduler on {self.leader} has an internal error, and leaves work undone: {self.error}"
+
+
 class MeshTime(Record, frozen=True):
     """Rewritten by, and a condition of, each of the leader's writes: a later one shuts out any still in flight."""
 

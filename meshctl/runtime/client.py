@@ -5,7 +5,7 @@ import logging
 import os
 import secrets
 import signal
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,14 @@ import trio
 
 from meshctl.model.errors import unwrapped
 from meshctl.model.process import Launch, Process, Usage
+from meshctl.runtime import preflight
 from meshctl.runtime.environment import base_environment
 from meshctl.runtime.keeper.wire import SNAPSHOT, SOCKET_NAME, STOP_OPTION, Message
 from meshctl.runtime.link import KeeperError, Link, LinkLost, connect, spawn_keeper
 from meshctl.runtime.logs import log_path
 from meshctl.runtime.terms import ANY_GUEST, Terms
 
-__all__ = ["Keeper", "KeeperError", "has_keeper", "open_keeper", "stop_keeper"]
+__all__ = ["KeeperClient", "KeeperError", "has_keeper", "open_keeper", "stop_keeper"]
 
 ANSWER_TIMEOUT_S = 20.0
 _EXEC_TIMEOUT_S = 2.0
@@ -31,8 +32,8 @@ _RESPAWN_RETRY_S = 1.0
 log = logging.getLogger(__name__)
 
 
-class Keeper:
-    """Commands raise KeeperError if they are refused, or not answered in time. An unknown id is ignored."""
+class KeeperClient:
+    """The real `interface.Keeper`."""
 
     def __init__(self, data_dir: Path, on_change: Callable[[], None], terms: Terms) -> None:
         self.processes: Mapping[str, Process] = {}
@@ -47,14 +48,12 @@ class Keeper:
         self._shutting_down = False
 
     async def start(self, launch: Launch) -> None:
-        """Replaces an entry that is over. A command that cannot be executed shows in `processes`."""
         # The key makes it safe to repeat the request to a new keeper.
         await self._call("start", launch=self._describe(launch), key=secrets.token_hex(8))
         with trio.move_on_after(_EXEC_TIMEOUT_S):
             await self._until(lambda: not _awaits_exec(self.processes.get(launch.id)))
 
     async def stop(self, id: str) -> None:
-        """Returns at once. The state becomes "stopped" when the whole tree is gone."""
         await self._call("stop", id=id)
 
     async def kill(self, id: str) -> None:
@@ -67,7 +66,6 @@ class Keeper:
         await self._call("set_fence", id=id, fence_s=fence_s)
 
     async def set_cores(self, id: str, cores: tuple[int, ...]) -> None:
-        """For every thread of the tree, and for its restarts. No cores: all of the member's."""
         await self._call("set_cores", id=id, cores=cores, cpus=_cpus(cores))
 
     async def pids(self) -> set[int]:
@@ -75,7 +73,6 @@ class Keeper:
         return set(await self._call("pids"))
 
     async def confirm(self, epochs: Mapping[str, int], read_began: float) -> None:
-        """Lets each id, at that epoch, run until `read_began` plus its `fence_s`."""
         await self._call("confirm", epochs=dict(epochs), read_began=read_began)
 
     async def freeze(self, id: str, reason: str) -> None:
@@ -86,7 +83,6 @@ class Keeper:
 
     @contextlib.asynccontextmanager
     async def frozen_for_copy(self, id: str) -> AsyncIterator[None]:
-        """Nothing of the tree runs inside the block, or else leaving it raises. The caller starts nothing meanwhile."""
         try:
             await self.freeze(id, SNAPSHOT)
             keeper = self.pid
@@ -105,11 +101,9 @@ class Keeper:
                 await self.thaw(id, SNAPSHOT)
 
     async def usage(self) -> dict[str, Usage]:
-        """Use by id. Under "" is all the rest: the keeper itself, hooks, checks and entries that are gone."""
         return msgspec.convert(await self._call("usage"), dict[str, Usage])
 
     async def run_hook(self, launch: Launch, command: tuple[str, ...], timeout_s: float) -> tuple[int | None, str]:
-        """The exit status (None on timeout, 127 if it cannot be executed) and the tail of the output."""
         arguments = {"launch": self._describe(launch), "command": command, "timeout_s": timeout_s}
         with _answer_within(timeout_s + ANSWER_TIMEOUT_S):
             link = await self._connected()
@@ -118,6 +112,12 @@ class Keeper:
             except LinkLost:  # not repeated: it may have done its work
                 return -signal.SIGKILL.value, "killed, as the keeper died"
         return status, output
+
+    def why_cannot_run(self, launch: Launch, ports: Iterable[int]) -> str | None:
+        return preflight.why_cannot_run(launch, ports)
+
+    def spare_port(self, taken: Container[int]) -> int:
+        return preflight.spare_port(taken)
 
     async def shutdown(self) -> None:
         """Stops every program, and returns when the keeper has exited."""
@@ -188,9 +188,11 @@ class Keeper:
 
 
 @contextlib.asynccontextmanager
-async def open_keeper(data_dir: Path, on_change: Callable[[], None], terms: Terms = ANY_GUEST) -> AsyncIterator[Keeper]:
+async def open_keeper(
+    data_dir: Path, on_change: Callable[[], None], terms: Terms = ANY_GUEST
+) -> AsyncIterator[KeeperClient]:
     """Connects to the member's keeper, starting one whenever none runs. It outlives the block, as do its programs."""
-    keeper = Keeper(data_dir.absolute(), on_change, terms)
+    keeper = KeeperClient(data_dir.absolute(), on_change, terms)
     link = await _connect_or_spawn(data_dir.absolute())
     with unwrapped():
         async with trio.open_nursery() as nursery:

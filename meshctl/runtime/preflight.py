@@ -3,13 +3,17 @@
 import errno
 import os
 import pwd
+import random
 import shutil
 import socket
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from meshctl.model.process import Launch
 from meshctl.runtime.environment import base_environment
+
+# Below the range that Linux gives to outgoing connections.
+AUTO_PORTS = range(20000, 32000)
 
 
 def why_cannot_run(launch: Launch, check_ports: Iterable[int]) -> str | None:
@@ -64,3 +68,17 @@ def _port_problem(port: int) -> str | None:
             if error.errno == errno.EADDRINUSE:
                 return f"port {port} is taken"
     return None
+
+
+def spare_port(taken: Container[int]) -> int:
+    ports = [port for port in random.sample(AUTO_PORTS, 64) if port not in taken]
+    return next(filter(_can_bind, ports), ports[0])
+
+
+def _can_bind(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("", port))
+        except OSError:
+            return False
+    return True

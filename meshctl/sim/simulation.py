@@ -87,7 +87,7 @@ class Simulation:
 
     def _elect(self) -> SimulatedLeader:
         self._terms += 1
-        return SimulatedLeader(f"leader-{self._terms}", self.ledger, self.now, self.stopwatch)
+        return SimulatedLeader(f"leader-{self._terms}", self.ledger, self.stopwatch)
 
     def _play(self, event: Event) -> None:
         if isinstance(event, MemberEvent):

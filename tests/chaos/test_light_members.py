@@ -3,10 +3,10 @@
 import json
 
 import trio
-from bench.soak.members import Crowd
 
 from meshctl.client.applying import apply
 from meshctl.sched.commands import operators
+from tests.support.light_members import Crowd
 from tests.support.mesh import Mesh
 from tests.support.processes import until
 
@@ -17,7 +17,7 @@ async def there_and_back(store):
     await apply(store, json.dumps(file).encode(), "test", dry_run=False, stopped=False)
 
     def running_on():
-        return [name for name, member in crowd.members.items() if "p:0" in member.machine.processes]
+        return [name for name, member in crowd.members.items() if "p:0" in member.processes]
 
     with trio.fail_after(90):
         async with trio.open_nursery() as nursery:
@@ -29,7 +29,7 @@ async def there_and_back(store):
                 assert await store.commit(operators.move(await store.read(), "p", target, f"to-{target}"))
                 await until(lambda target=target: running_on() == [target] and not crowd.doc.moves)
             nursery.cancel_scope.cancel()
-    return crowd.members[home].machine.processes["p:0"]
+    return crowd.members[home].processes["p:0"]
 
 
 def test_a_program_moves_between_light_members_and_back(etcd_url, tmp_path):

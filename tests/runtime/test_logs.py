@@ -7,13 +7,11 @@ import pytest
 import trio
 
 from meshctl.agent.server.log_calls import give_log, sweep_logs
-from meshctl.model.programs import Instance
 from meshctl.peer.calls import LogEnd, LogPiece, ReadLog
 from meshctl.runtime.keeper import output
 from meshctl.runtime.keeper.output import Output, segments_of
 from meshctl.runtime.logs import log_path, logged_ids, read_from, stretches_of
 from tests.support.processes import until
-from tests.support.seeding import document
 
 
 @pytest.fixture
@@ -84,25 +82,18 @@ async def test_a_surplus_follower_ends_though_the_program_writes_as_fast_as_it_i
         writer.write(b"more\n")
 
     writer.write(b"first\n")
-    local = SimpleNamespace(settings=SimpleNamespace(data_dir=tmp_path))
-    await give_log(local, SimpleNamespace(send=send), ReadLog(b"", "p:0", 1, 0, None))
+    await give_log("a", tmp_path, SimpleNamespace(send=send), ReadLog(b"", "p:0", 1, 0, None))
     assert sent == [LogPiece(0, b"first\n"), LogEnd()]
 
 
 async def test_output_goes_once_the_member_has_nothing_else_of_its_instance(tmp_path):
     for id in ("copied:0", "running:0", "held:0", "gone:0", "gone.log:1"):
         Output(str(log_path(tmp_path, id)), 1).write(b"x")
-    held = Instance("held", 0, "lineage", holder="a")
-    local = SimpleNamespace(
-        name="a",
-        settings=SimpleNamespace(data_dir=tmp_path),
-        copies={"copied:0": {}},
-        keeper=SimpleNamespace(processes={"running:0": None}),
-        doc=document(held),
-    )
+    view = SimpleNamespace(held={"held:0": None})
+    has = SimpleNamespace(copies={"copied:0": {}}, processes={"running:0": None})
     with trio.fail_after(30):
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(sweep_logs, local, 0.01)
+            nursery.start_soon(sweep_logs, tmp_path, view, lambda: has, 0.01)
             await until(lambda: len(logged_ids(tmp_path)) <= 3)
             nursery.cancel_scope.cancel()
     assert logged_ids(tmp_path) == {"copied:0", "running:0", "held:0"}

@@ -1,9 +1,8 @@
-"""The fault simulator: the real leader's and workers' decisions, in a view that one seed makes up.
+"""The fault simulator: real agents, on fake machines, in a world that one seed makes up.
 
-    themes, plan, files, faults, commands           what the seed picks
-    timeline, store, link, machine, disk, keeper    stand-ins for time, etcd, the network and a machine
-    mesh, agent, worker, tasks, leader              the loops around `meshctl.sched`, as the live agent runs them
-    ledger, audit, convergence                      the checkers, which judge by what happened
+    themes, plan, files, faults, commands       what the seed picks
+    mesh, machine                               `meshctl.agent.agent.Agent` on the parts in tests/fakes
+    records, ledger, audit, gangs, convergence  the checkers, which judge by what happened
 
 `run.run_seed` runs one seed, and `python -m tests.simulator` many.
 """

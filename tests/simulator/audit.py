@@ -9,7 +9,8 @@ from meshctl.model.moves import Move
 from meshctl.model.notes import Note, PendingNote
 from meshctl.model.programs import Instance, Program
 from meshctl.model.record import Record
-from tests.simulator.disk import EMPTY
+from tests.fakes.disk import EMPTY
+from tests.fakes.timeline import Timeline
 from tests.simulator.ledger import (
     DATA_PATH,
     MOVES_END,
@@ -21,21 +22,20 @@ from tests.simulator.ledger import (
     Ledger,
     require,
 )
-from tests.simulator.store import OPERATOR, Store, Txn
-from tests.simulator.timeline import Timeline
+from tests.simulator.records import OPERATOR, Records, Txn
 
 _ROUNDING_S = 1e-6
 
 
 def notes_of(txn: Txn) -> list[Note]:
-    return txn.edit.notes + [each.note for each in txn.edit.writes.values() if isinstance(each, PendingNote)]
+    return txn.notes + [each.note for each in txn.writes.values() if isinstance(each, PendingNote)]
 
 
 class HolderAudit:
     """Opens and closes the ledger's epochs."""
 
-    def __init__(self, time: Timeline, store: Store, ledger: Ledger) -> None:
-        self._time, self._store, self._doc, self._ledger = time, store, store.doc, ledger
+    def __init__(self, time: Timeline, records: Records, ledger: Ledger) -> None:
+        self._time, self._records, self._doc, self._ledger = time, records, records.doc, ledger
         self._highest: dict[str, int] = {}
         self._programs: dict[str, Program] = {}  # those that are purged too
         self._down_since: dict[str, float] = {}
@@ -46,7 +46,7 @@ class HolderAudit:
         self._programs |= doc.programs
         touched: list[Instance] = []
         for key, old in replaced.items():
-            new = txn.edit.writes[key]
+            new = txn.writes[key]
             record = new or old
             if isinstance(record, Instance):
                 self._changed(txn, old if isinstance(old, Instance) else None, doc.instances.get(record.ident))
@@ -71,7 +71,7 @@ class HolderAudit:
         parked = program.spec.replicas == "all" and instance.reservation is None
         uncalled = program.spec.lockstep and instance.call is None
         stops = parked or uncalled or not instance.wanted(program) or (move and move.phase == "handoff")
-        epoch.may_stop_until = math.inf if stops else min(epoch.may_stop_until, self._store.revision)
+        epoch.may_stop_until = math.inf if stops else min(epoch.may_stop_until, self._records.revision)
         epoch.rested |= uncalled or instance.reservation is None or not instance.wanted(program)
         epoch.may_be_fenced |= program.spec.fenced
         epoch.generation = program.generation
@@ -104,7 +104,7 @@ class HolderAudit:
         if claimed:
             return
         move = self._doc.move_of.get(id)
-        require(not move or move.key in txn.edit.writes, MOVES_END, f"{id} has a new holder, but its move goes on")
+        require(not move or move.key in txn.writes, MOVES_END, f"{id} has a new holder, but its move goes on")
         kinds = {note.kind for note in notes_of(txn) if note.program == old.program}
         if txn.author == OPERATOR:
             self._time.counts["recoveries"] += 1
@@ -152,8 +152,8 @@ class HolderAudit:
 
 
 class LeaderAudit:
-    def __init__(self, time: Timeline, store: Store, ledger: Ledger) -> None:
-        self._time, self._doc, self._ledger = time, store.doc, ledger
+    def __init__(self, time: Timeline, records: Records, ledger: Ledger) -> None:
+        self._time, self._doc, self._ledger = time, records.doc, ledger
         self._starts: list[float] = []
         self._moved_at: dict[tuple[str, str], float] = {}
         self._seen_moves: set[str] = set()
@@ -162,7 +162,7 @@ class LeaderAudit:
 
     def __call__(self, txn: Txn, replaced: Mapping[str, Record | None]) -> None:
         for key, old in replaced.items():
-            new = txn.edit.writes[key]
+            new = txn.writes[key]
             if isinstance(new, MeshTime):
                 self._check_turn(txn, old, new)
             elif isinstance(new, Move) and old is None:
@@ -180,7 +180,7 @@ class LeaderAudit:
         leader = self._doc.leader
         require(leader and leader.name == txn.author, TAKEOVER, f"{txn.author} writes as the leader, and is not")
         require(not isinstance(old, MeshTime) or new.now + _ROUNDING_S >= old.now, TAKEOVER, "mesh time runs back")
-        for note in txn.edit.notes:
+        for note in txn.notes:
             self._note_seq += 1
             require(note.seq == self._note_seq and note.text, REASONS, f"note {self._note_seq} is {note}")
 
@@ -191,7 +191,7 @@ class LeaderAudit:
         self._seen_moves.add(move.id)
         moving = [id for each in doc.moves.values() for id in each.instances]
         require(len(moving) == len(set(moving)), ONE_WRITER, f"move {move.id} takes what is moving already")
-        noted = any(note.kind == "move_started" and note.move == move.id for note in txn.edit.notes)
+        noted = any(note.kind == "move_started" and note.move == move.id for note in txn.notes)
         require(noted and move.why, REASONS, f"move {move.id} begins with no reason")
         require(len(doc.moves) <= doc.policy.max_in_flight, TAKEOVER, f"move {move.id} is one too many in flight")
         programs = [(name, doc.programs[name].lineage) for name in move.programs]
@@ -224,7 +224,7 @@ class LeaderAudit:
             self._time.counts["failures after the claim"] += 1
             again = old.returning and (after := self._doc.move_of.get(old.instances[0])) and after.returning
             require(not again, MOVES_END, f"move {old.id} went back, and goes back again")
-            stays = any(n.move == old.id and n.text.endswith(f"stays on {old.source}") for n in txn.edit.notes)
+            stays = any(n.move == old.id and n.text.endswith(f"stays on {old.source}") for n in txn.notes)
             require(not stays, MOVES_END, f"move {old.id} is aborted after its claim")
         else:
             self._time.counts[f"aborts in {old.phase}"] += 1

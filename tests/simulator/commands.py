@@ -152,9 +152,7 @@ def owner_claims(mesh: Mesh, rng: Random, member: str) -> None:
 def owner_arrives(mesh: Mesh, rng: Random, member: str) -> None:
     """And leaves the other machines."""
     for name, machine in mesh.machines.items():
-        if machine.owner_present != (name == member):
-            machine.owner_present = name == member
-            mesh.agents[name].send_load()
+        machine.sensors.person = name == member
 
 
 def recover(mesh: Mesh, rng: Random, member: str) -> None:

@@ -16,13 +16,13 @@ from tests.simulator.mesh import Mesh
 _PATIENCE_S = 900.0
 
 
-def converge(mesh: Mesh) -> None:
+async def converge(mesh: Mesh) -> None:
     waited_s, step_s = 0.0, 1.0
     _heal(mesh)
     while unrest := next(_unrest(mesh), None):
         if waited_s > _PATIENCE_S:
             raise Violation(MOVES_END if mesh.doc.moves else CONVERGES, unrest)
-        mesh.time.run_for(step_s)
+        await mesh.time.sleep(step_s)
         waited_s, step_s = waited_s + step_s, step_s * 1.1
         _heal(mesh)
 
@@ -32,11 +32,9 @@ def _heal(mesh: Mesh) -> None:
     mesh.operate(operators.set_paused(doc, False, mesh.token()))
     if doc.groups:
         mesh.operate(operators.set_autoreform(doc, True))
-    for name, machine in mesh.machines.items():
+    for machine in mesh.machines.values():
         machine.keeper.broken.clear()
-        if machine.owner_present:
-            machine.owner_present = False
-            mesh.agents[name].send_load()
+        machine.sensors.person = False
         with suppress(MeshError):
             _lift_hindrances(mesh, machine)
     # A holder that is down may have found the state again and be running it, and then the operator's word is false.
@@ -64,7 +62,7 @@ def _unrest(mesh: Mesh) -> Iterator[str]:
     doc = mesh.doc
     for record in (*doc.moves.values(), *doc.outcomes.values(), *doc.pending_notes.values()):
         yield f"{record} is still there"
-    if doc.leader is None or mesh.store.in_flight:
+    if doc.leader is None or mesh.server.in_flight:
         yield "there is no leader, or a write is on its way"
     for machine in mesh.machines.values():
         if not machine.gone_for_good:
@@ -97,19 +95,18 @@ def _is_entangled(mesh: Mesh, program: Program) -> bool:
 
 
 def _unrest_on(mesh: Mesh, machine: Machine) -> Iterator[str]:
-    doc, name, agent = mesh.doc, machine.name, mesh.agents[machine.name]
-    if not (agent.life.awake and agent.worker and doc.is_up(name)) or agent.worker.busy or machine.link.cut:
+    doc, name, agent = mesh.doc, machine.name, machine.agent
+    if not (machine.life.awake and agent.joined.is_set() and doc.is_up(name)) or agent.locks.taken or machine.link.cut:
         yield f"{name} is away or at work"
     for id, process in machine.keeper.processes.items():
         instance = doc.held_by(name).get(id)
         wanted = instance and instance.epoch == process.epoch and instance.wanted(doc.programs[instance.program])
         if not (wanted or process.over):
             yield f"{id} is still {process.state} on {name}"
-    for id, slots in machine.disk.copies.items():
-        staged, instance = slots.get(INCOMING), doc.instances.get(id)
-        known = staged and instance and staged.lineage == instance.lineage
-        if staged and staged.intact and (known or not staged.verified):  # whole state that is unknown is kept
-            yield f"{name} still has a staged copy of {id}"
+    for copy in machine.disk.copies():
+        known = copy.id in doc.instances and copy.lineage == doc.instances[copy.id].lineage
+        if copy.slot == INCOMING and copy.intact and (known or not copy.verified):  # unknown whole state is kept
+            yield f"{name} still has a staged copy of {copy.id}"
 
 
 def _unrest_of(mesh: Mesh, program: Program) -> Iterator[str]:
@@ -130,7 +127,7 @@ def _unrest_of(mesh: Mesh, program: Program) -> Iterator[str]:
 
 def _is_serving(mesh: Mesh, program: Program, instance: Instance) -> bool:
     machine = mesh.machines[instance.holder or ""]
-    process, copy = machine.keeper.processes.get(instance.ident), machine.disk.find(instance.ident, CURRENT)
+    process, copy = machine.keeper.processes.get(instance.ident), machine.disk.dirs.copies(instance.ident).get(CURRENT)
     if process is None or copy is None or copy.sealed_for or not copy.intact or process.frozen:
         return False
     fence_s = mesh.doc.policy.fence if program.spec.fenced else None

@@ -4,10 +4,30 @@ import math
 from random import Random
 
 from meshctl.model.copies import CURRENT
+from meshctl.model.groups import Group
+from meshctl.model.leading import Control, MeshTime, MoveBudget
+from meshctl.model.members import Marks, Member, Report
+from meshctl.model.moves import Move, Outcome
+from meshctl.model.programs import Instance, Program, ProgramHistory
 from tests.simulator.commands import attempt, forget, recover
 from tests.simulator.mesh import Mesh
+from tests.simulator.records import PREFIX
 
 LONGEST_FAULT_S = 12.0
+_TABLES = (
+    Move,
+    Outcome,
+    Instance,
+    Program,
+    Member,
+    Marks,
+    Control,
+    Report,
+    Group,
+    ProgramHistory,
+    MoveBudget,
+    MeshTime,
+)
 
 
 def _span(rng: Random) -> float:
@@ -15,17 +35,16 @@ def _span(rng: Random) -> float:
 
 
 def agent_crashes(mesh: Mesh, rng: Random, member: str) -> None:
-    mesh.crash_agent(member, _span(rng))
+    mesh.machines[member].crash_agent(_span(rng))
 
 
 def agent_restarts(mesh: Mesh, rng: Random, member: str) -> None:
-    mesh.crash_agent(member, rng.uniform(0.05, 0.5))
+    mesh.machines[member].crash_agent(rng.uniform(0.05, 0.5))
 
 
 def agent_pauses(mesh: Mesh, rng: Random, member: str) -> None:
-    agent = mesh.agents[member]
-    agent.life.paused_until = max(agent.life.paused_until, mesh.time.now + _span(rng))
-    agent.lose_touch()
+    life = mesh.machines[member].life
+    life.paused_until = max(life.paused_until, mesh.time.now + _span(rng))
 
 
 def keeper_crashes(mesh: Mesh, rng: Random, member: str) -> None:
@@ -37,7 +56,7 @@ def power_fails(mesh: Mesh, rng: Random, member: str) -> None:
     can_be_spared = sum(not each.gone_for_good for each in mesh.machines.values()) > 2
     span_s = math.inf if can_be_spared and rng.random() < 0.15 else _span(rng)
     machine.off_until = max(machine.off_until, mesh.time.now + span_s)
-    mesh.crash_agent(member, span_s)
+    mesh.machines[member].crash_agent(span_s)
     machine.keeper.lose_power()
     if rng.random() < 0.6:
         answer = rng.choice((recover, recover, recover, forget))
@@ -50,7 +69,7 @@ def partition(mesh: Mesh, rng: Random, member: str) -> None:
     if side < 0.85:
         _cut_off(mesh, member, until)
     if side > 0.5:
-        mesh.machines[member].unreachable_until = until
+        mesh.machines[member].interface.unreachable_until = until
 
 
 def store_outage(mesh: Mesh, rng: Random, member: str) -> None:
@@ -62,11 +81,11 @@ def store_outage(mesh: Mesh, rng: Random, member: str) -> None:
 def _cut_off(mesh: Mesh, member: str, until: float) -> None:
     link = mesh.machines[member].link
     link.cut_until = max(link.cut_until, until)
-    mesh.agents[member].lose_touch()
 
 
 def lease_expires(mesh: Mesh, rng: Random, member: str) -> None:
-    mesh.store.revoke(mesh.agents[member].lease)
+    if session := mesh.machines[member].agent.session:
+        mesh.server.revoke(session.lease)
 
 
 def calls_go_astray(mesh: Mesh, rng: Random, member: str) -> None:
@@ -80,11 +99,24 @@ def watch_lags(mesh: Mesh, rng: Random, member: str) -> None:
 
 
 def watch_breaks(mesh: Mesh, rng: Random, member: str) -> None:
-    agent = mesh.agents[member]
-    if agent.worker:
-        agent.worker.watch.reconnect()
-    if agent.term:
-        agent.term.watch.reconnect()
+    mesh.machines[member].link.reconnect()
+
+
+def records_garble(mesh: Mesh, rng: Random, member: str) -> None:
+    """One table cannot be read for a while, by this member or by all."""
+    table, span_s = rng.choice(_TABLES), _span(rng)
+    for machine in mesh.machines.values() if rng.random() < 0.4 else [mesh.machines[member]]:
+        machine.link.garble(PREFIX + table.key_of(), span_s)
+
+
+def move_garbles(mesh: Mesh, rng: Random, member: str) -> None:
+    """Its source cannot read it for a while, or nobody ever can again."""
+    for _, move in sorted(mesh.doc.moves.items()):
+        if rng.random() < 0.7:
+            mesh.machines[move.source].link.garble(PREFIX + move.key, _span(rng))
+            continue
+        for machine in mesh.machines.values():
+            machine.link.garble(PREFIX + move.key, math.inf)
 
 
 def disk_fills(mesh: Mesh, rng: Random, member: str) -> None:
@@ -108,23 +140,17 @@ def machine_stutters(mesh: Mesh, rng: Random, member: str) -> None:
 
 def _hide_directory(mesh: Mesh, rng: Random, member: str, span_s: float) -> None:
     disk = mesh.machines[member].disk
-    if not disk.folders:
+    if not (copies := [copy for copy in disk.copies() if copy.intact]):
         return
-    slots = sorted(disk.folders)
-    id, slot = rng.choice(slots + [each for each in slots if each[1] == CURRENT])
-    folder = disk.folders[id, slot]
-
-    def show(there: bool) -> None:
-        disk.show(folder, there=there)
-        mesh.machines[member].keeper.on_change()
-
-    mesh.ledger.is_mislaid(member, disk.copies[id][slot])
-    show(False)
-    mesh.time.after(span_s, lambda: show(True))
+    copy = rng.choice(copies + [each for each in copies if each.slot == CURRENT])
+    folder = disk.folder_of(copy)
+    mesh.ledger.is_mislaid(member, copy)
+    folder.there = False
+    mesh.time.after(span_s, lambda: setattr(folder, "there", True))
 
 
 def copy_hangs(mesh: Mesh, rng: Random, member: str) -> None:
-    mesh.machines[member].next_pull_hangs = True
+    mesh.machines[member].interface.next_pass_hangs = True
 
 
 def program_breaks(mesh: Mesh, rng: Random, member: str) -> None:

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from meshctl.model.meshfile import MeshFile
 from meshctl.model.spec import Spec
+from tests.fakes.programs import FINISHES
 
-FINISHES = "FINISHES"  # in the `env` of a job
 _HOOK = ("hook",)
 
 
@@ -21,6 +21,7 @@ def pick_file(
         unit = _unit(rng, name, spec, pairs)
         programs |= _as_a_gang(rng, name, unit) if gangs and (name == "p" or rng.random() < 0.4) else unit
     policy = {
+        "tick": rng.choice((1.0, 2.0)),
         "hold": 1.0,
         "owner_hold": 0.5,
         "dwell": rng.choice((2.0, 15.0)),

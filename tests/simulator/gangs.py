@@ -9,16 +9,16 @@ from meshctl.model.moves import Move
 from meshctl.model.process import Launch
 from meshctl.model.programs import Instance, Program, program_of
 from meshctl.model.record import Record
+from tests.fakes.timeline import Timeline
 from tests.simulator.ledger import DATA_PATH, NO_LOST_STATE, ONE_WRITER, TAKEOVER, require
-from tests.simulator.store import OPERATOR, Store, Txn
-from tests.simulator.timeline import Timeline
+from tests.simulator.records import OPERATOR, Records, Txn
 
 TOGETHER = "ranks start and stop together"
 
 
 class GangAudit:
-    def __init__(self, time: Timeline, store: Store) -> None:
-        self._time, self._doc = time, store.doc
+    def __init__(self, time: Timeline, records: Records) -> None:
+        self._time, self._doc = time, records.doc
         self._running: defaultdict[str, dict[tuple[str, str], tuple[int, str]]] = defaultdict(dict)  # round, epoch
         self._started: set[tuple[str, str, int, int]] = set()
         self._members: dict[tuple[str, str], str] = {}  # by rank and MESH_EPOCH
@@ -55,7 +55,7 @@ class GangAudit:
 
     def __call__(self, txn: Txn, replaced: Mapping[str, Record | None]) -> None:
         for key, old in replaced.items():
-            new = txn.edit.writes[key]
+            new = txn.writes[key]
             if isinstance(new, Group) and txn.author != OPERATOR:
                 self._check_group(old if isinstance(old, Group) else Group(new.name), new, replaced)
             elif isinstance(new, Move) and old is None:

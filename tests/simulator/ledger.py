@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, field
 
 from meshctl.model.copies import INCOMING, Copy
-from meshctl.model.process import Process
-from tests.simulator.disk import EMPTY, Folder
-from tests.simulator.timeline import Timeline
+from meshctl.model.process import Launch
+from tests.fakes.disk import EMPTY, Folder
+from tests.fakes.timeline import Timeline
 
 ONE_WRITER = "one writer"
 NO_LOST_STATE = "no lost state"
@@ -62,47 +62,47 @@ class Ledger:
         self._mislaid: set[tuple[str, str, int]] = set()
         self._launched_on: dict[tuple[str, int], int] = {}
 
-    def starts(self, member: str, process: Process, folder: Folder) -> None:
-        epoch = self._epoch(process)
-        if process.generation in epoch.done:
-            raise Violation(NO_LOST_STATE, f"{process.id} runs again on {member}, though it was done")
+    def starts(self, member: str, launch: Launch, folder: Folder) -> None:
+        epoch = self._epoch(launch)
+        if launch.generation in epoch.done:
+            raise Violation(NO_LOST_STATE, f"{launch.id} runs again on {member}, though it was done")
         if folder.content != epoch.content and not epoch.stateless:
-            text = f"{process.id} starts on {member} on write {folder.content}, but its last was {epoch.content}"
+            text = f"{launch.id} starts on {member} on write {folder.content}, but its last was {epoch.content}"
             raise Violation(NO_LOST_STATE, text)
 
-    def runs(self, member: str, process: Process) -> None:
-        epoch = self._epoch(process)
+    def runs(self, member: str, launch: Launch) -> None:
+        epoch = self._epoch(launch)
         if epoch.closed or epoch.holder != member:
-            raise Violation(ONE_WRITER, f"{process.id} runs on {member} in epoch {process.epoch}, which is not its own")
+            raise Violation(ONE_WRITER, f"{launch.id} runs on {member} in epoch {launch.epoch}, which is not its own")
         epoch.running = True
 
-    def writes(self, process: Process, folder: Folder) -> None:
+    def writes(self, launch: Launch, folder: Folder) -> None:
         if folder.there:
             self._writes += 1
-            folder.content = self._epoch(process).last_write = self._writes
+            folder.content = self._epoch(launch).last_write = self._writes
 
-    def halts(self, member: str, process: Process) -> None:
-        epoch = self._epoch(process)
+    def halts(self, member: str, launch: Launch, frozen: tuple[str, ...]) -> None:
+        epoch = self._epoch(launch)
         epoch.running = False
-        if process.frozen and not epoch.may_be_fenced:
-            raise Violation(DATA_PATH, f"{process.id} is frozen on {member}, though it never asked for a fence")
+        if "fence" in frozen and not epoch.may_be_fenced:
+            raise Violation(DATA_PATH, f"{launch.id} is frozen on {member}, though it never asked for a fence")
 
-    def is_ready(self, process: Process) -> None:
-        self._epoch(process).was_ready = True
+    def is_ready(self, launch: Launch) -> None:
+        self._epoch(launch).was_ready = True
 
-    def finishes(self, process: Process) -> None:
-        self.is_ready(process)
-        if not process.round:  # a rank is done only with its gang
-            self._epoch(process).done.add(process.generation)
+    def finishes(self, launch: Launch) -> None:
+        self.is_ready(launch)
+        if not launch.round:  # a rank is done only with its gang
+            self._epoch(launch).done.add(launch.generation)
 
     def is_launched(self, id: str, epoch: int, seen_revision: int) -> None:
         self._launched_on[id, epoch] = seen_revision
 
-    def is_stopped(self, member: str, process: Process) -> None:
-        epoch = self._epoch(process)
-        asked = epoch.may_stop_until >= self._launched_on[process.id, process.epoch]
-        if not (asked or process.generation < epoch.generation or self.was_mislaid(member, process.id, process.epoch)):
-            raise Violation(DATA_PATH, f"{member} stops {process.id}, though nothing called for that")
+    def is_stopped(self, member: str, launch: Launch) -> None:
+        epoch = self._epoch(launch)
+        asked = epoch.may_stop_until >= self._launched_on[launch.id, launch.epoch]
+        if not (asked or launch.generation < epoch.generation or self.was_mislaid(member, launch.id, launch.epoch)):
+            raise Violation(DATA_PATH, f"{member} stops {launch.id}, though nothing called for that")
 
     def is_mislaid(self, member: str, copy: Copy) -> None:
         self._mislaid.add((member, copy.id, copy.epoch))
@@ -125,5 +125,5 @@ class Ledger:
     def _has_held_since(self, member: str, copy: Copy) -> bool:
         return any(id == copy.id and n > copy.epoch and each.holder == member for (id, n), each in self.epochs.items())
 
-    def _epoch(self, process: Process) -> Epoch:
-        return self.epochs[process.id, process.epoch]
+    def _epoch(self, launch: Launch) -> Epoch:
+        return self.epochs[launch.id, launch.epoch]

@@ -1,31 +1,139 @@
-"""What is left of a member when its agent is gone."""
+"""One member's machine, which outlasts its agents, and tells the checkers what really happens on it."""
 
 import math
+from functools import partial
 
-from tests.simulator.disk import Disk
-from tests.simulator.gangs import GangAudit
-from tests.simulator.keeper import Keeper
-from tests.simulator.ledger import Ledger
-from tests.simulator.link import Link
-from tests.simulator.store import Store
-from tests.simulator.timeline import Timeline
+import trio
+
+from meshctl.agent.agent import Agent
+from meshctl.agent.disk.state_dirs import StateDirs
+from meshctl.agent.machine import Machine as Parts
+from meshctl.agent.member.view import View
+from meshctl.base.bell import Bell
+from meshctl.model.members import Member
+from meshctl.peer.identity import digest
+from meshctl.store.mesh import MeshStore
+from tests.fakes.disk import FakeDisk
+from tests.fakes.keeper import FakeKeeper, KeeperProcess
+from tests.fakes.life import FakeClock, Life
+from tests.fakes.link import FakeStore, Link
+from tests.fakes.peers import FakePeers, Interface
+from tests.fakes.sensors import FakeSensors
+from tests.simulator.records import MESH
+
+CORES = 4.0
+DATA_DIR = "/data"
 
 
 class Machine:
-    def __init__(self, name: str, time: Timeline, store: Store, ledger: Ledger, gangs: GangAudit) -> None:
-        self.name, self.time, self.ledger = name, time, ledger
-        self.link = Link(time, store)
-        self.disk = Disk(time)
-        self.keeper = Keeper(name, time, self.disk, ledger, gangs)
+    def __init__(self, name, mesh):
+        self.name, self.time = name, mesh.time
+        self.link, self.sensors = Link(mesh.time, mesh.server), FakeSensors()
+        self.disk = _WatchedDisk(name, mesh.time, mesh.ledger)
+        self.keeper = KeeperProcess(mesh.time, self.disk, name, _Witness(self, mesh.ledger, mesh.gangs))
+        self.interface = Interface(mesh.time, mesh.network, f"{name}:1", self.disk, self.keeper.write_in)
         self.off_until = 0.0
-        self.unreachable_until = 0.0  # by its peers
-        self.owner_present = False
-        self.next_pull_hangs = False
+        self.agent = self.life = None  # the latest
+        self._mesh, self._scope = mesh, trio.CancelScope()
 
     @property
-    def off(self) -> bool:
+    def off(self):
         return self.time.now < self.off_until
 
     @property
-    def gone_for_good(self) -> bool:
+    def gone_for_good(self):
         return self.off_until == math.inf
+
+    def start_agent(self):
+        if self.off or (self.life and self.life.alive):
+            return
+        life = self.life = Life(self.time, self.name, partial(self._mesh.announce_step, self.name))
+        self.disk.before_change = life.blocking_step
+        bell, peers, address = Bell(), FakePeers(self.interface, life), self.interface.address
+        keeper, clock = FakeKeeper(self.keeper, life, bell.ring), FakeClock(life, self.keeper.booted_at)
+        reach = {"address": address, "fingerprint": address, "secret_digest": digest(peers.secret)}
+        member = Member(self.name, self.name, CORES, 8 << 30, data_dir=DATA_DIR, **reach)
+        view = View(self.name, MeshStore(FakeStore(self.link, life), MESH), bell)
+        self.agent = Agent(member, view, Parts(keeper, self.disk, peers, clock, self.sensors, self.name))
+        self._scope = trio.CancelScope()
+        self._mesh.nursery.start_soon(_run, self.agent, self._scope)
+
+    def crash_agent(self, down_s):
+        self.life.alive = False
+        self._scope.cancel()
+        self.time.after(down_s + 1e-6, self.start_agent)
+
+
+async def _run(agent, scope):
+    with scope:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(agent.stay_a_member)
+            nursery.start_soon(agent.work)
+
+
+class _WatchedDisk(FakeDisk):
+    def __init__(self, member, time, ledger):
+        super().__init__(time)
+        self.make_dirs(DATA_DIR)
+        self.dirs = StateDirs(self, DATA_DIR)
+        self._member, self._ledger = member, ledger
+
+    def copies(self):
+        return [copy for id in sorted(self.dirs.ids()) for _, copy in sorted(self.dirs.copies(id).items())]
+
+    def folder_of(self, copy):
+        return self.find(self.dirs.state(copy.id, copy.slot))
+
+    def write(self, path, data):
+        super().write(path, data)
+        copy = path.endswith("/label") and self._copy_at(path.removesuffix("/label"))
+        if copy and not copy.intact and self.folder_of(copy):  # it has vanished, and now under another epoch
+            self._ledger.is_mislaid(self._member, copy)
+
+    def rename(self, path, to):
+        copy = self._copy_at(path) if to.startswith(f"{DATA_DIR}/trash/") else None
+        folder = copy and self.folder_of(copy)
+        super().rename(path, to)
+        self._time.tell(self._member, "renames", path, to)
+        if folder:
+            self._ledger.is_discarded(self._member, copy, folder)
+
+    def mark(self, path, value):
+        super().mark(path, value)
+        self._time.tell(self._member, "marks", path, value)
+
+    def _copy_at(self, path):
+        *_, program, index, slot = path.split("/")
+        return self.dirs.copies(f"{program}:{index}").get(slot)
+
+
+class _Witness:
+    def __init__(self, machine, ledger, gangs):
+        self._machine, self._member, self._ledger, self._gangs = machine, machine.name, ledger, gangs
+        self.writes, self.is_ready = ledger.writes, ledger.is_ready
+
+    def is_launched(self, launch):
+        self._ledger.is_launched(launch.id, launch.epoch, self._machine.agent.view.revision)
+
+    def is_told_to_stop(self, launch):
+        self._ledger.is_stopped(self._member, launch)
+
+    def starts(self, launch, folder):
+        self._ledger.starts(self._member, launch, folder)
+        if launch.round:
+            self._gangs.starts(self._member, launch)
+
+    def runs(self, launch):
+        self._ledger.runs(self._member, launch)
+        if launch.round:
+            self._gangs.runs(self._member, launch)
+
+    def halts(self, launch, frozen):
+        self._ledger.halts(self._member, launch, frozen)
+        if launch.round:
+            self._gangs.halts(self._member, launch)
+
+    def finishes(self, launch):
+        self._ledger.finishes(launch)
+        if launch.round:
+            self._gangs.finishes(launch)

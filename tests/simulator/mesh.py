@@ -1,64 +1,69 @@
 """The simulated mesh: a store, machines, their agents, and the checkers that watch them."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from contextlib import suppress
 
-from meshctl.model.edit import Edit
-from tests.simulator.agent import Agent
+from trio.lowlevel import current_task
+
+from meshctl.model.errors import StoreUnreachable
+from meshctl.model.leading import Leader, MeshTime
+from meshctl.model.moves import Move
+from meshctl.store.interface import Put
+from meshctl.store.mesh import MeshStore
+from tests.fakes.life import Life
+from tests.fakes.link import FakeStore, Link
+from tests.fakes.store import StoreServer
 from tests.simulator.audit import HolderAudit, LeaderAudit
 from tests.simulator.gangs import GangAudit
 from tests.simulator.ledger import Ledger
-from tests.simulator.link import Link
 from tests.simulator.machine import Machine
-from tests.simulator.store import OPERATOR, Store, Txn
-from tests.simulator.tasks import Source
-from tests.simulator.timeline import Life, Steps, Timeline
+from tests.simulator.records import MESH, OPERATOR, PREFIX, Records
+
+# What a step is called: by a key that it writes, or else by its task. The worker names its tasks after their actions.
+_WRITING = (
+    (PREFIX + MeshTime.key_of(), "lead"),
+    (PREFIX + Leader.key_of(), "elect"),
+    (PREFIX + Move.key_of(), "claim"),
+)
+_TASKS = {"confirm_fenced": "confirm", "stay_a_member": "join", "Serve": "Pull"}
 
 
 class Mesh:
-    def __init__(self, seed: int, members: Iterable[str], max_keys: int) -> None:
-        self.time = time = Timeline(seed)
-        self.store, self.ledger = Store(time), Ledger(time)
-        self.doc = self.store.doc
-        self.store.auditors += [HolderAudit(time, self.store, self.ledger), LeaderAudit(time, self.store, self.ledger)]
-        self.store.auditors.append(gangs := GangAudit(time, self.store))
-        self.machines = {name: Machine(name, time, self.store, self.ledger, gangs) for name in members}
-        self.agents: dict[str, Agent] = {}
-        self.operator_link = Link(time, self.store)
-        self.before_step: Callable[[str, str], None] = lambda member, task: None
-        self._operator = Life(time)
-        self._max_keys = max_keys
+    def __init__(self, time, nursery, members):
+        self.time, self.nursery, self.server, self.network = time, nursery, StoreServer(time), {}
+        records, self.ledger = Records(time, self.server), Ledger(time)
+        self.doc, self.gangs = records.doc, GangAudit(time, records)
+        records.auditors += [
+            HolderAudit(time, records, self.ledger),
+            LeaderAudit(time, records, self.ledger),
+            self.gangs,
+        ]
+        self.machines = {name: Machine(name, self) for name in members}
+        self.operator_link = Link(time, self.server)
+        self.before_step = None  # while there are traps, is told the member and the step's name
+        self._operator = MeshStore(FakeStore(self.operator_link, Life(time, OPERATOR)), MESH)
         self._tokens = 0
-        for name in self.machines:
-            self.start_agent(name)
+        for machine in self.machines.values():
+            machine.start_agent()
 
-    def start_agent(self, name: str) -> None:
-        machine, old = self.machines[name], self.agents.get(name)
-        if not machine.off and not (old and old.life.alive):
-            life = Life(self.time, lambda task: self.before_step(name, task))
-            self.agents[name] = Agent(machine, life, self._peer, self._max_keys)
-
-    def crash_agent(self, name: str, down_s: float) -> None:
-        if self.agents[name].life.alive:
-            self.agents[name].crash()
-        self.time.after(down_s + 1e-6, partial(self.start_agent, name))
-
-    def token(self) -> str:
+    def token(self):
         self._tokens += 1
         return f"t{self._tokens}"
 
-    def operate(self, *edits: Edit) -> None:
+    def operate(self, *edits):
         """Commits in order, as far as the first conflict or timeout."""
 
-        def steps(decided_at: float) -> Steps[None]:
-            for edit in filter(None, edits):
-                if not (yield from self.operator_link.commit(Txn(edit, OPERATOR, decided_at))):
-                    return
+        async def commit():
+            with suppress(StoreUnreachable):
+                for edit in filter(None, edits):
+                    if not await self._operator.commit(edit):
+                        return
 
         if any(edits):
-            self._operator.spawn("operate", steps(self.time.now))
+            self.nursery.start_soon(commit)
 
-    def _peer(self, name: str) -> Source | None:
-        agent = self.agents[name]
-        answers = agent.life.awake and self.time.now >= agent.machine.unreachable_until
-        return Source(agent.machine, agent.worker.doc) if agent.worker and answers else None
+    def announce_step(self, member, ops):
+        if self.before_step:
+            keys = [op.key for op in ops if isinstance(op, Put)]
+            by_key = (name for start, name in _WRITING if any(key.startswith(start) for key in keys))
+            task = current_task().name.rpartition(".")[2]
+            self.before_step(member, next(by_key, None) or _TASKS.get(task, task))

@@ -24,7 +24,7 @@ class Plan:
         mesh.before_step = self._before_step
 
     def end(self) -> None:
-        self._traps.clear()
+        self._mesh.before_step = None
 
     def _at_some_time(self, events: list[Event]) -> None:
         self._mesh.time.after(self._rng.uniform(1.0, self.span_s), lambda: self._strike(events, self._someone()))

@@ -1,28 +1,30 @@
 """One seed: build the mesh, let the faults strike, heal them, and demand rest."""
 
+import logging
 import traceback
-from collections import Counter
-from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from random import Random
 from typing import NamedTuple
+from unittest.mock import patch
 
 import msgspec
+import trio
 
 from meshctl.model.document import Change
 from meshctl.model.leading import CandidateList, MeshTime
 from meshctl.model.notes import Note
 from meshctl.model.programs import ProgramHistory
-from meshctl.sched.batches import MAX_KEYS
+from meshctl.sched.batches import MAX_KEYS, batches
 from meshctl.sched.commands.applying import apply
 from meshctl.sched.commands.operators import set_autoreform
-from meshctl.sched.worker.actions import Start
+from tests.fakes.timeline import Timeline
 from tests.simulator.convergence import converge
 from tests.simulator.files import pick_file
 from tests.simulator.ledger import Violation
 from tests.simulator.mesh import Mesh
 from tests.simulator.plan import Plan
-from tests.simulator.themes import GANG_THEMES, THEMES, Theme
-from tests.simulator.timeline import Timeline
+from tests.simulator.themes import GANG_THEMES, THEMES
 
 CRASH = "no crash"
 GANGS_EVERY = 4  # seeds
@@ -34,41 +36,86 @@ class Result(NamedTuple):
     time: Timeline
 
     @property
-    def counts(self) -> Counter[str]:
+    def counts(self):
         return self.time.counts
 
-    def story(self) -> Iterator[str]:
+    def story(self):
         for at, who, what in self.time.story:
             yield f"{at:8.3f} {who} {' | '.join(filter(None, map(_in_words, what)))}"
 
 
-def run_seed(seed: int, theme: Theme | None = None) -> Result:
+def run_seed(seed, theme=None):
     """Without a `theme`, the seed picks one."""
-    rng = Random(f"plan {seed}")
+    rng, time, errors = Random(f"plan {seed}"), Timeline(seed), []
     gangs = theme.gangs if theme else seed % GANGS_EVERY == GANGS_EVERY - 1
-    mesh = Mesh(seed, "abcd"[: rng.choice((2, 3, 3)) + gangs], max_keys=rng.choice((MAX_KEYS, MAX_KEYS, 1)))
-    try:
-        _run(mesh, rng, theme or rng.choice(GANG_THEMES if gangs else THEMES))
-    except Violation as violation:
-        return Result(seed, violation, mesh.time)
-    except Exception:  # a crash of the decisions needs its seed as much as a broken promise does
-        return Result(seed, Violation(CRASH, traceback.format_exc()), mesh.time)
-    return Result(seed, None, mesh.time)
+    members, max_keys = "abcd"[: rng.choice((2, 3, 3)) + gangs], rng.choice((MAX_KEYS, MAX_KEYS, 1))
+
+    async def main():
+        async with trio.open_nursery() as nursery:
+            time.on_error = lambda error: (errors.append(error), nursery.cancel_scope.cancel())
+            await _run(Mesh(time, nursery, members), rng, theme or rng.choice(GANG_THEMES if gangs else THEMES))
+            nursery.cancel_scope.cancel()
+
+    with _seeded(seed, max_keys), _listening(time):
+        try:
+            trio.run(main, clock=time)
+        except Exception as error:  # a crash of an agent needs its seed as much as a broken promise does
+            errors.append(error)
+    return Result(seed, _as_violation(errors[0]) if errors else None, time)
 
 
-def _run(mesh: Mesh, rng: Random, theme: Theme) -> None:
+async def _run(mesh, rng, theme):
     file = pick_file(rng, theme.spec, theme.policy, theme.pairs, theme.gangs)
     mesh.operate(*apply(mesh.doc, file, "mesh.toml", mesh.token()))
-    mesh.time.run_for(0.2)
+    await mesh.time.sleep(0.2)
     mesh.operate(set_autoreform(mesh.doc, theme.gangs and rng.random() < 0.7))
     mesh.ledger.keep_copies_for = mesh.doc.policy.keep_copies_for
     plan = Plan(mesh, rng, theme)
-    mesh.time.run_for(plan.span_s + 2.0)
+    await mesh.time.sleep(plan.span_s + 2.0)
     plan.end()
-    converge(mesh)
+    await converge(mesh)
 
 
-def _in_words(thing: object) -> str:
+@contextmanager
+def _seeded(seed, max_keys):
+    """trio shuffles the tasks that can run. There is no public way to seed that; pytest-trio uses these names too."""
+    chance = Random(f"tokens {seed}")
+    patches = {
+        "trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING": True,
+        "trio._core._run._r": Random(f"tasks {seed}"),
+        "secrets.token_hex": lambda size: chance.randbytes(size).hex(),
+        "time.thread_time": float,
+        # Small transactions let a fault fall between any two of the leader's edits.
+        "meshctl.sched.term.batches": partial(batches, max_keys=max_keys),
+    }
+    with ExitStack() as stack:
+        for name, value in patches.items():
+            stack.enter_context(patch(name, value))
+        yield
+
+
+@contextmanager
+def _listening(time):
+    """An agent survives an error in its own code, and logs it. Here that fails the seed."""
+
+    class Listener(logging.Handler):
+        def emit(self, record):
+            time.tell("an agent", "logs", record.getMessage())
+            if record.exc_info:
+                time.on_error(record.exc_info[1])
+
+    logger = logging.getLogger("meshctl")
+    with patch.multiple(logger, handlers=[Listener(logging.WARNING)], propagate=False):
+        yield
+
+
+def _as_violation(error):
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error if isinstance(error, Violation) else Violation(CRASH, "".join(traceback.format_exception(error)))
+
+
+def _in_words(thing):
     if isinstance(thing, Change):
         if isinstance(thing.record, MeshTime | CandidateList | ProgramHistory):
             return ""
@@ -77,6 +124,4 @@ def _in_words(thing: object) -> str:
         return f"{thing.kind}: {thing.text}"
     if isinstance(thing, msgspec.Struct):
         return f"{type(thing).__name__} {msgspec.json.encode(thing).decode()}".replace('"', "")
-    if isinstance(thing, Start):
-        return f"Start {thing.id} in epoch {thing.launch.epoch}"
     return str(thing)

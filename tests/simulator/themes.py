@@ -25,6 +25,7 @@ _EVERYTHING = Theme(
     (
         *(*_AWAY, *_BEHIND, f.agent_restarts, f.keeper_crashes, f.power_fails, f.store_outage, f.watch_breaks),
         *(f.disk_fills, f.directory_vanishes, f.copy_hangs, f.program_breaks, f.program_crashes),
+        *(f.records_garble, f.records_garble, f.move_garbles),
     ),
     (
         *(c.stop, c.start, c.remove, c.change_command, c.change_on_loss, c.change_replicas, c.change_fence),
@@ -36,7 +37,7 @@ _EVERYTHING = Theme(
     ),
 )
 _HANDOFF = Theme(
-    (*_AWAY, *_BEHIND, *_BEHIND, f.agent_restarts, f.disk_fills, f.power_fails),
+    (*_AWAY, *_BEHIND, *_BEHIND, f.agent_restarts, f.disk_fills, f.power_fails, f.move_garbles),
     (c.move, c.stop, c.remove),
     ("claim", "claim", "claim", "claim", "Pull", "Seal", "Stop", "Install", "Unseal", "lead"),
     spec={"replicas": 1},

@@ -4,23 +4,16 @@
                                 /label        its lineage and epoch
                                 /verified, sealed, superseded     marks
 
-A label travels with its state in one rename. Marks are symbolic links: they appear whole, and taking one off needs
-no free space, so a full disk cannot keep a sealed program from starting again.
+A label travels with its state in one rename.
 """
 
-import os
-import pwd
 import secrets
-import shutil
 from contextlib import suppress
-from pathlib import Path
 
-from meshctl.agent.disk.data_dir import PASSABLE
-from meshctl.base.files import make_directories, sync_directory, write_durably
+from meshctl.agent.disk.interface import Disk
 from meshctl.model.codec import Undecodable, decode, encode
-from meshctl.model.copies import CURRENT, INCOMING, Copy, aside_slot, slot_path
+from meshctl.model.copies import CURRENT, INCOMING, Copy, aside_slot, slot_path, state_path
 from meshctl.model.frozen import Frozen
-from meshctl.transfer.tree import remove_tree
 
 UNKNOWN_LINEAGE = "unknown"
 _UPLOAD = ".upload"
@@ -33,26 +26,34 @@ class _Label(Frozen, frozen=True):
 
 
 class StateDirs:
-    def __init__(self, data_dir: Path) -> None:
-        self._data_dir = data_dir
-        self._trash = data_dir / "trash"
+    def __init__(self, disk: Disk, data_dir: str) -> None:
+        self.data_dir = data_dir
+        self._disk, self._trash = disk, f"{data_dir}/trash"
 
-    def state(self, id: str, slot: str = CURRENT) -> Path:
-        return self._slot(id, slot) / "state"
+    def state(self, id: str, slot: str = CURRENT) -> str:
+        return state_path(self.data_dir, id, slot)
 
     def ids(self) -> list[str]:
-        found = (self._data_dir / "instances").glob("*/*")
-        return [f"{path.parent.name}:{path.name}" for path in found if path.name.isdecimal()]
+        root, names_in = f"{self.data_dir}/instances", self._disk.names_in
+        return [
+            f"{name}:{index}" for name in names_in(root) for index in names_in(f"{root}/{name}") if index.isdecimal()
+        ]
 
     def copies(self, id: str) -> dict[str, Copy]:
-        try:
-            slots = [slot for slot in os.listdir(self._slot(id, "")) if not slot.startswith(".")]
-        except FileNotFoundError:
-            return {}
-        return {slot: self._read(id, slot) for slot in slots}
+        slots = self._disk.names_in(self._slot(id, ""))
+        return {slot: self._read(id, slot) for slot in slots if not slot.startswith(".")}
+
+    def is_intact(self, id: str, slot: str = CURRENT) -> bool:
+        return self._disk.is_dir(self.state(id, slot))
+
+    def is_empty(self, id: str) -> bool:
+        return not self._disk.names_in(self.state(id))
+
+    def size_of(self, copy: Copy) -> int:
+        return self._disk.size_of(self.state(copy.id, copy.slot))
 
     def sealed_at(self, copy: Copy) -> float:
-        return os.lstat(self._slot(copy.id, copy.slot) / "sealed").st_mtime
+        return self._disk.marked_at(f"{self._slot(copy.id, copy.slot)}/sealed")
 
     def create(self, id: str, lineage: str, epoch: int, user: str | None) -> None:
         self.stage(id, lineage, epoch, None)
@@ -67,109 +68,97 @@ class StateDirs:
         if staged and staged.verified and (staged.lineage != lineage or staged.epoch > epoch):
             self._set_aside(id, INCOMING)  # the document does not know it
         incoming = self._slot(id, INCOMING)
-        make_directories(incoming, PASSABLE)
-        self._unmark(incoming, "verified")
-        write_durably(incoming / "label", encode(_Label(lineage, epoch, move)))
+        self._disk.make_dirs(incoming)
+        self._disk.unmark(f"{incoming}/verified")
+        self._label(id, INCOMING, _Label(lineage, epoch, move))
 
     def stage_empty(self, id: str, user: str | None) -> None:
-        state = self.state(id, INCOMING)
-        remove_tree(state)
-        state.mkdir(0o700)
-        # Without such a user the program cannot start either, and that says why.
-        with suppress(KeyError, PermissionError):
-            if user is not None:
-                shutil.chown(state, user, pwd.getpwnam(user).pw_gid)
-        sync_directory(state.parent)
+        self._disk.remove(self.state(id, INCOMING))
+        self._disk.make_private_dir(self.state(id, INCOMING), user)
+        self._disk.sync(self._slot(id, INCOMING))
 
-    def begin_upload(self, id: str) -> Path:
+    def begin_upload(self, id: str) -> str:
         """A directory to receive an operator's files in. It is no copy until `keep_upload`."""
-        make_directories(self._slot(id, _UPLOAD), PASSABLE)
+        self._disk.make_dirs(self._slot(id, _UPLOAD))
         return self.state(id, _UPLOAD)
 
     def keep_upload(self, id: str, lineage: str) -> None:
-        write_durably(self._slot(id, _UPLOAD) / "label", encode(_Label(lineage, 0)))
+        self._label(id, _UPLOAD, _Label(lineage, 0))
         self._set_aside(id, _UPLOAD)
-        sync_directory(self._slot(id, ""))
+        self._disk.sync(self._slot(id, ""))
 
     def drop_upload(self, id: str) -> None:
-        remove_tree(self._slot(id, _UPLOAD))
+        self._disk.remove(self._slot(id, _UPLOAD))
 
     def mark_verified(self, id: str) -> None:
-        self._mark(self._slot(id, INCOMING), "verified", "yes")
+        self._disk.mark(f"{self._slot(id, INCOMING)}/verified", "yes")
 
     def install(self, id: str) -> None:
         self._make_current(id, INCOMING)
 
     def adopt(self, id: str, slot: str, lineage: str, epoch: int) -> None:
-        path = self._slot(id, slot)
-        self._unmark(path, "sealed", "superseded")
-        write_durably(path / "label", encode(_Label(lineage, epoch)))
+        for mark in ("sealed", "superseded"):
+            self._disk.unmark(f"{self._slot(id, slot)}/{mark}")
+        self._label(id, slot, _Label(lineage, epoch))
         if slot != CURRENT:
             self._make_current(id, slot)
 
     def seal(self, id: str, move: str) -> None:
-        self._mark(self._slot(id, CURRENT), "sealed", move)
+        self._disk.mark(f"{self._slot(id, CURRENT)}/sealed", move)
 
     def unseal(self, id: str) -> None:
-        self._unmark(self._slot(id, CURRENT), "sealed")
+        self._disk.unmark(f"{self._slot(id, CURRENT)}/sealed")
 
     def supersede(self, id: str) -> None:
-        self._mark(self._slot(id, CURRENT), "superseded", "yes")
+        self._disk.mark(f"{self._slot(id, CURRENT)}/superseded", "yes")
 
     def discard(self, id: str, slot: str) -> None:
         """Takes an instant; `empty_trash` frees the space."""
-        path = self._slot(id, slot)
-        self._trash.mkdir(0o700, exist_ok=True)
-        path.rename(self._trash / secrets.token_hex(8))
-        sync_directory(path.parent)
-        with suppress(OSError):  # it has other slots
-            path.parent.rmdir()
+        with suppress(FileExistsError):
+            self._disk.make_private_dir(self._trash, None)
+        self._disk.rename(self._slot(id, slot), f"{self._trash}/{secrets.token_hex(8)}")
+        self._disk.sync(self._slot(id, ""))
+        self._disk.remove_if_empty(self._slot(id, ""))
 
     def empty_trash(self) -> None:
-        for path in self._trash.glob("*"):
-            remove_tree(path)
+        for name in self._disk.names_in(self._trash):
+            self._disk.remove(f"{self._trash}/{name}")
 
-    def _slot(self, id: str, slot: str) -> Path:
-        return self._data_dir / slot_path(id, slot)
+    def _slot(self, id: str, slot: str) -> str:
+        return f"{self.data_dir}/{slot_path(id, slot)}".removesuffix("/")
+
+    def _label(self, id: str, slot: str, label: _Label) -> None:
+        self._disk.write(f"{self._slot(id, slot)}/label", encode(label))
 
     def _read(self, id: str, slot: str) -> Copy:
-        path = self._slot(id, slot)
+        path, read_mark = self._slot(id, slot), self._disk.read_mark
         try:
-            label = decode(_Label, (path / "label").read_bytes(), str(path / "label"))
-        except (FileNotFoundError, NotADirectoryError, Undecodable):
+            label = decode(_Label, self._disk.read(f"{path}/label") or b"", f"{path}/label")
+        except Undecodable:
             label = _Label(UNKNOWN_LINEAGE, 0)
-        verified, sealed_for, superseded = (_read_mark(path / mark) for mark in ("verified", "sealed", "superseded"))
-        intact = (path / "state").is_dir()
         return Copy(
-            id, slot, label.lineage, label.epoch, label.move, bool(verified), sealed_for, bool(superseded), intact
+            id,
+            slot,
+            label.lineage,
+            label.epoch,
+            label.move,
+            verified=bool(read_mark(f"{path}/verified")),
+            sealed_for=read_mark(f"{path}/sealed"),
+            superseded=bool(read_mark(f"{path}/superseded")),
+            intact=self.is_intact(id, slot),
         )
 
     def _make_current(self, id: str, slot: str) -> None:
-        current = self._slot(id, CURRENT)
-        if current.exists():
+        if self._has(id, CURRENT):
             self._set_aside(id, CURRENT)
-        self._slot(id, slot).rename(current)
-        sync_directory(current.parent)
+        self._disk.rename(self._slot(id, slot), self._slot(id, CURRENT))
+        self._disk.sync(self._slot(id, ""))
 
     def _set_aside(self, id: str, slot: str) -> None:
-        aside = self._slot(id, aside_slot(self._read(id, slot)))
-        if aside.exists():
-            aside = aside.with_name(f"{aside.name}-{secrets.token_hex(4)}")
-        self._slot(id, slot).rename(aside)
+        aside = aside_slot(self._read(id, slot))
+        if self._has(id, aside):
+            aside += f"-{secrets.token_hex(4)}"
+        self._disk.rename(self._slot(id, slot), self._slot(id, aside))
 
-    def _mark(self, slot: Path, name: str, value: str) -> None:
-        (slot / name).unlink(missing_ok=True)
-        (slot / name).symlink_to(value)
-        sync_directory(slot)
-
-    def _unmark(self, slot: Path, *names: str) -> None:
-        for name in names:
-            (slot / name).unlink(missing_ok=True)
-        sync_directory(slot)
-
-
-def _read_mark(path: Path) -> str | None:
-    try:
-        return os.readlink(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    def _has(self, id: str, slot: str) -> bool:
+        return slot in self._disk.names_in(self._slot(id, ""))

@@ -1,44 +1,37 @@
-"""The leader's loop: gather changes, call the scheduler, commit its edits, and wait until they have come back."""
+"""The leader's loop: gather changes, decide, commit the edits, and wait until they have come back."""
 
 import logging
-import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 import trio
-from msgspec.structs import replace
 
+from meshctl.agent.leader.faults import Faults
+from meshctl.agent.machine import Clock
 from meshctl.agent.retry import Retry
 from meshctl.base.bell import Bell
-from meshctl.base.clock import boottime
-from meshctl.model.document import Change
+from meshctl.model.document import Change, Document
 from meshctl.model.edit import Edit
 from meshctl.model.groups import Survey
 from meshctl.model.leading import CandidateList, Leader, MeshTime, MoveBudget
 from meshctl.model.members import Load, Report, Standing
 from meshctl.model.programs import ProgramHistory
-from meshctl.sched.batches import Chain, batches
-from meshctl.sched.scheduler import Scheduler
 from meshctl.store.mesh import MeshStore
+
+if TYPE_CHECKING:
+    from meshctl.sched.term import Term
+
+OnTick = Callable[[float], None]
 
 # Changes to these wait for the next tick; any other wakes the leader at once.
 _UNHURRIED = tuple(
-    f"{kind.TABLE}/" for kind in (Load, Report, MeshTime, MoveBudget, CandidateList, Standing, ProgramHistory, Survey)
+    kind.key_of() for kind in (Load, Report, MeshTime, MoveBudget, CandidateList, Standing, ProgramHistory, Survey)
 )
 _COMPACTIONS_A_PERIOD = 8
 
 log = logging.getLogger(__name__)
-
-
-async def lead(mesh: MeshStore, name: str, term: int, on_tick: Callable[[float], None]) -> None:
-    """`term` is the revision that created the leader's key. `on_tick` is told how long each pass took."""
-    inbox = _Inbox()
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(inbox.fill, mesh)
-        await inbox.bell.until(lambda: inbox.revision)
-        leader = _Leader(mesh, Scheduler(name), inbox, term)
-        nursery.start_soon(leader.compact_history)
-        await leader.run(on_tick)
 
 
 class _Inbox:
@@ -67,61 +60,81 @@ class _Inbox:
         return taken
 
 
-class _Leader:
-    def __init__(self, mesh: MeshStore, scheduler: Scheduler, inbox: _Inbox, term: int) -> None:
-        self._mesh, self._scheduler, self._inbox = mesh, scheduler, inbox
-        self._doc = scheduler.view.doc
-        self._fence = {Leader.key_of(): term}
-        self._mesh_time_offset: float | None = None
+class LeaderLoop:
+    def __init__(
+        self, mesh: MeshStore, clock: Clock, name: str, elected_at: int, faults: Faults, on_tick: OnTick
+    ) -> None:
+        """`elected_at` is the revision that created the leader's key. `on_tick` is told how long each pass took."""
+        self._mesh, self._clock, self._name, self._faults, self._on_tick = mesh, clock, name, faults, on_tick
+        self._while_elected = {Leader.key_of(): elected_at}
+        self._inbox = _Inbox()
 
-    async def run(self, on_tick: Callable[[float], None]) -> None:
+    async def run(self) -> None:
+        """Returns only if the scheduler cannot go on at all."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._inbox.fill, self._mesh)
+            try:
+                term = await self._clock.in_thread(self._begin_term, abandon_on_cancel=True)
+            except Exception as error:
+                self._faults.caught([error])
+            else:
+                await self._inbox.bell.until(lambda: self._inbox.revision)
+                nursery.start_soon(self._compact_history, term.doc)
+                await self._lead(term)
+            nursery.cancel_scope.cancel()
+
+    def _begin_term(self) -> "Term":
+        from meshctl.sched.term import Term  # loads NumPy; see `pinning`
+
+        return Term(self._name)
+
+    async def _lead(self, term: "Term") -> None:
         retry = Retry("write the leader's decisions")
         while True:
             began, seen = trio.current_time(), self._inbox.revision
-            # In a thread, so that a long pass does not delay the lease.
-            edits, now = await trio.to_thread.run_sync(self._step, *self._inbox.take(), abandon_on_cancel=True)
-            on_tick(trio.current_time() - began)
+            try:
+                # In a thread, so that a long pass does not delay the lease.
+                step = partial(self._step, term, *self._inbox.take())
+                edits = await self._clock.in_thread(step, abandon_on_cancel=True)
+            except Exception as error:  # its view may be half changed
+                self._faults.caught([error])
+                return
+            self._faults.caught(term.faults)
+            self._on_tick(trio.current_time() - began)
             async with retry.logged():
-                await self._commit(edits, now, seen)
-                with trio.move_on_at(began + self._doc.policy.tick):
+                await self._commit(term, edits, seen)
+                with trio.move_on_at(began + term.doc.policy.tick):
                     await self._inbox.bell.until(lambda: self._inbox.urgent)
 
-    def _step(self, changes: list[Change], complete: bool) -> tuple[list[Edit], float]:
-        if complete:
-            self._scheduler.absorb(self._doc.changes_to(changes))
-            changes = []
-        if self._mesh_time_offset is None:
-            self._mesh_time_offset = max(self._doc.mesh_time.now, *self._doc.budget.starts, 0.0) - boottime()
-        now = boottime() + self._mesh_time_offset
-        return self._scheduler.step(changes, now), now
+    def _step(self, term: "Term", changes: list[Change], complete: bool) -> list[Edit]:
+        term.absorb(changes, complete=complete)
+        return term.decide(self._clock.boottime())
 
-    async def _commit(self, edits: list[Edit], now: float, seen: int) -> None:
+    async def _commit(self, term: "Term", edits: list[Edit], seen: int) -> None:
         """After a conflict or a timeout the rest is dropped, and decided again from what the store then holds."""
+        if fault := self._faults.edit(term.doc):
+            edits = [fault, *edits]
         if not edits:
             return
-        clock = self._doc.mesh_time
-        if MeshTime.key_of() not in self._doc.entries or MeshTime.key_of() in self._doc.unreadable:
-            clock = replace(clock, note_seq=await self._mesh.last_seq())
-        chain = Chain(clock, self._doc.revision_of(MeshTime.key_of()))
+        last_seq = None if term.knows_last_seq else await self._mesh.last_seq()
         awaited = seen + 1
-        for batch in batches(edits):
-            revision = await self._mesh.commit(chain.link(batch, now, time.time()), created=self._fence)
+        for batch in term.transactions(edits, self._clock.wall(), last_seq):
+            revision = await self._mesh.commit(batch, created=self._while_elected)
             if revision is None:
                 break
-            chain.committed(batch, revision)
-            self._scheduler.committed()
+            term.committed(batch, revision)
             awaited = revision
             for note in batch.notes:
                 log.info("%s: %s", note.kind, note.text)
-        with trio.move_on_after(self._doc.policy.lease):
+        with trio.move_on_after(term.doc.policy.lease):
             await self._inbox.bell.until(lambda: self._inbox.revision >= awaited)
 
-    async def compact_history(self) -> None:
+    async def _compact_history(self, doc: Document) -> None:
         """etcd keeps every old value until it is told otherwise."""
         retry, marks = Retry("compact the store's history"), deque[tuple[float, int]]()
         while True:
-            await trio.sleep(min((self._doc.policy.compact or 60) / _COMPACTIONS_A_PERIOD, 15))
-            if (keep_s := self._doc.policy.compact) is None:
+            await trio.sleep(min((doc.policy.compact or 60) / _COMPACTIONS_A_PERIOD, 15))
+            if (keep_s := doc.policy.compact) is None:
                 marks.clear()
                 continue
             marks.append((trio.current_time(), self._inbox.revision))

@@ -12,7 +12,7 @@ from meshctl.model.members import Member
 from meshctl.probe.gpus import Nvml, open_nvml, share_left
 from meshctl.probe.machine import usable_cpus
 from meshctl.probe.topology import numa_nodes
-from meshctl.runtime.client import Keeper, KeeperError
+from meshctl.runtime.client import KeeperClient, KeeperError
 
 # Without persistence mode, the driver takes seconds to wake each GPU.
 OPEN_TIMEOUT_S = 60.0
@@ -41,7 +41,7 @@ class Hardware:
     def gpu_share(self) -> float | None:
         return self._share if boottime() - self._read_at < STALE_S else None
 
-    async def watch(self, keeper: Keeper) -> None:
+    async def watch(self, keeper: KeeperClient) -> None:
         """One call at a time, so a driver that hangs holds one thread, and the share goes stale."""
         while self._nvml:
             uses = await trio.to_thread.run_sync(self._nvml.read, abandon_on_cancel=True)

@@ -2,13 +2,12 @@
 
 import secrets
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import trio
 
+from meshctl.agent.machine import Machine
 from meshctl.agent.retry import Refused, Retry
-from meshctl.base.clock import boot_id
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
@@ -26,10 +25,9 @@ class Session(NamedTuple):
     revision: int  # at which it joined
 
 
-async def join(mesh: MeshStore, member: Member, report: Report) -> Session:
+async def join(mesh: MeshStore, machine: Machine, member: Member, report: Report) -> Session:
     """One transaction registers the member, its liveness, and what it has."""
-    boot = boot_id()
-    network = f"{boot}/{Path('/proc/self/ns/net').stat().st_ino}"
+    boot = machine.clock.boot_id()
     keys = [kind.key_of(member.name) for kind in (Member, Alive, Report)] + [Control.key_of(), Leader.key_of()]
     began = trio.current_time()
     while True:
@@ -42,7 +40,7 @@ async def join(mesh: MeshStore, member: Member, report: Report) -> Session:
             await trio.sleep(0.25)
             continue
         session = Session(secrets.token_hex(8), await mesh.store.grant(doc.policy.lease), doc.policy.lease, 0)
-        edit = Edit(doc).put(member, Alive(member.name, session.id, boot, network)).overwrite(report)
+        edit = Edit(doc).put(member, Alive(member.name, session.id, boot, machine.network)).overwrite(report)
         if not doc.is_up(member.name):
             edit.drop(Load.key_of(member.name))  # it takes no work on figures from before it was down
         if doc.leader and doc.leader.name == member.name:
@@ -58,6 +56,11 @@ def _check_identity(doc: Document, member: Member) -> None:
             f"the mesh has another member named {member.name}, whose data directory is {known.data_dir}: use that "
             f"directory or another --name, or, if it is gone for good, `meshctl member forget {member.name}`"
         )
+
+
+def is_current(doc: Document, member: str, session: Session) -> bool:
+    alive = doc.alive.get(member)
+    return alive is not None and alive.session == session.id and doc.policy.lease == session.lease_s
 
 
 async def keep_lease(mesh: MeshStore, session: Session) -> None:

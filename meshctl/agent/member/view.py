@@ -4,6 +4,7 @@ import trio
 
 from meshctl.base.bell import Bell
 from meshctl.model.document import Document
+from meshctl.model.programs import Instance
 from meshctl.model.record import SHARED
 from meshctl.store.mesh import MeshStore
 
@@ -13,20 +14,25 @@ VIEW_LAG_S = 3.0
 
 
 class View:
-    def __init__(self, mesh: MeshStore, bell: Bell) -> None:
+    def __init__(self, member: str, mesh: MeshStore, bell: Bell) -> None:
         self.doc = Document()
         self.revision = 0
-        self._mesh, self._bell = mesh, bell
+        self.member, self.mesh = member, mesh
+        self.bell = bell  # rings when this changes, or anything that the member has
+
+    @property
+    def held(self) -> dict[str, Instance]:
+        return self.doc.held_by(self.member)
 
     async def follow(self) -> None:
-        async with self._mesh.follow(SHARED) as updates:
+        async with self.mesh.follow(SHARED) as updates:
             async for update in updates:
                 for change in self.doc.changes_to(update.changes) if update.complete else update.changes:
                     self.doc.apply(change)
                 self.revision = update.revision
-                self._bell.ring()
+                self.bell.ring()
 
     async def reach(self, revision: int, timeout_s: float = CATCH_UP_S) -> bool:
         with trio.move_on_after(timeout_s):
-            await self._bell.until(lambda: self.revision >= revision)
+            await self.bell.until(lambda: self.revision >= revision)
         return self.revision >= revision

@@ -3,18 +3,15 @@
 import logging
 import math
 import secrets
-import time
-from pathlib import Path
+from functools import partial
 
 import msgspec
 import trio
 from msgspec.structs import replace
 
+from meshctl.agent.machine import Machine
 from meshctl.agent.member.view import View
 from meshctl.agent.retry import Retry
-from meshctl.base.bell import Bell
-from meshctl.base.clock import boot_id, boottime
-from meshctl.base.files import write_durably
 from meshctl.model.edit import Edit
 from meshctl.model.frozen import Frozen
 from meshctl.model.members import Load, Marks
@@ -22,7 +19,6 @@ from meshctl.model.policy import Policy
 from meshctl.model.sample import Sample
 from meshctl.sched.members.owner_busy import FREE, Latch, Sensed
 from meshctl.sched.worker.owner_claim import LocalClaim, following, to_store
-from meshctl.store.mesh import MeshStore
 
 OWNER_FILE = "owner.json"
 # Any local user can change the claim, and must not be able to flood the store by it.
@@ -44,9 +40,10 @@ class _Saved(Frozen, frozen=True):
 
 
 class Owner:
-    def __init__(self, name: str, data_dir: Path, view: View, bell: Bell) -> None:
-        self._name, self._path, self._view, self._bell = name, data_dir / OWNER_FILE, view, bell
-        self._memory = self._on_disk = _load(self._path)
+    def __init__(self, view: View, machine: Machine, data_dir: str) -> None:
+        self._name, self._path, self._view, self._bell = view.member, f"{data_dir}/{OWNER_FILE}", view, view.bell
+        self._disk, self._clock = machine.disk, machine.clock
+        self._memory = self._on_disk = self._load()
         self._latch = Latch()
         self._saving = trio.Lock()
         self._in_doubt = False  # whether a write of the claim may have landed that the view has yet to show
@@ -57,7 +54,7 @@ class Owner:
 
     @property
     def claimed(self) -> bool:
-        return self._memory.claim.holds(boottime())
+        return self._memory.claim.holds(self._clock.boottime())
 
     def sense(self, sample: Sample, cores: float, now: float) -> None:
         if policy := self._view.doc.policy if self._view.revision else self._memory.policy:
@@ -70,17 +67,19 @@ class Owner:
     async def take(self, for_s: float | None) -> bool:
         """Takes effect at once. Returns whether it will outlast this agent."""
         id = secrets.token_hex(8)
-        self._remember(claim=LocalClaim(id, None if for_s is None else boottime() + for_s, unsent=True, word=id))
+        self._remember(
+            claim=LocalClaim(id, None if for_s is None else self._clock.boottime() + for_s, unsent=True, word=id)
+        )
         return await self._save()
 
     async def hand_back(self) -> bool:
         self._remember(claim=LocalClaim(unsent=True, word=secrets.token_hex(8)))
         return await self._save()
 
-    async def keep(self, mesh: MeshStore) -> None:
+    async def keep(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._follow_claim)
-            nursery.start_soon(self._send_claim, mesh)
+            nursery.start_soon(self._send_claim)
             while True:
                 await self._bell.until(lambda: self._memory != self._on_disk)
                 await trio.sleep(0 if await self._save() else 60)
@@ -92,13 +91,15 @@ class Owner:
 
     def _follow(self) -> None:
         if self._view.revision and not self._in_doubt:
-            self._remember(claim=following(self._memory.claim, self._view.doc.marks.get(self._name), boottime()))
+            self._remember(
+                claim=following(self._memory.claim, self._view.doc.marks.get(self._name), self._clock.boottime())
+            )
 
     async def _follow_claim(self) -> None:
         while True:
             self._follow()
             until = self._memory.claim.until if self.claimed else None
-            with trio.move_on_after(math.inf if until is None else max(until - boottime(), 0)) as expiry:
+            with trio.move_on_after(math.inf if until is None else max(until - self._clock.boottime(), 0)) as expiry:
                 await self._bell.next_ring.wait()
             if expiry.cancelled_caught:
                 self._bell.ring()
@@ -108,10 +109,10 @@ class Owner:
         doc = self._view.doc
         if self._name not in doc.members or Marks.key_of(self._name) in doc.unreadable:
             return None
-        marks = to_store(self._memory.claim, doc.marks_of(self._name), boottime())
+        marks = to_store(self._memory.claim, doc.marks_of(self._name), self._clock.boottime())
         return marks if self._in_doubt or marks != doc.marks_of(self._name) else None
 
-    async def _send_claim(self, mesh: MeshStore) -> None:
+    async def _send_claim(self) -> None:
         retry = Retry("tell the mesh of the owner's claim")
         while True:
             change = self._bell.next_ring
@@ -119,14 +120,14 @@ class Owner:
                 await change.wait()
                 continue
             async with retry.logged():
-                await self._write(mesh, marks)
+                await self._write(marks)
             await trio.sleep(WRITE_GAP_S)
 
-    async def _write(self, mesh: MeshStore, marks: Marks) -> None:
+    async def _write(self, marks: Marks) -> None:
         """Until it is settled the store is not followed: a claim that lands late would pass for a new one."""
         doc = self._view.doc
         seen, self._in_doubt = doc.revision_of(marks.key), self._memory.claim.unsent
-        await mesh.commit(Edit(doc).put(marks))
+        await self._view.mesh.commit(Edit(doc).put(marks))
         with trio.move_on_after(10):
             await self._bell.until(lambda: doc.revision_of(marks.key) != seen)
             self._in_doubt = False
@@ -135,25 +136,27 @@ class Owner:
     async def _save(self) -> bool:
         async with self._saving:
             if (memory := self._memory) != self._on_disk:
-                data = msgspec.json.encode(_Saved(memory, boot_id(), time.time() - boottime()))
+                data = msgspec.json.encode(_Saved(memory, self._clock.boot_id(), self._booted_at()))
                 try:
-                    await trio.to_thread.run_sync(write_durably, self._path, data)
+                    await self._clock.in_thread(partial(self._disk.write, self._path, data))
                 except OSError as error:
                     log.warning("cannot write %s: %s", self._path, error.strerror)
                     return False
                 self._on_disk = memory
         return True
 
+    def _load(self) -> _Memory:
+        try:
+            if (data := self._disk.read(self._path)) is None:
+                return _Memory()
+            saved = msgspec.json.decode(data, type=_Saved)
+        except (OSError, msgspec.DecodeError, UnicodeError) as error:
+            log.warning("%s cannot be read, and is ignored: %s", self._path, error)
+            return _Memory()
+        if saved.boot == self._clock.boot_id():
+            return saved.memory
+        claim, shift = saved.memory.claim, saved.booted_at - self._booted_at()
+        return _Memory(replace(claim, until=claim.until and claim.until + shift), FREE, saved.memory.policy)
 
-def _load(path: Path) -> _Memory:
-    try:
-        saved = msgspec.json.decode(path.read_bytes(), type=_Saved)
-    except FileNotFoundError:
-        return _Memory()
-    except (OSError, msgspec.DecodeError, UnicodeError) as error:
-        log.warning("%s cannot be read, and is ignored: %s", path, error)
-        return _Memory()
-    if saved.boot == boot_id():
-        return saved.memory
-    claim, shift = saved.memory.claim, saved.booted_at - (time.time() - boottime())
-    return _Memory(replace(claim, until=claim.until and claim.until + shift), FREE, saved.memory.policy)
+    def _booted_at(self) -> float:
+        return self._clock.wall() - self._clock.boottime()

@@ -1,23 +1,26 @@
 """Freezing, thawing and evicting for the owner."""
 
+from collections.abc import Callable
+
 import trio
 
-from meshctl.agent.local import Local
+from meshctl.agent.member.view import View
 from meshctl.agent.retry import RETRY_S, Retry
-from meshctl.sched.worker.actions import Evict, ForOwner, Freeze
+from meshctl.runtime.interface import Keeper
+from meshctl.sched.worker.actions import Evict, ForOwner, Freeze, LocalState
 from meshctl.sched.worker.yielding import OWNER, owner_steps
 
 
-async def act_for_owner(local: Local, step: ForOwner) -> None:
+async def act_for_owner(keeper: Keeper, step: ForOwner) -> None:
     if isinstance(step, Evict):
-        await local.keeper.stop(step.id)
+        await keeper.stop(step.id)
     elif isinstance(step, Freeze):
-        await local.keeper.freeze(step.id, OWNER)
+        await keeper.freeze(step.id, OWNER)
     else:
-        await local.keeper.thaw(step.id, OWNER)
+        await keeper.thaw(step.id, OWNER)
 
 
-async def yield_until(local: Local, joined: trio.Event) -> None:
+async def yield_until(view: View, has: Callable[[], LocalState], keeper: Keeper, joined: trio.Event) -> None:
     """The worker acts only once the member has joined, and the owner cannot wait for a store."""
     retry = Retry("yield to the owner")
     async with trio.open_nursery() as nursery:
@@ -25,10 +28,10 @@ async def yield_until(local: Local, joined: trio.Event) -> None:
         async def keep_yielding() -> None:
             await trio.sleep(RETRY_S)  # usually enough to join, and to learn of changes since the programs' launch
             while True:
-                change = local.bell.next_ring
-                for step in owner_steps(local.doc, local.holdings):
+                change = view.bell.next_ring
+                for step in owner_steps(view.doc, has()):
                     async with retry.logged():
-                        await act_for_owner(local, step)
+                        await act_for_owner(keeper, step)
                 await change.wait()
 
         nursery.start_soon(keep_yielding)

@@ -9,12 +9,14 @@ from typing import NoReturn, TypeVar
 import trio
 from msgspec.structs import replace
 
-from meshctl.agent.local import Local
+from meshctl.agent.member.view import View
 from meshctl.model.errors import MeshError
 from meshctl.model.names import split_instance
 from meshctl.peer.calls import ListLog, LogEnd, LogListing, LogPiece, ReadLog
-from meshctl.peer.channel import MAX_CONNECTIONS, Channel
+from meshctl.peer.channel import MAX_CONNECTIONS
 from meshctl.runtime.logs import delete_logs, log_path, logged_ids, read_from, stretches_of
+from meshctl.sched.worker.actions import LocalState
+from meshctl.transfer.peers import Connection
 
 # The other connections are kept for moves.
 MAX_READERS = MAX_CONNECTIONS // 2
@@ -29,11 +31,11 @@ log = logging.getLogger(__name__)
 _readers = trio.lowlevel.RunVar[int]("readers of logs", 0)
 
 
-async def give_log(local: Local, channel: Channel, call: ListLog | ReadLog) -> None:
+async def give_log(member: str, data_dir: Path, channel: Connection, call: ListLog | ReadLog) -> None:
     split_instance(call.id)  # it becomes part of a path
-    path, others = log_path(local.settings.data_dir, call.id), _readers.get()
+    path, others = log_path(data_dir, call.id), _readers.get()
     if others >= MAX_READERS:
-        raise MeshError(f"{local.name} is serving {MAX_READERS} readers of logs already")
+        raise MeshError(f"{member} is serving {MAX_READERS} readers of logs already")
     _readers.set(others + 1)
     try:
         if isinstance(call, ListLog):
@@ -48,7 +50,7 @@ async def give_log(local: Local, channel: Channel, call: ListLog | ReadLog) -> N
         _readers.set(_readers.get() - 1)
 
 
-async def _send(channel: Channel, path: Path, call: ReadLog) -> None:
+async def _send(channel: Connection, path: Path, call: ReadLog) -> None:
     offset = call.offset
     while call.end is None or offset < call.end:
         start, data = await _on_disk(partial(read_from, path, call.epoch, offset, PIECE_BYTES))
@@ -64,7 +66,7 @@ async def _send(channel: Channel, path: Path, call: ReadLog) -> None:
     await channel.send(LogEnd())
 
 
-async def _idle(channel: Channel) -> None:
+async def _idle(channel: Connection) -> None:
     """Raises once the follower has hung up, which frees its place."""
     with trio.move_on_after(POLL_S):
         await channel.receive(LogEnd)
@@ -77,13 +79,15 @@ async def _on_disk(read: Callable[[], T]) -> T:
         raise MeshError(f"cannot read the log: {error.strerror}") from error
 
 
-async def sweep_logs(local: Local, every_s: float = SWEEP_EVERY_S) -> NoReturn:
+async def sweep_logs(
+    data_dir: Path, view: View, has: Callable[[], LocalState], every_s: float = SWEEP_EVERY_S
+) -> NoReturn:
     """Output goes one round after the last copy of its instance, so that a follower can finish it."""
-    data_dir, orphans = local.settings.data_dir, set[str]()
+    orphans = set[str]()
     while True:
         try:
             ids = await trio.to_thread.run_sync(logged_ids, data_dir)
-            ids -= local.copies.keys() | local.keeper.processes.keys() | local.doc.held_by(local.name).keys()
+            ids -= has().copies.keys() | has().processes.keys() | view.held.keys()
             await trio.to_thread.run_sync(delete_logs, data_dir, ids & orphans)
             orphans = ids
         except OSError as error:

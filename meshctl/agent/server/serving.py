@@ -5,29 +5,29 @@ from collections.abc import Callable
 
 import trio
 
-from meshctl.agent.local import Local
-from meshctl.agent.member.view import VIEW_LAG_S
-from meshctl.base.clock import boottime
+from meshctl.agent.disk.state_dirs import StateDirs
+from meshctl.agent.machine import Machine
+from meshctl.agent.member.view import VIEW_LAG_S, View
 from meshctl.model.errors import MeshError
 from meshctl.model.moves import Move
 from meshctl.peer.calls import AwaitSeal, Bye, Fetch, Sealed, SendPass
-from meshctl.peer.channel import Channel
 from meshctl.peer.identity import digest
+from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.holder import current_copy
-from meshctl.transfer.sender import TreeSender
+from meshctl.transfer.peers import Connection, Sender
 
 
 class Source:
-    def __init__(self, local: Local) -> None:
-        self._local = local
-        self._senders: dict[tuple[str, str], TreeSender] = {}  # by move and instance
+    def __init__(self, view: View, has: Callable[[], LocalState], machine: Machine, dirs: StateDirs) -> None:
+        self._view, self._has, self._machine, self._dirs = view, has, machine, dirs
+        self._senders: dict[tuple[str, str], Sender] = {}  # by move and instance
 
-    async def answer(self, channel: Channel, call: Fetch) -> None:
-        local = self._local
+    async def answer(self, channel: Connection, call: Fetch) -> None:
+        view = self._view
         with trio.move_on_after(VIEW_LAG_S):
-            await local.bell.until(lambda: self._live_move(call))
+            await view.bell.until(lambda: self._live_move(call))
         if (move := self._live_move(call)) is None:
-            raise MeshError(f"{local.name} serves state only to the target of a move in flight")
+            raise MeshError(f"{view.member} serves state only to the target of a move in flight")
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._fail_unless, lambda: self._live_move(call), "the move has ended")
             await self._serve(channel, move)
@@ -35,59 +35,59 @@ class Source:
 
     async def forget_ended_moves(self) -> None:
         """A sender's records of a large tree take memory."""
-        moves = self._local.doc.moves
+        moves = self._view.doc.moves
         while True:
-            await self._local.bell.until(lambda: any(move not in moves for move, _ in self._senders))
+            await self._view.bell.until(lambda: any(move not in moves for move, _ in self._senders))
             self._senders = {key: sender for key, sender in self._senders.items() if key[0] in moves}
 
     def _live_move(self, call: Fetch) -> Move | None:
-        doc = self._local.doc
+        doc = self._view.doc
         move = doc.moves.get(call.move)
-        if move is None or move.source != self._local.name or move.target not in doc.members:
+        if move is None or move.source != self._view.member or move.target not in doc.members:
             return None
         return move if secrets.compare_digest(doc.members[move.target].secret_digest, digest(call.secret)) else None
 
     async def _fail_unless(self, condition: Callable[[], object], otherwise: str) -> None:
-        await self._local.bell.until(lambda: not condition())
+        await self._view.bell.until(lambda: not condition())
         raise MeshError(otherwise)
 
-    async def _serve(self, channel: Channel, move: Move) -> None:
+    async def _serve(self, channel: Connection, move: Move) -> None:
         while True:
-            match await channel.receive(SendPass | AwaitSeal | Bye, self._local.doc.policy.move_timeout):
+            match await channel.receive(SendPass | AwaitSeal | Bye, self._view.doc.policy.move_timeout):
                 case SendPass(id, final):
                     await self._send(channel, move, id, final)
                 case AwaitSeal():
-                    await self._local.bell.until(lambda: self._is_sealed(move))
+                    await self._view.bell.until(lambda: self._is_sealed(move))
                     await channel.send(Sealed(self._stopped_ago(move)))
                 case _:
                     return
 
-    async def _send(self, channel: Channel, move: Move, id: str, final: bool) -> None:
-        local = self._local
+    async def _send(self, channel: Connection, move: Move, id: str, final: bool) -> None:
+        view = self._view
         if id not in move.instances:
             raise MeshError(f"{id} is not part of the move")
         # An instance that was placed a moment ago may have no directory yet.
-        await local.bell.until(lambda: self._has_state(id) or id not in local.doc.instances or self._is_missing(id))
+        await view.bell.until(lambda: self._has_state(id) or id not in view.doc.instances or self._is_missing(id))
         if not self._has_state(id):
-            raise MeshError(f"the state of {id} is missing on {local.name}")
+            raise MeshError(f"the state of {id} is missing on {view.member}")
         if final and not self._is_sealed(move):
             raise MeshError(f"{id} is not sealed for this move")
-        sender = self._senders.setdefault((move.id, id), TreeSender(local.shelf.state(id)))
-        await sender.send_pass(channel, final, 0 if final else local.doc.policy.copy_rate)
+        sender = self._senders.setdefault((move.id, id), self._machine.peers.sender(self._dirs.state(id)))
+        await sender.send_pass(channel, final, 0 if final else view.doc.policy.copy_rate)
 
     def _has_state(self, id: str) -> bool:
-        instance = self._local.doc.held_by(self._local.name).get(id)
-        return instance is not None and current_copy(self._local.holdings, instance) is not None
+        instance = self._view.held.get(id)
+        return instance is not None and current_copy(self._has(), instance) is not None
 
     def _is_missing(self, id: str) -> bool:
-        return self._local.doc.instances[id].missing
+        return self._view.doc.instances[id].missing
 
     def _is_sealed(self, move: Move) -> bool:
-        held, has = self._local.doc.held_by(self._local.name), self._local.holdings
+        held, has = self._view.held, self._has()
         copies = [current_copy(has, held[id]) if id in held else None for id in move.instances]
         return all(copy is not None and copy.sealed_for == move.id for copy in copies)
 
     def _stopped_ago(self, move: Move) -> float | None:
-        processes = self._local.keeper.processes
+        processes = self._machine.keeper.processes
         times = [at for id in move.instances if id in processes and (at := processes[id].stopped_at) is not None]
-        return boottime() - min(times) if times else None
+        return self._machine.clock.boottime() - min(times) if times else None

@@ -1,31 +1,32 @@
 """Asking a unit's programs, on the source, whether they can move and to get ready for it."""
 
-from meshctl.agent.local import Local
+from meshctl.model.document import Document
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.process import Launch
 from meshctl.model.quantities import format_duration
+from meshctl.runtime.interface import Keeper
+from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.hardware import equipped
 from meshctl.sched.worker.holder import hooks_of, is_running
 from meshctl.sched.worker.launch import expand_all, launch_of
 
 
-async def run_hooks(local: Local, move: Move) -> None:
-    running = [local.doc.instances[id] for id in move.instances if is_running(local.holdings, id)]
-    programs = [(local.doc.programs[instance.program], instance) for instance in running]
+async def run_hooks(doc: Document, has: LocalState, keeper: Keeper, move: Move) -> Outcome | None:
+    """Returns why the move cannot go on, if a hook says so."""
+    running = [(program, instance) for program, instance in doc.unit_in(move) if is_running(has, instance.ident)]
     # No program is told to get ready until all have agreed.
     for hook in ("can_move", "before_stop"):
-        for program, instance in programs:
+        for program, instance in running:
             command = hooks_of(program, move).get(hook)
-            launch = equipped(launch_of(program, instance, str(local.settings.data_dir)), local.doc, instance)
-            if command and (failure := await _run(local, launch, command)):
+            launch = equipped(launch_of(program, instance, has.data_dir), doc, instance)
+            if command and (failure := await _run(keeper, launch, command)):
                 detail = f"{hook} of {program.name} {failure}"
-                local.find(Outcome(move.id, local.name, "postponed" if hook == "can_move" else "failed", detail=detail))
-                return
-    local.cleared.add((move.id, move.phase))
+                return Outcome(move.id, has.member, "postponed" if hook == "can_move" else "failed", detail=detail)
+    return None
 
 
-async def _run(local: Local, launch: Launch, command: tuple[str, ...]) -> str | None:
-    status, output = await local.keeper.run_hook(launch, expand_all(command, launch.env), launch.stop_timeout)
+async def _run(keeper: Keeper, launch: Launch, command: tuple[str, ...]) -> str | None:
+    status, output = await keeper.run_hook(launch, expand_all(command, launch.env), launch.stop_timeout)
     if status == 0:
         return None
     ending = f"took longer than {format_duration(launch.stop_timeout)}" if status is None else f"exited with {status}"

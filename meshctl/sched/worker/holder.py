@@ -59,7 +59,8 @@ def holder_step(doc: Document, has: LocalState, program: Program, instance: Inst
     if move and move.phase == "handoff" and _handoff_goes_ahead(doc, has, move, copy):
         return _hand_off(doc, has, move, instance, copy)
     if copy.sealed_for:
-        return Unseal(id)
+        # A move that cannot be read here may be one that its target goes on with.
+        return None if Move.key_of(copy.sealed_for) in doc.unreadable else Unseal(id)
     return _run(doc, has, program, instance)
 
 

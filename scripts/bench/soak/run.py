@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import psutil
 import trio
-from bench.soak.members import CORES, PROGRAM_USE, Crowd, LightMember
 
 from meshctl.client.applying import apply
 from meshctl.model.members import LOAD_HEARTBEAT_S
 from meshctl.store.connect import open_store
 from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings
+from tests.support.light_members import CORES, PROGRAM_USE, Crowd, LightMember
 from tests.support.mesh import Mesh
 
 # History and spare copies are kept briefly, so that they reach their steady size early. Timers are the defaults.
@@ -90,7 +90,7 @@ class Soak:
         print(f"{self._plan.programs} programs run on {self._plan.members} members", flush=True)
 
     def _all_run(self) -> bool:
-        processes = [each for member in self._crowd.members.values() for each in member.machine.processes.values()]
+        processes = [each for member in self._crowd.members.values() for each in member.processes.values()]
         running = [each.id for each in processes if not each.over]
         return len(running) == len(set(running)) == self._plan.programs and not self._crowd.doc.moves
 
@@ -160,11 +160,11 @@ class Soak:
 
 
 async def _owner_visits(member: LightMember) -> None:
-    member.foreign_cpu = 0.75 * CORES
+    member.sensors.foreign_cpu = 0.75 * CORES
     try:
         await trio.sleep(OWNER_STAYS_S)
     finally:
-        member.foreign_cpu = 0.0
+        member.sensors.foreign_cpu = 0.0
 
 
 def _metrics(endpoint: str) -> dict[str, float]:

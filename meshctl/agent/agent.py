@@ -1,0 +1,136 @@
+"""One member's loops, on whatever machine they are given: a real one, or the fault simulator's."""
+
+import logging
+import secrets
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from meshctl.agent.disk.copies import Copies
+from meshctl.agent.disk.locks import Locks
+from meshctl.agent.disk.space import Space
+from meshctl.agent.disk.state_dirs import StateDirs
+from meshctl.agent.disk.watching import watch_state
+from meshctl.agent.leader.election import Election
+from meshctl.agent.leader.loop import OnTick
+from meshctl.agent.machine import Machine
+from meshctl.agent.member.fencing import confirm_fenced
+from meshctl.agent.member.load import LoadWatch
+from meshctl.agent.member.reporting import keep_reporting
+from meshctl.agent.member.round_trips import report_round_trips
+from meshctl.agent.member.session import Session, is_current, join, keep_lease
+from meshctl.agent.member.view import View
+from meshctl.agent.owner.owner import Owner
+from meshctl.agent.owner.yielding import yield_until
+from meshctl.agent.retry import Retry
+from meshctl.agent.server.answering import answer
+from meshctl.agent.server.serving import Source
+from meshctl.agent.server.state_calls import StateCalls
+from meshctl.agent.worker.loop import Worker
+from meshctl.agent.worker.outcomes import Outcomes
+from meshctl.agent.worker.performing import Performer
+from meshctl.agent.worker.pulling import Puller
+from meshctl.model.members import Member, Report
+from meshctl.sched.worker.actions import LocalState
+from meshctl.sched.worker.reports import report_of
+
+log = logging.getLogger(__name__)
+
+
+class Agent:
+    """`stay_a_member` and `work` run side by side. The view's bell must also ring when the keeper has news."""
+
+    def __init__(
+        self, member: Member, view: View, machine: Machine, on_tick: OnTick = lambda _: None, *, may_lead: bool = True
+    ) -> None:
+        self.view, self.locks = view, Locks(view.bell)
+        self.copies = Copies(member.name, StateDirs(machine.disk, member.data_dir), machine.clock, view.bell)
+        self.owner = Owner(view, machine, member.data_dir)
+        self.session: Session | None = None
+        self.joined = trio.Event()  # set once the view includes the first join
+        self._member, self._machine = member, machine
+        self._run = secrets.token_hex(4)
+        self._outcomes, self._space = Outcomes(view.bell), Space(view, self.copies, self.locks, machine.clock)
+        self._puller = Puller(view, machine, self.copies, self._space, self._outcomes)
+        performer = Performer(view, self.has, machine.keeper, self.copies, self._outcomes, self._puller)
+        self._worker = Worker(view, self.has, self.copies, self.locks, self._outcomes, performer)
+        self._load = LoadWatch(view, machine, member, self._space, self.owner)
+        self._election = Election(view, machine.clock, on_tick) if may_lead else None
+
+    def has(self) -> LocalState:
+        return LocalState(
+            member=self._member.name,
+            data_dir=self._member.data_dir,
+            copies=self.copies.by_id,
+            processes=self._machine.keeper.processes,
+            outcomes=self._outcomes.by_move,
+            cleared=self._outcomes.cleared,
+            spare_port=self._spare_port,
+            sensed=self.owner.sensed,
+            claimed=self.owner.claimed,
+            allows_user=self._allows_user,
+            agent=self._run,
+        )
+
+    async def stay_a_member(self) -> None:
+        """Joins, and joins again whenever the session is lost."""
+        view, retry = self.view, Retry("join the mesh")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(view.follow)
+            nursery.start_soon(self.owner.keep)
+            while True:
+                report, session = self._report(), None
+                async with retry.logged():
+                    session = self.session = await join(view.mesh, self._machine, self._member, report)
+                if session:
+                    log.info("%s joined mesh %s at %s", view.member, view.mesh.mesh, view.mesh.store.name)
+                    await self._serve_session(session, report)
+
+    async def work(self) -> None:
+        """A member registers first, then reads what it holds, and only then acts."""
+        view, machine = self.view, self._machine
+        source = Source(view, self.has, machine, self.copies.dirs)
+        state_calls = StateCalls(view, self.has, machine, self.copies, self.locks)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._load.watch)
+            await yield_until(view, self.has, machine.keeper, self.joined)
+            nursery.start_soon(self._worker.run)
+            nursery.start_soon(
+                machine.peers.serve, partial(answer, view, Path(self._member.data_dir), source, state_calls)
+            )
+            nursery.start_soon(source.forget_ended_moves)
+            nursery.start_soon(self._puller.forget_ended_moves)
+            nursery.start_soon(watch_state, view, self.copies, self.locks)
+            nursery.start_soon(report_round_trips, view, machine.sensors)
+            nursery.start_soon(self._space.keep_measuring)
+
+    async def _serve_session(self, session: Session, report: Report) -> None:
+        view, machine = self.view, self._machine
+        async with trio.open_nursery() as nursery:
+
+            async def end_with_lease() -> None:
+                await keep_lease(view.mesh, session)
+                nursery.cancel_scope.cancel()
+
+            nursery.start_soon(end_with_lease)
+            nursery.start_soon(confirm_fenced, view, machine.keeper, machine.clock, session)
+            nursery.start_soon(keep_reporting, view, self._report, report, session.revision)
+            nursery.start_soon(self._load.report)
+            await view.bell.until(lambda: view.revision >= session.revision)
+            self.joined.set()
+            if self._election:
+                nursery.start_soon(self._election.campaign, session)
+            await view.bell.until(lambda: not is_current(view.doc, view.member, session))
+            nursery.cancel_scope.cancel()
+
+    def _report(self) -> Report:
+        return report_of(self.has(), self._worker.problems)
+
+    def _allows_user(self, user: str | None) -> bool:
+        return self._machine.keeper.terms.why_not_as(user) is None
+
+    def _spare_port(self) -> int:
+        return self._machine.keeper.spare_port(
+            {port for each in self.view.held.values() for port in each.ports.values()}
+        )

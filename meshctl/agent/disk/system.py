@@ -1,0 +1,74 @@
+"""The real disk. A mark is a symbolic link."""
+
+import os
+import pwd
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from meshctl.agent.disk.data_dir import PASSABLE
+from meshctl.base.files import make_directories, sync_directory, write_durably
+from meshctl.transfer.tree import remove_tree, tree_bytes
+
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+
+
+class SystemDisk:
+    def names_in(self, path: str) -> list[str]:
+        with suppress(*_ABSENT):
+            return os.listdir(path)
+        return []
+
+    def is_dir(self, path: str) -> bool:
+        return Path(path).is_dir()
+
+    def read(self, path: str) -> bytes | None:
+        with suppress(*_ABSENT):
+            return Path(path).read_bytes()
+        return None
+
+    def write(self, path: str, data: bytes) -> None:
+        write_durably(Path(path), data)
+
+    def read_mark(self, path: str) -> str | None:
+        with suppress(*_ABSENT):
+            return os.readlink(path)
+        return None
+
+    def marked_at(self, path: str) -> float:
+        return os.lstat(path).st_mtime
+
+    def mark(self, path: str, value: str) -> None:
+        Path(path).unlink(missing_ok=True)
+        os.symlink(value, path)
+        sync_directory(Path(path).parent)
+
+    def unmark(self, path: str) -> None:
+        Path(path).unlink(missing_ok=True)
+        sync_directory(Path(path).parent)
+
+    def make_dirs(self, path: str) -> None:
+        make_directories(Path(path), PASSABLE)
+
+    def make_private_dir(self, path: str, user: str | None) -> None:
+        os.mkdir(path, 0o700)
+        # Without such a user the program cannot start either, and that says why.
+        with suppress(KeyError, PermissionError):
+            if user is not None:
+                shutil.chown(path, user, pwd.getpwnam(user).pw_gid)
+
+    def rename(self, path: str, to: str) -> None:
+        os.rename(path, to)
+
+    def sync(self, path: str) -> None:
+        sync_directory(Path(path))
+
+    def remove(self, path: str) -> None:
+        remove_tree(Path(path))
+
+    def remove_if_empty(self, path: str) -> None:
+        with suppress(OSError):
+            os.rmdir(path)
+
+    def size_of(self, path: str) -> int:
+        return tree_bytes(Path(path))

@@ -1,0 +1,91 @@
+"""Carrying out one of the worker's actions."""
+
+from collections.abc import Callable
+from functools import partial
+
+import trio
+
+from meshctl.agent.disk.copies import Copies
+from meshctl.agent.disk.state_dirs import StateDirs
+from meshctl.agent.member.view import View
+from meshctl.agent.owner.yielding import act_for_owner
+from meshctl.agent.worker.hooks import run_hooks
+from meshctl.agent.worker.outcomes import Outcomes
+from meshctl.agent.worker.pulling import Puller
+from meshctl.runtime.interface import Keeper
+from meshctl.sched.worker import actions as do
+from meshctl.sched.worker.actions import Action, LocalState
+
+# How long an action is given to show its effect, before it is decided again.
+SETTLE_S = 0.5
+
+
+class Performer:
+    def __init__(
+        self,
+        view: View,
+        has: Callable[[], LocalState],
+        keeper: Keeper,
+        copies: Copies,
+        outcomes: Outcomes,
+        puller: Puller,
+    ) -> None:
+        self._view, self._has, self._keeper = view, has, keeper
+        self._copies, self._outcomes, self._puller = copies, outcomes, puller
+
+    async def perform(self, action: Action, revision: int) -> None:
+        """`revision` is that of the view in which it was decided."""
+        view = self._view
+        match action:
+            case do.Write(edit=edit):
+                committed = await view.mesh.commit(edit)
+                await (view.reach(committed) if committed else view.reach(revision + 1, SETTLE_S))
+            case do.Pull(move):
+                await self._puller.pull(move)
+            case do.RunHooks(move):
+                if refusal := await run_hooks(view.doc, self._has(), self._keeper, move):
+                    self._outcomes.add(refusal)
+                else:
+                    self._outcomes.cleared.add((move.id, move.phase))
+            case do.ForOwner():
+                await act_for_owner(self._keeper, action)
+            case do.Start() | do.Stop() | do.Kill() | do.Forget() | do.SetFence() | do.SetCores():
+                await self._tell_keeper(action)
+            case do.OnInstance(id):
+                await self._copies.change(id, partial(_change_disk, self._copies.dirs, action))
+
+    async def _tell_keeper(self, action: do.OnInstance) -> None:
+        keeper = self._keeper
+        match action:
+            case do.Start(launch=launch):
+                await keeper.start(launch)
+            case do.Stop(id):
+                await keeper.stop(id)
+            case do.Kill(id):
+                await keeper.kill(id)
+                with trio.move_on_after(SETTLE_S):
+                    await self._view.bell.until(lambda: id not in keeper.processes or keeper.processes[id].over)
+            case do.Forget(id):
+                await keeper.forget(id)
+            case do.SetFence(id, fence_s):
+                await keeper.set_fence(id, fence_s)
+            case do.SetCores(id, cores):
+                await keeper.set_cores(id, cores)
+
+
+def _change_disk(dirs: StateDirs, action: do.OnInstance) -> None:
+    match action:
+        case do.Create(id, lineage, epoch, user):
+            dirs.create(id, lineage, epoch, user)
+        case do.Adopt(id, slot, lineage, epoch):
+            dirs.adopt(id, slot, lineage, epoch)
+        case do.Install(id):
+            dirs.install(id)
+        case do.Seal(id, move):
+            dirs.seal(id, move)
+        case do.Unseal(id):
+            dirs.unseal(id)
+        case do.Supersede(id):
+            dirs.supersede(id)
+        case do.Discard(id, slot):
+            dirs.discard(id, slot)

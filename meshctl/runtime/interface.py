@@ -1,0 +1,63 @@
+"""What a keeper offers its agent. It runs the member's programs, and they outlive both.
+
+Commands raise KeeperError if they are refused, or not answered in time. An unknown id is ignored.
+"""
+
+from collections.abc import Container, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from meshctl.model.process import Launch, Process, Usage
+from meshctl.runtime.terms import Terms
+
+
+class Keeper(Protocol):
+    terms: Terms
+
+    @property
+    def processes(self) -> Mapping[str, Process]:
+        """By id, as last heard. A command's effect shows here by the time that it returns."""
+
+    @property
+    def pid(self) -> int:
+        """Changes when a new keeper has taken over. It knows of no earlier confirmation."""
+
+    async def start(self, launch: Launch) -> None:
+        """Replaces an entry that is over. A command that cannot be executed shows in `processes`."""
+
+    async def stop(self, id: str) -> None:
+        """Returns at once. The state becomes "stopped" when the whole tree is gone."""
+
+    async def kill(self, id: str) -> None:
+        """As `stop`, with no grace. It also ends a tree that is frozen."""
+
+    async def forget(self, id: str) -> None:
+        """Drops an entry that is over."""
+
+    async def set_fence(self, id: str, fence_s: float | None) -> None: ...
+
+    async def confirm(self, epochs: Mapping[str, int], read_began: float) -> None:
+        """Lets each id, at that epoch, run until `read_began` plus its `fence_s`. Until then, none is started."""
+
+    async def set_cores(self, id: str, cores: tuple[int, ...]) -> None:
+        """For every thread of the tree, and for its restarts. No cores: all of the member's."""
+
+    async def freeze(self, id: str, reason: str) -> None: ...
+
+    async def thaw(self, id: str, reason: str) -> None:
+        """The tree runs again once no reason is left."""
+
+    def frozen_for_copy(self, id: str) -> AbstractAsyncContextManager[None]:
+        """Nothing of the tree runs inside the block, or else leaving it raises. The caller starts nothing meanwhile."""
+
+    async def usage(self) -> dict[str, Usage]:
+        """Use by id. Under "" is all the rest: the keeper itself, hooks, checks and entries that are gone."""
+
+    async def run_hook(self, launch: Launch, command: tuple[str, ...], timeout_s: float) -> tuple[int | None, str]:
+        """The exit status (None on timeout, 127 if it cannot be executed) and the tail of the output."""
+
+    def why_cannot_run(self, launch: Launch, ports: Iterable[int]) -> str | None:
+        """The first thing that would keep it from starting here, and from binding these ports."""
+
+    def spare_port(self, taken: Container[int]) -> int:
+        """One that is not in `taken`, and on which nothing listens."""

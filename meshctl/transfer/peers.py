@@ -1,0 +1,68 @@
+"""What a member needs of its peers: calling them, answering them, and copying trees over such a call."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from meshctl.peer.channel import Channel, Listener, dial, serve
+from meshctl.peer.identity import Identity
+from meshctl.transfer.receiver import PassResult, TreeReceiver
+from meshctl.transfer.sender import TreeSender
+
+
+class Connection(Protocol):
+    """Both calls raise PeerError once the other end has refused, hung up or fallen silent."""
+
+    async def send(self, message: Struct) -> None: ...
+
+    async def receive(self, expected: Any, timeout_s: float = 30) -> Any: ...
+
+
+class Sender(Protocol):
+    async def send_pass(self, channel: Any, final: bool, rate: int = 0) -> None:
+        """`channel` is a connection of the same Peers. Returns once the receiver has the pass."""
+
+
+class Receiver(Protocol):
+    async def receive_pass(
+        self, channel: Any, final: bool, on_progress: Callable[[int, int], None] | None = None
+    ) -> PassResult:
+        """After a final pass of a tree that nothing writes to, the root is an exact and durable copy."""
+
+
+class Peers(Protocol):
+    @property
+    def secret(self) -> bytes:
+        """Shown in a call, to prove which member calls."""
+
+    def dial(self, address: str, fingerprint: str) -> AbstractAsyncContextManager[Connection]:
+        """Nothing is sent unless the member at that address has that fingerprint."""
+
+    async def serve(self, handle: Callable[[Connection], Awaitable[None]]) -> None:
+        """Until it is cancelled. A MeshError from `handle` reaches the caller as a refusal."""
+
+    def sender(self, root: str) -> Sender: ...
+
+    def receiver(self, root: str, basis: str | None = None, owner: tuple[int, int] | None = None) -> Receiver:
+        """What `basis` has already need not be sent. `owner` is the (uid, gid) that gets every file."""
+
+
+class TlsPeers:
+    def __init__(self, identity: Identity, listener: Listener) -> None:
+        self.secret = identity.secret
+        self._identity, self._listener = identity, listener
+
+    def dial(self, address: str, fingerprint: str) -> AbstractAsyncContextManager[Channel]:
+        return dial(address, fingerprint)
+
+    async def serve(self, handle: Callable[[Channel], Awaitable[None]]) -> None:
+        await serve(self._listener, self._identity, handle)
+
+    def sender(self, root: str) -> TreeSender:
+        return TreeSender(Path(root))
+
+    def receiver(self, root: str, basis: str | None = None, owner: tuple[int, int] | None = None) -> TreeReceiver:
+        return TreeReceiver(Path(root), None if basis is None else Path(basis), owner)

@@ -1,0 +1,177 @@
+"""A program under a fake keeper. It writes when it begins to run, whenever it is copied, and as it ends."""
+
+from msgspec.structs import replace
+
+from meshctl.model.process import Process
+from meshctl.model.programs import program_of
+
+# In the `env` of a program that ends by itself: its exit status, or nothing to leave that to chance.
+FINISHES = "FINISHES"
+
+
+class Witness:
+    """Is told what really happens on a machine. This one only does the writing."""
+
+    def writes(self, launch, folder):
+        folder.content += folder.there
+
+    def is_launched(self, launch): ...
+    def starts(self, launch, folder): ...
+    def runs(self, launch): ...
+    def is_ready(self, launch): ...
+    def halts(self, launch, frozen): ...
+    def finishes(self, launch): ...
+    def is_told_to_stop(self, launch): ...
+
+
+class Entry:
+    def __init__(self, keeper, launch):
+        self.launch = launch
+        self.process = Process(
+            launch.id,
+            launch.lineage,
+            launch.epoch,
+            launch.generation,
+            "starting",
+            fence_s=launch.fence_s,
+            on_owner=launch.on_owner,
+            cores=launch.cores,
+            gpus=launch.gpus,
+            round=launch.round,
+        )
+        self.folder = None  # while there is a process, frozen or not
+        self.runs = False
+        self._keeper, self._time, self._witness = keeper, keeper.time, keeper.witness
+        self._reasons = set()  # to be frozen, besides the fence
+        self._turn = 0  # a timer counts only if nothing has happened since it was set
+        self.set()
+
+    def stop(self):
+        if self.process.over or self.process.state == "stopping":
+            return
+        self._reasons.clear()
+        self.set(state="stopping")
+        self.advance()
+        hangs = self.process.frozen or self._time.random() < 0.15
+        self._time.after(self.launch.stop_timeout if hangs and self.folder else self._time.about(0.15), self.kill)
+
+    def kill(self):
+        if not self.process.over:
+            self._end_run(state="stopped", frozen=())
+
+    def set_fence(self, fence_s):
+        self.set(fence_s=fence_s)
+        self.advance()
+
+    def set_frozen(self, reason, frozen):
+        if self.process.state != "stopping":
+            self._reasons = self._reasons | {reason} if frozen else self._reasons - {reason}
+            self.advance()
+
+    def write(self):
+        if self.runs:
+            self._witness.writes(self.launch, self.folder)
+
+    def exit(self, code):
+        if not self.runs or self.process.state == "stopping":
+            return
+        if self.launch.job and code == 0:
+            self._witness.finishes(self.launch)
+            self._end_run(state="done", exit_code=0, was_ready=True, unready=False)
+        else:
+            self._fail(f"exited with status {code}", code)
+
+    def die_with_keeper(self):
+        if self.process.state == "stopping":
+            self.kill()
+        elif not self.process.over:
+            self._end_run(state="stopped" if self.launch.round else "backoff", reason="killed, as its keeper died")
+            self._next(self._keeper.down_until - self._time.now, self.advance)
+
+    def advance(self):
+        if self.process.over:
+            return
+        left_s = self._fence_left_s()
+        fenced = left_s is not None and left_s <= 0
+        frozen = tuple(sorted(self._reasons | ({"fence"} if fenced else set())))
+        if frozen != self.process.frozen:
+            self.set(frozen=frozen)
+        if frozen:
+            self._time.counts["freezes"] += self.runs
+            self._halt()
+            return
+        if left_s is not None:
+            self._time.after(left_s + 1e-9, self._check_fence(self.process.fence_s))
+        if not self.runs and self.process.state != "stopping":
+            self._run()
+
+    def set(self, **changes):
+        self.process = replace(self.process, **changes)
+        self._keeper.changed(self.process)
+
+    def _fence_left_s(self):
+        if (fence_s := self.process.fence_s) is None:
+            return None
+        confirmed_at = self._keeper.confirmed.get((self.launch.id, self.launch.epoch))
+        return 0.0 if confirmed_at is None else confirmed_at + fence_s - self._keeper.boottime()
+
+    def _check_fence(self, fence_s):
+        def check():
+            left_s = self._fence_left_s()
+            if left_s is None or self.process.fence_s != fence_s or not self.runs:
+                return
+            if left_s > 0:
+                self._time.after(left_s + 1e-9, check)
+            else:
+                self.advance()
+
+        return check
+
+    def _run(self):
+        if self.folder is None:
+            if not self._keeper.disk.is_dir(self.launch.cwd):
+                self._fail("cannot start: its directory is missing", None)
+                return
+            self.folder = self._keeper.disk.find(self.launch.cwd)
+            self._witness.starts(self.launch, self.folder)
+            restarts = self.process.restarts + (self.process.state == "backoff")
+            started_at = self.process.started_at or self._keeper.boottime()
+            self.set(state="starting", pid=1, restarts=restarts, started_at=started_at, stopped_at=None)
+        self.runs = True
+        self._witness.runs(self.launch)
+        self.write()
+        self._next(self._time.about(0.3), self._live_on)
+
+    def _live_on(self):
+        if self.process.state == "starting" and program_of(self.launch.id) in self._keeper.broken:
+            self._next(self.launch.ready_timeout, lambda: self.exit(1))
+            return
+        if self.process.state == "starting":
+            self._witness.is_ready(self.launch)
+            self.set(state="running", was_ready=True, unready=False)
+        if (status := self.launch.env.get(FINISHES)) is not None:
+            odds = 0.15 if self.launch.round else 0.3
+            self._next(self._time.about(5.0), lambda: self.exit(int(status or self._time.random() < odds)))
+
+    def _fail(self, reason, code):
+        gives_up = self.launch.job and self.process.restarts >= self.launch.max_restarts
+        state = "failed" if gives_up else "backoff"
+        self._end_run(state=state, reason=reason, exit_code=code, unready=not self.process.was_ready)
+        self._next(0.5 * 2 ** min(self.process.restarts, 4), self.advance)
+
+    def _halt(self):
+        if self.runs:
+            self.write()
+            self.runs = False
+            self._turn += 1
+            self._witness.halts(self.launch, self.process.frozen)
+
+    def _end_run(self, **changes):
+        self._halt()
+        self.folder = None
+        self._turn += 1
+        self.set(pid=None, stopped_at=self._keeper.boottime(), **changes)
+
+    def _next(self, delay_s, call):
+        turn = self._turn
+        self._time.after(delay_s, lambda: call() if turn == self._turn else None)
