@@ -12,7 +12,7 @@ from meshctl.sched.batches import MAX_KEYS, batches
 from meshctl.sched.commands import operators
 from meshctl.sched.explain import explain, plan
 from meshctl.sched.scheduler import Scheduler
-from meshctl.sched.tracker.tracker import MOST_LISTED
+from meshctl.sched.tracker.lineup import MOST_LISTED
 from meshctl.sched.view.books import Amounts, Booking, Books
 from tests.sched.meshes import instants
 
@@ -161,7 +161,7 @@ def test_many_candidates_do_not_flood_the_notes_but_an_owner_gets_every_reason()
     assert (len(mesh.doc.candidate_list.candidates), mesh.doc.candidate_list.total, len(mesh.doc.histories)) == (
         MOST_LISTED,
         120,
-        MOST_LISTED,
+        1,
     )
     mesh.ledger.commit(operators.owner_busy(mesh.doc, "a", "claim"))
     mesh.kinds(1)

@@ -1,9 +1,8 @@
 """The reasons that are noted: why a candidate waits, and why a guest stays on a busy member."""
 
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
 
-from meshctl.model.leading import Candidate
 from meshctl.model.notes import Kind
 from meshctl.sched import causes
 from meshctl.sched.moves.start import describe
@@ -11,6 +10,7 @@ from meshctl.sched.score.best_member import choose
 from meshctl.sched.tick import Explanation, Tick
 from meshctl.sched.tracker import timers
 from meshctl.sched.tracker.candidates import Candidates
+from meshctl.sched.tracker.lineup import Waiting
 from meshctl.sched.tracker.motives import Motive
 from meshctl.sched.tracker.movables import Movables, why_fixed
 from meshctl.sched.tracker.waits import describe_wait
@@ -23,28 +23,35 @@ _KINDS: dict[str, Kind] = {"hold": "holding", "dwell": "dwell", "budget": "budge
 _QUEUED = causes.of_candidate("queue")
 
 
-class Waiting(NamedTuple):
-    candidate: Candidate
-    programs: tuple[str, ...]
-    since: float
-
-
-def explain_waits(tick: Tick, listed: list[Waiting]) -> None:
-    """Of the slow candidates, which have to pay for a move, only those that are likely to make it."""
+def explain_waits(tick: Tick, listed: list[Waiting], waits_for: Callable[[Waiting], str]) -> None:
     if not listed:
         return
-    noted = _noted_waits(tick)
     costs = timers.cost_of_move(tick.policy, 0.0) > 0
+    for waiting in _likely_to_move(tick, listed) if costs else listed:
+        (replica, source), wait = waiting.movable, waits_for(waiting)
+        pays = costs and waiting.motive is Motive.BALANCE
+        cause = causes.of_candidate(f"{wait}{' to pay' * pays} on {source}")
+        text = partial(_wait_text, tick, waiting, wait)
+        tick.explain(replica.anchor, Explanation(_KINDS.get(wait, "waiting"), cause, text, source))
+
+
+def _likely_to_move(tick: Tick, listed: list[Waiting]) -> Iterator[Waiting]:
+    """And those whose wait has been noted already. One move often ends the gain of the others on its member."""
+    noted, sources = _noted_waits(tick), set()
+    room = MOST_SLOW_NOTED - len(noted)
     for waiting in listed:
-        candidate = waiting.candidate
-        is_slow = costs and candidate.motive == Motive.BALANCE.word
-        cause = causes.of_candidate(f"{candidate.waits_for}{' to pay' * is_slow} on {candidate.source}")
-        if is_slow and noted.get(candidate.program, _QUEUED) == _QUEUED:
-            if candidate.program in noted or len(noted) >= MOST_SLOW_NOTED or not _is_likely(waiting, tick.now):
-                continue
-            noted[candidate.program] = cause
-        kind, text = _KINDS.get(candidate.waits_for, "waiting"), partial(_wait_text, tick, waiting)
-        tick.explain(candidate.program, Explanation(kind, cause, text, candidate.source))
+        (replica, source), motive = waiting.movable, waiting.motive
+        if motive is Motive.BALANCE and replica.anchor not in noted:
+            # A gain tends to last for as long again as it has lasted.
+            if room > 0 and source not in sources and waiting.hold_until - tick.now <= tick.now - waiting.since:
+                room -= 1
+                yield waiting
+        elif motive is Motive.BALANCE:
+            if noted[replica.anchor] != _QUEUED:
+                yield waiting
+        elif motive is not Motive.RELIEF or source not in sources or replica.anchor in noted:
+            yield waiting
+        sources.add(source)
 
 
 def _noted_waits(tick: Tick) -> dict[str, str]:
@@ -53,14 +60,9 @@ def _noted_waits(tick: Tick) -> dict[str, str]:
     return {name: reason.cause for name, reason in reasons if reason and causes.is_of_candidate(reason)}
 
 
-def _is_likely(waiting: Waiting, now: float) -> bool:
-    """A gain tends to last for as long again as it has lasted."""
-    return waiting.candidate.hold_until - now <= now - waiting.since
-
-
-def _wait_text(tick: Tick, waiting: Waiting) -> str:
-    name = describe(tick, waiting.programs, waiting.candidate.index)
-    return f"{name} {describe_wait(tick.doc, waiting.candidate, tick.now)}"
+def _wait_text(tick: Tick, waiting: Waiting, waits_for: str) -> str:
+    name = describe(tick, waiting.movable.replica.programs, waiting.movable.replica.index)
+    return f"{name} {describe_wait(tick.doc, waiting.record(waits_for), tick.now)}"
 
 
 def explain_stays(tick: Tick, movables: Movables, found: Candidates) -> None:

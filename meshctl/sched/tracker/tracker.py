@@ -1,8 +1,5 @@
 """Holds the candidates back, starts those that are ready, and lists the rest."""
 
-import heapq
-from typing import NamedTuple
-
 import numpy as np
 
 from meshctl.model.leading import Candidate, CandidateList
@@ -10,139 +7,83 @@ from meshctl.sched.moves.start import begin_move, has_free_slot
 from meshctl.sched.score.best_member import choose
 from meshctl.sched.tick import Tick
 from meshctl.sched.tracker import timers
-from meshctl.sched.tracker.candidates import NO_CANDIDATES, Candidates, Searcher
-from meshctl.sched.tracker.holds import Held
-from meshctl.sched.tracker.motives import Motive, percent, shown
+from meshctl.sched.tracker.candidates import Candidates, Searcher
+from meshctl.sched.tracker.lineup import Lineup, Waiting
+from meshctl.sched.tracker.motives import Motive, percent
 from meshctl.sched.tracker.movables import Movables
-from meshctl.sched.tracker.reasons import Waiting, explain_stays, explain_waits
-from meshctl.sched.view.member_table import DISK, Floats
+from meshctl.sched.tracker.reasons import explain_stays, explain_waits
 
-# Only this many candidates are listed and have their waits noted, or thousands would flood the store.
-MOST_LISTED = 50
 # Each start is followed by a new search, so this bounds the length of a tick.
 MAX_STARTS_A_TICK = 32
-
-
-class _Until(NamedTuple):
-    """When each candidate's timers end. It waits for them in this order."""
-
-    hold: Floats
-    dwell: Floats
-    backoff: Floats
 
 
 class Tracker:
     def __init__(self) -> None:
         self.movables = Movables()
         self._searcher = Searcher(self.movables)
+        self._lineup: Lineup | None = None
+        self._mesh_wide: dict[bool, str | None] = {}  # what holds ready ones back, by whether an owner waits
+        self._now = 0.0
         self.candidate_count = 0
-        self._first: list[Waiting] = []
 
     def update(self, tick: Tick) -> None:
-        found = self._start(tick, self._find(tick))
-        self.candidate_count, self._first = len(found.row), self._listed(tick, found)
-        explain_waits(tick, self._first)
-        explain_stays(tick, self.movables, found)
+        lineup = self._start(tick, self._find(tick))
+        self._take_stock(tick, lineup)
+        explain_waits(tick, lineup.listed, self._waits_for)
+        explain_stays(tick, self.movables, lineup.found)
 
     def look(self, tick: Tick) -> list[Candidate]:
         """The most pressing candidates. Nothing is started or noted."""
-        return [each.candidate for each in self._listed(tick, self._find(tick))]
+        self._take_stock(tick, self._find(tick))
+        return list(self.candidate_list().candidates)
 
     def candidate_list(self) -> CandidateList:
-        return CandidateList(tuple(each.candidate for each in self._first), self.candidate_count)
+        listed = self._lineup.listed if self._lineup else []
+        return CandidateList(tuple(each.record(self._waits_for(each)) for each in listed), self.candidate_count)
 
-    def _find(self, tick: Tick) -> Candidates:
+    def _take_stock(self, tick: Tick, lineup: Lineup) -> None:
+        self._now, self.candidate_count = tick.now, len(lineup.found.row)
+        if lineup.any_ready(tick.now):
+            self._mesh_wide = {owner: _mesh_wide_cause(tick, for_owner=owner) for owner in (False, True)}
+
+    def _waits_for(self, waiting: Waiting) -> str:
+        return waiting.timer(self._now) or self._mesh_wide[waiting.motive == Motive.OWNER] or "turn"
+
+    def _find(self, tick: Tick) -> Lineup:
         self.movables.refresh(tick.view)
-        found = _sparing_kept(tick, self._searcher.everywhere(tick.view, tick.now))
-        self.movables.holds.update(tick.policy, self._held(found), tick.now)
-        return found
+        return self._lined_up(tick, self._searcher.everywhere(tick.view, tick.now))
 
-    def _held(self, found: Candidates) -> Held:
-        unit, source, need = (self.movables.column(figure, found.row) for figure in ("unit", "source", "need"))
-        return Held(unit, source, found.motive, found.benefit, need[DISK])
+    def _lined_up(self, tick: Tick, found: Candidates) -> Lineup:
+        found = _sparing_kept(tick, found)
+        if self._lineup is None or found is not self._lineup.found:
+            self._lineup = Lineup(tick, self.movables, found)
+        return self._lineup
 
-    def _until(self, tick: Tick, found: Candidates, held: Held) -> _Until:
-        column = self.movables.column
-        return _Until(
-            hold=self.movables.holds.until(tick.policy, held, tick.now),
-            dwell=np.maximum(timers.dwell_until(tick.policy, column("moved_at", found.row)), 0),
-            backoff=column("backoff_until", found.row),
-        )
-
-    def _start(self, tick: Tick, found: Candidates) -> Candidates:
+    def _start(self, tick: Tick, lineup: Lineup) -> Lineup:
         """Books each move before it chooses the next. Returns the candidates that are left."""
         for _ in range(MAX_STARTS_A_TICK):
-            if not len(found.row) or _mesh_wide_cause(tick, for_owner=True):
+            if not lineup.any_ready(tick.now) or _mesh_wide_cause(tick, for_owner=True):
                 break
-            free = found.take(np.flatnonzero(found.unwelcome)) if _mesh_wide_cause(tick, for_owner=False) else found
-            ready = np.flatnonzero(np.maximum.reduce(self._until(tick, free, self._held(free))) <= tick.now)
-            if not len(ready):
+            first = lineup.first_ready(tick.now, only_for_owners=bool(_mesh_wide_cause(tick, for_owner=False)))
+            if first is None:
                 break
-            first = self._most_pressing(free.take(ready), 1)
-            self._begin(tick, first)
-            rest = found.row[found.row != first.row[0]]
-            found = _sparing_kept(tick, self._searcher.among(tick.view, rest, tick.now)) if len(rest) else NO_CANDIDATES
-        return found
+            _begin(tick, *lineup.waiting([first]))
+            rest = np.delete(lineup.found.row, first)
+            lineup = self._lined_up(tick, self._searcher.among(tick.view, rest, tick.now))
+        return lineup
 
-    def _begin(self, tick: Tick, one: Candidates) -> None:
-        replica, source = self.movables.at[one.row[0]]
-        # Of members that tie, the search finds any, and this the first by name.
-        target = choose(tick.view, replica, tick.now, besides=source).member or tick.view.table.names[one.target[0]]
-        if busy := tick.doc.busy_reason(source):
-            why = f"{source} is busy ({busy})"
-        elif one.motive[0] == Motive.PREFER:
-            why = f"it prefers {target}"
-        else:
-            why = f"it scores {percent(one.gain[0])} better than on {source}"
-        tick.stage(begin_move(tick, replica, source, target, why, forced=False))
 
-    def _most_pressing(self, found: Candidates, count: int) -> Candidates:
-        """By motive, then the greatest benefit, then by name."""
-        motive, loss = found.motive, -found.benefit
-        chosen = np.arange(len(motive))
-        if len(chosen) > count:
-            last = np.partition(motive, count - 1)[count - 1]
-            surely, perhaps = motive < last, motive == last
-            left = count - np.count_nonzero(surely) - 1
-            chosen = np.flatnonzero(surely | (perhaps & (loss <= np.partition(loss[perhaps], left)[left])))
-        names = [self.movables.at[row].replica.anchor for row in found.row[chosen].tolist()]
-        keys = zip(motive[chosen].tolist(), loss[chosen].tolist(), names, chosen.tolist(), strict=True)
-        return found.take(np.array([position for *_, position in heapq.nsmallest(count, list(keys))], dtype=np.intp))
-
-    def _listed(self, tick: Tick, found: Candidates) -> list[Waiting]:
-        if not len(found.row):
-            return []
-        found = self._most_pressing(found, MOST_LISTED)
-        held, names, listed = self._held(found), tick.view.table.names, []
-        otherwise = {owner: _mesh_wide_cause(tick, for_owner=owner) or "turn" for owner in (False, True)}
-        columns = (found.row, found.target, found.gain, held.motive, self.movables.holds.since(held))
-        for row, target, gain, motive, since, hold, dwell, backoff in zip(
-            *(each.tolist() for each in (*columns, *self._until(tick, found, held))), strict=True
-        ):
-            replica, source = self.movables.at[row]
-            cause = (
-                "hold"
-                if hold > tick.now
-                else "dwell"
-                if dwell > tick.now
-                else "backoff"
-                if backoff > tick.now
-                else None
-            )
-            candidate = Candidate(
-                program=replica.anchor,
-                index=replica.index,
-                source=source,
-                target=names[target],
-                gain=shown(gain),
-                hold_until=hold,
-                dwell_until=dwell,
-                waits_for=cause or otherwise[motive == Motive.OWNER],
-                motive=Motive(motive).word,
-                backoff_until=backoff,
-            )
-            listed.append(Waiting(candidate, replica.programs, since))
-        return listed
+def _begin(tick: Tick, waiting: Waiting) -> None:
+    replica, source = waiting.movable
+    # Of members that tie, the search finds any, and this the first by name.
+    target = choose(tick.view, replica, tick.now, besides=source).member or waiting.target
+    if busy := tick.doc.busy_reason(source):
+        why = f"{source} is busy ({busy})"
+    elif waiting.motive == Motive.PREFER:
+        why = f"it prefers {target}"
+    else:
+        why = f"it scores {percent(waiting.gain)} better than on {source}"
+    tick.stage(begin_move(tick, replica, source, target, why, forced=False))
 
 
 def _sparing_kept(tick: Tick, found: Candidates) -> Candidates:
