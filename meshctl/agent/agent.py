@@ -121,7 +121,7 @@ class Agent:
             self.joined.set()
             if self._election:
                 nursery.start_soon(self._election.campaign, session)
-            await view.bell.until(lambda: not is_current(view.doc, view.member, session))
+            await view.bell.until(lambda: not is_current(view.doc, view.member, session, machine.keeper))
             nursery.cancel_scope.cancel()
 
     def _report(self) -> Report:

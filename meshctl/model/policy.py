@@ -42,7 +42,7 @@ class Policy(Frozen, frozen=True):
     compact: Annotated[float | None, Key(keyword_or("off", None, duration(least=1)), DURATION, off=True)] = 900.0
     placement: Annotated[Literal["score", "topsis"], Key(choice("score", "topsis"))] = "score"
     copy_rate: Annotated[int, Key(keyword_or("off", 0, _rate), RATE, off=True)] = 0  # of a pre-copy
-    move_cost: Annotated[float, Key(number(most=1e6))] = 3.0  # as a multiple of `hold`
+    move_cost: Annotated[float, Key(number(most=1e6), needs="move_cost")] = 3.0  # as a multiple of `hold`
 
     @property
     def sets_min_gain(self) -> bool:

@@ -13,6 +13,7 @@ import msgspec
 import trio
 
 from meshctl.model.errors import unwrapped
+from meshctl.model.members import SILENT_VERSION
 from meshctl.model.process import Launch, Process, Usage
 from meshctl.runtime import preflight
 from meshctl.runtime.environment import base_environment
@@ -38,6 +39,8 @@ class KeeperClient:
     def __init__(self, data_dir: Path, on_change: Callable[[], None], terms: Terms) -> None:
         self.processes: Mapping[str, Process] = {}
         self.pid = 0
+        self.version = ""
+        self.capabilities: tuple[str, ...] = ()
         self.containment = ""
         self.unenforced: tuple[str, ...] = ()  # what that level cannot do here
         self.terms = terms
@@ -179,6 +182,8 @@ class KeeperClient:
         known = self.processes
         if "containment" in message:  # the greeting, which lists everything
             self._link, self.pid, self.containment, known = link, link.pid, message["containment"], {}
+            self.version = message.get("release", SILENT_VERSION)
+            self.capabilities = tuple(message.get("capabilities", ()))
             gaps = message.get("unenforced", {"always": ["the running keeper is too old for limits and priorities"]})
             self.unenforced = (*gaps["always"], *(gaps.get("yielding", ()) if self.terms.yields else ()))
         changes = msgspec.convert(message.get("processes", {}), dict[str, Process | None])

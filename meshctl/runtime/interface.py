@@ -13,6 +13,9 @@ from meshctl.runtime.terms import Terms
 
 class Keeper(Protocol):
     terms: Terms
+    # Of the keeper that runs, which may be older than its agent.
+    version: str
+    capabilities: tuple[str, ...]
 
     @property
     def processes(self) -> Mapping[str, Process]:

@@ -3,7 +3,9 @@
 from contextlib import asynccontextmanager
 from itertools import count
 
+from meshctl import __version__
 from meshctl.model.process import Usage
+from meshctl.runtime.keeper.wire import CAPABILITIES
 from meshctl.runtime.link import KeeperError
 from meshctl.runtime.terms import ANY_GUEST
 from tests.fakes.programs import Entry, Witness
@@ -76,7 +78,7 @@ class FakeKeeper:
     """News takes a moment to arrive, and none does while the keeper is down."""
 
     def __init__(self, keeper, life, on_change, terms=ANY_GUEST):
-        self.terms = terms
+        self.terms, self.version, self.capabilities = terms, __version__, CAPABILITIES
         self.processes, self.pid = dict(keeper.processes), keeper.pid
         self._keeper, self._life, self._time, self._on_change = keeper, life, life.time, on_change
         self._news_due = False

@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 import trio
 
+from meshctl import __version__
 from meshctl.agent.machine import Machine
 from meshctl.agent.retry import Refused, Retry
+from meshctl.model import capabilities
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
 from meshctl.model.leading import Control, Leader
-from meshctl.model.members import Alive, Load, Member, Report
+from meshctl.model.members import Alive, Load, Member, Release, Report
+from meshctl.runtime.interface import Keeper
 from meshctl.store.mesh import MeshStore
 
 REFRESHES_A_LEASE = 3
@@ -22,11 +25,12 @@ class Session(NamedTuple):
     id: str
     lease: int
     lease_s: float
-    revision: int  # at which it joined
+    release: Release  # as it was published
+    revision: int = 0  # at which it joined
 
 
 async def join(mesh: MeshStore, machine: Machine, member: Member, report: Report) -> Session:
-    """One transaction registers the member, its liveness, and what it has."""
+    """One transaction registers the member, its liveness, what it can do, and what it has."""
     boot = machine.clock.boot_id()
     keys = [kind.key_of(member.name) for kind in (Member, Alive, Report)] + [Control.key_of(), Leader.key_of()]
     began = trio.current_time()
@@ -39,14 +43,20 @@ async def join(mesh: MeshStore, machine: Machine, member: Member, report: Report
                 raise Refused(f"member {member.name} is running on another machine, with a copy of this data directory")
             await trio.sleep(0.25)
             continue
-        session = Session(secrets.token_hex(8), await mesh.store.grant(doc.policy.lease), doc.policy.lease, 0)
-        edit = Edit(doc).put(member, Alive(member.name, session.id, boot, machine.network)).overwrite(report)
+        lease, release = await mesh.store.grant(doc.policy.lease), _release(member.name, machine.keeper)
+        session = Session(secrets.token_hex(8), lease, doc.policy.lease, release)
+        edit = Edit(doc).put(member, Alive(member.name, session.id, boot, machine.network))
+        edit.overwrite(release).overwrite(report)
         if not doc.is_up(member.name):
             edit.drop(Load.key_of(member.name))  # it takes no work on figures from before it was down
         if doc.leader and doc.leader.name == member.name:
             edit.delete(doc.leader.key)  # an earlier session's: nobody need wait for its lease
         if revision := await mesh.commit(edit, lease=session.lease):
             return session._replace(revision=revision)
+
+
+def _release(member: str, keeper: Keeper) -> Release:
+    return Release(member, __version__, keeper.version, (*capabilities.OF_AGENT, *keeper.capabilities))
 
 
 def _check_identity(doc: Document, member: Member) -> None:
@@ -58,9 +68,11 @@ def _check_identity(doc: Document, member: Member) -> None:
         )
 
 
-def is_current(doc: Document, member: str, session: Session) -> bool:
+def is_current(doc: Document, member: str, session: Session, keeper: Keeper) -> bool:
+    """A new lease, or a keeper of another version, takes a new join."""
     alive = doc.alive.get(member)
-    return alive is not None and alive.session == session.id and doc.policy.lease == session.lease_s
+    as_joined = doc.policy.lease == session.lease_s and _release(member, keeper) == session.release
+    return alive is not None and alive.session == session.id and as_joined
 
 
 async def keep_lease(mesh: MeshStore, session: Session) -> None:
