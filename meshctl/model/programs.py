@@ -118,6 +118,8 @@ class Instance(Record, frozen=True):
     part: Part | None = None
     master_port: int | None = None  # rank 0's, for the next round
 
+    moves: int = 0  # how often it has gone from one member to another
+
     @property
     def ident(self) -> str:
         return f"{self.program}:{self.index}"
@@ -153,6 +155,7 @@ class Instance(Record, frozen=True):
             self,
             holder=holder,
             epoch=epoch,
+            moves=self.moves + (None not in (holder, self.holder) and holder != self.holder),
             arrived_by=None,
             origin=origin,
             has_state=False,

@@ -103,7 +103,8 @@ def _is_homing(doc: Document, specs: list[Spec], rules: Rules, instance: Instanc
     if instance is None or instance.holder not in doc.members or any(spec.kind == "job" for spec in specs):
         return False
     member = doc.members[instance.holder]
-    return bool(instance.arrived_by or instance.origin) or any(matches(member, term) for term in rules.prefer)
+    has_moved = instance.moves > 0 or instance.arrived_by is not None  # 0.1.0 does not count
+    return has_moved or any(matches(member, term) for term in rules.prefer)
 
 
 def _rules(specs: list[Spec], tables: list[tuple[tuple[str, float], ...]]) -> Rules:
