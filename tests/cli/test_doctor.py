@@ -1,6 +1,7 @@
 import json
 import socket
 import time
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -30,6 +31,16 @@ def test_a_missing_store_is_not_made(cli, tmp_path):
     ran = cli("doctor")
     assert ran.status == 1 and "To mend: start an agent" in ran.out
     assert not (tmp_path / "store.db").exists()
+
+
+@pytest.mark.parametrize(("kinds", "level"), [(["autofs", "nfs4"], "warning"), (["nfs4", "ext4"], "ok")])
+def test_a_sqlite_store_on_a_shared_filesystem_is_named(cli, tmp_path, monkeypatch, kinds, level):
+    mounts = [("/", "ext4"), *((str(tmp_path), kind) for kind in kinds), (f"{tmp_path}/store", "nfs")]
+    listing = [SimpleNamespace(mountpoint=path, fstype=kind) for path, kind in mounts]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: listing)
+    cli.ok("sched", "pause")
+    finding = json.loads(cli("doctor", "--json").out)["findings"][0]
+    assert (finding["level"], "on nfs4" in finding["text"]) == (level, level == "warning")
 
 
 def test_a_silent_store_is_exit_3(cli, monkeypatch):

@@ -3,6 +3,7 @@
 import datetime
 import ipaddress
 import os
+import ssl
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from meshctl.client.checks.examine import examine
 from meshctl.model.errors import BadInput, MeshError, StoreUnreachable
 from meshctl.store.connect import open_store
 from meshctl.store.etcd.rpc import grpc, rpc
@@ -68,6 +70,18 @@ async def refusal(settings):
             await put(store, "/mesh/a")
     assert not isinstance(caught.value, StoreUnreachable), caught.value
     return caught.value
+
+
+async def test_doctor_sees_etcds_certificate_under_the_strict_checks_of_python_3_13(tls_url, pki, monkeypatch):
+    def strict(**options):
+        context = usual(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    usual = ssl.create_default_context
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    diagnosis = await examine(tls_settings(tls_url, pki), "default")
+    assert [each for each in diagnosis.findings if "127.0.0.1" in each.text and "expires on" in each.text]
 
 
 def test_agents_and_commands_work_over_tls(tls_url, pki, tmp_path):

@@ -9,6 +9,7 @@ from meshctl.cli.agent.systemd import enter_unit
 from meshctl.cli.agent.unit import unit
 from meshctl.cli.options import mesh_name, store_options, store_settings
 from meshctl.cli.render.output import inert, say
+from meshctl.store.sqlite.location import sharing_risk
 
 
 @click.group(invoke_without_command=True, subcommand_metavar="[stop|unit]", commands=[unit])
@@ -29,6 +30,8 @@ def agent(context: click.Context, in_unit: str | None) -> None:
     from meshctl.agent.main import run_agent
 
     _log_to_stderr()
+    if risk := sharing_risk(store):
+        logging.getLogger(__name__).warning("%s; %s", *risk)
     run_agent(settings, store, mesh_name())
 
 

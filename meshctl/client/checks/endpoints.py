@@ -17,6 +17,8 @@ from meshctl.model.leading import Leader
 from meshctl.model.quantities import format_size
 from meshctl.store.connect import open_store
 from meshctl.store.etcd.endpoint import tls_context
+from meshctl.store.etcd.failures import COMPACT_OTHERWISE, MayNotCompact
+from meshctl.store.interface import Store
 from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings
 
@@ -24,6 +26,7 @@ _PAGE_S = 2.5
 _MAX_PAGE_BYTES = 4 << 20
 _SLOW_S = 0.25  # a quarter of the time after which clients try another member
 _NEARLY_FULL = 0.8
+_FAR_REVISION = 2**62
 _FREE_IT = (
     "run `etcdctl compact REVISION`, `etcdctl defrag --cluster` and `etcdctl alarm disarm`; "
     "or raise ETCD_QUOTA_BACKEND_BYTES, restart etcd, and disarm"
@@ -42,6 +45,7 @@ class Seen:
     quota: int | None = None
     ahead_s: float | None = None  # of this machine's wall clock
     certificate: bytes | None = None
+    refuses_compaction: bool = False
 
 
 async def look_at(settings: StoreSettings, mesh: str, seen: Seen) -> None:
@@ -51,6 +55,7 @@ async def look_at(settings: StoreSettings, mesh: str, seen: Seen) -> None:
         async with open_store(alone) as store:
             await MeshStore(store, mesh).read(Leader)  # connects, and logs in
             seen.read_s = min([await _timed_read(MeshStore(store, mesh)) for _ in range(3)])
+            seen.refuses_compaction = await _refuses_compaction(store)
     except MeshError as error:
         seen.error = str(error).removeprefix(f"cannot reach the store {alone.url}: ")
         return
@@ -84,6 +89,21 @@ def judge_space(everyone: list[Seen]) -> Iterator[Finding]:
         yield Finding("store", "ok", fill)
     elif any(seen.read_s is not None for seen in everyone):
         yield Finding("store", "warning", "etcd did not tell its database's size", "see `etcdctl endpoint status`")
+
+
+def judge_compaction(everyone: list[Seen], *, compacts: bool) -> Iterator[Finding]:
+    if compacts and any(seen.refuses_compaction for seen in everyone):
+        text = "etcd does not let this user compact; if the agents may not either, its history grows without end"
+        yield Finding("store", "warning", text, COMPACT_OTHERWISE)
+
+
+async def _refuses_compaction(store: Store) -> bool:
+    """Rights are checked first. A revision that is yet to come is then refused anyway, so nothing changes."""
+    try:
+        await store.compact(_FAR_REVISION)
+    except MeshError as error:
+        return isinstance(error, MayNotCompact)
+    return False
 
 
 async def _timed_read(mesh: MeshStore) -> float:

@@ -13,13 +13,14 @@ from meshctl.client.checks.endpoints import Seen
 from meshctl.client.checks.findings import Diagnosis, Finding
 from meshctl.model.document import Document
 from meshctl.model.errors import MeshError, StoreUnreachable
-from meshctl.model.leading import Leader, MeshTime
+from meshctl.model.leading import Control, Leader, MeshTime
 from meshctl.model.members import Alive, Load, Member, Release
 from meshctl.store.connect import open_store
 from meshctl.store.etcd.endpoint import tls_context
 from meshctl.store.interface import DEADLINE_S
 from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings
+from meshctl.store.sqlite.location import sharing_risk
 
 _WITHIN_S = DEADLINE_S + 0.2
 
@@ -53,7 +54,7 @@ async def _look_at_mesh(settings: StoreSettings, mesh: str, facts: _Facts) -> No
         return
     try:
         async with open_store(settings) as store:
-            facts.store = await MeshStore(store, mesh).read(Leader, MeshTime, Member, Release, Alive, Load)
+            facts.store = await MeshStore(store, mesh).read(Control, Leader, MeshTime, Member, Release, Alive, Load)
     except MeshError as error:
         facts.store = error
         return
@@ -64,7 +65,9 @@ def _judge_store(settings: StoreSettings, facts: _Facts) -> Iterator[Finding]:
     if isinstance(facts.store, MeshError):
         yield Finding("store", "problem", str(facts.store), _how_to_reach(settings, facts.store))
         return
-    if settings.scheme == "sqlite":
+    if risk := sharing_risk(settings):
+        yield Finding("store", "warning", *risk)
+    elif settings.scheme == "sqlite":
         yield Finding("store", "ok", "the SQLite file is readable; it serves this machine only")
     elif settings.scheme == "etcds":
         yield Finding("store", "ok", "TLS works" + (", with a client certificate" if settings.cert else ""))
@@ -74,6 +77,7 @@ def _judge_store(settings: StoreSettings, facts: _Facts) -> Iterator[Finding]:
     for seen in facts.endpoints:
         yield from endpoints.judge(seen)
     yield from endpoints.judge_space(facts.endpoints)
+    yield from endpoints.judge_compaction(facts.endpoints, compacts=facts.store.policy.compact is not None)
     for key, error in facts.store.unreadable.items():
         yield Finding("store", "problem", f"the record {key} is unreadable: {error}", "restart the agent that wrote it")
 

@@ -61,7 +61,7 @@ class EtcdClient:
                 return await self._attempt(endpoint, method, request, deadline, repeatable)
             except Failure as failure:
                 if not is_transient(failure):
-                    raise refusal(self._settings.url, failure) from None
+                    raise refusal(self._settings.url, method, failure) from None
                 self._leave(endpoint, failure)
                 causes[endpoint.address] = brief(failure)
                 await self._diagnose(endpoint.address, failure, tls_faults)

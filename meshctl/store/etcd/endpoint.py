@@ -1,8 +1,9 @@
 """One gRPC channel to one etcd member, with calls that trio can wait for and cancel."""
 
 import ssl
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from meshctl.model.errors import BadInput
 from meshctl.store.etcd.rpc import grpc, quiet_start, rpc
 from meshctl.store.settings import StoreSettings
 
+_KEEP_ALIVE = "LeaseKeepAlive"
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     ("grpc.service_config_disable_resolution", 1),
@@ -52,6 +54,7 @@ def tls_context(settings: StoreSettings) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=settings.ca or None)
     except OSError as error:
         raise BadInput(f"the store's CA {settings.ca} is not a certificate in PEM format") from error
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # on since Python 3.13, and refuses CAs that gRPC accepts
     try:
         if settings.cert:
             context.load_cert_chain(settings.cert, settings.key, password="")
@@ -101,15 +104,29 @@ class Endpoint:
             )
         stubs = (rpc.KVStub, rpc.LeaseStub, rpc.AuthStub, rpc.WatchStub)
         self._methods = {name: method for stub in stubs for name, method in vars(stub(self._channel)).items()}
+        self._keep_alive_stream = self._methods[_KEEP_ALIVE]
         # One request and one reply make a unary call on the wire, which needs no threads of its own.
-        self._methods["LeaseKeepAlive"] = self._channel.unary_unary(
-            "/etcdserverpb.Lease/LeaseKeepAlive",
+        self._methods[_KEEP_ALIVE] = self._channel.unary_unary(
+            f"/etcdserverpb.Lease/{_KEEP_ALIVE}",
             rpc.LeaseKeepAliveRequest.SerializeToString,
             rpc.LeaseKeepAliveResponse.FromString,
         )
+        self._is_proxy = False
         self._streams: set[Any] = set()
 
     async def call(self, method: str, request: Any, token: str | None, timeout_s: float) -> Any:
+        if method != _KEEP_ALIVE:
+            return await self._call(method, request, token, timeout_s)
+        if self._is_proxy:
+            with self._stream(self._keep_alive_stream, request, token, timeout_s) as stream:
+                return await stream.receive()
+        try:
+            return await self._call(method, request, token, timeout_s)
+        except Failure as failure:
+            self._is_proxy = "context canceled" in failure.details
+            raise
+
+    async def _call(self, method: str, request: Any, token: str | None, timeout_s: float) -> Any:
         await trio.lowlevel.checkpoint_if_cancelled()
         done = trio.Event()
         trio_token = trio.lowlevel.current_trio_token()
@@ -129,15 +146,26 @@ class Endpoint:
         self.answered_at = trio.current_time()
         return future.result()
 
+    def watch(self, request: Any, token: str | None) -> AbstractContextManager[Stream]:
+        return self._stream(self._methods["Watch"], request, token, None)
+
     @contextmanager
-    def watch(self, request: Any, token: str | None) -> Iterator[Stream]:
-        call = self._methods["Watch"](iter([request]), metadata=_metadata(token))
+    def _stream(self, method: Any, request: Any, token: str | None, timeout_s: float | None) -> Iterator[Stream]:
+        """Our side stays open, as etcd's gRPC proxy cancels a stream that is half closed."""
+        over = threading.Event()
+
+        def requests() -> Iterator[Any]:
+            yield request
+            over.wait()
+
+        call = method(requests(), timeout=timeout_s, metadata=_metadata(token))
         self._streams.add(call)
         try:
             yield Stream(call)
         finally:
             self._streams.remove(call)
             call.cancel()
+            over.set()
 
     def break_streams(self) -> None:
         for call in self._streams:

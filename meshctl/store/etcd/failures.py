@@ -15,6 +15,7 @@ _NEVER_APPLIED = (
     "etcdserver: no leader",
     "etcdserver: too many requests",
     "raft proposal dropped",
+    "not supported for learner",
 )
 _STALE_TOKEN = (
     "invalid auth token",
@@ -27,10 +28,15 @@ _REFUSALS = {
     "user name is empty": "it needs a user and password",
     "permission denied": "this user has no permission for the mesh's keys; grant its role readwrite on their prefix",
 }
+COMPACT_OTHERWISE = "start etcd with --auto-compaction-retention=15m, and run `meshctl sched set compact=off`"
 
 
 class Compacted(MeshError):
     """The revision that a request named has been compacted away."""
+
+
+class MayNotCompact(MeshError):
+    """So it is for any user but root since etcd 3.4.42, 3.5.28 and 3.6.9."""
 
 
 def never_applied(failure: Failure) -> bool:
@@ -58,7 +64,9 @@ def brief(failure: Failure) -> str:
     return known[0].lower() if known else failure.details.rpartition("last error: ")[2]
 
 
-def refusal(store: str, failure: Failure) -> MeshError:
+def refusal(store: str, method: str, failure: Failure) -> MeshError:
+    if method == "Compact" and "permission denied" in failure.details:
+        return MayNotCompact(f"the store {store} lets only the root role compact, so it will fill; {COMPACT_OTHERWISE}")
     if "lease not found" in failure.details:
         return LeaseGone("the lease has expired or was revoked")
     if "has been compacted" in failure.details:

@@ -19,18 +19,20 @@ from google.protobuf import descriptor_pool, message_factory
 
 from meshctl.model.errors import MeshError
 
+# gRPC's own resolver asks only DNS. The C library's also knows NAME.local, and whatever else the machine is set up for.
+_SETTINGS = {"GRPC_VERBOSITY": "NONE", "GRPC_DNS_RESOLVER": "native"}
+
 
 @contextmanager
 def quiet_start() -> Iterator[None]:
-    """gRPC reads its verbosity as it starts. The programs that we run should not inherit ours."""
-    if "GRPC_VERBOSITY" in os.environ:
-        yield
-        return
-    os.environ["GRPC_VERBOSITY"] = "NONE"
+    """gRPC reads its settings from the environment as it starts. The programs that we run should not inherit ours."""
+    added = {name: value for name, value in _SETTINGS.items() if name not in os.environ}
+    os.environ.update(added)
     try:
         yield
     finally:
-        del os.environ["GRPC_VERBOSITY"]
+        for name in added:
+            os.environ.pop(name, None)
 
 
 def _serialized_descriptor(source: Path) -> bytes:

@@ -14,7 +14,6 @@ async def tls_fault(settings: StoreSettings, address: str) -> str | None:
     """None if TLS is not to blame."""
     host, _, port = address.rpartition(":")
     context = tls_context(settings)
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # blame nothing that gRPC accepts
     context.set_alpn_protocols(["h2"])
     try:
         with trio.move_on_after(_PATIENCE_S):
