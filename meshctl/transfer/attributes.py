@@ -12,6 +12,8 @@ from meshctl.transfer.tree import shown
 
 # Each machine's own policy sets these.
 _LOCAL_XATTRS = frozenset({"security.selinux", "security.ima", "security.evm", "security.SMACK64"})
+# A filesystem's own, which no other can hold.
+_PRIVATE_PREFIXES = ("btrfs.", "bcachefs.", "bcachefs_effective.", "ceph.", "lustre.", "system.nfs4", "system.cifs_")
 
 # An open file or directory, or the path of a symlink.
 Target = int | bytes
@@ -87,7 +89,11 @@ def _xattr_names(target: Target) -> list[str]:
         if error.errno == errno.ENOTSUP:
             return []
         raise
-    return [name for name in names if name not in _LOCAL_XATTRS]
+    return [name for name in names if _travels(name)]
+
+
+def _travels(name: str) -> bool:
+    return name not in _LOCAL_XATTRS and not name.startswith(_PRIVATE_PREFIXES)
 
 
 def _replace_xattrs(target: Target, present: list[str], wanted: dict[bytes, bytes]) -> None:
@@ -97,6 +103,8 @@ def _replace_xattrs(target: Target, present: list[str], wanted: dict[bytes, byte
             os.removexattr(target, stale, follow_symlinks=follow)
     # ACLs go last: they may take away the right to set the others.
     for name in sorted(wanted, key=lambda name: name.startswith(b"system.")):
+        if not _travels(os.fsdecode(name)):  # 0.1.0 sends a filesystem's own
+            continue
         try:
             os.setxattr(target, name, wanted[name], follow_symlinks=follow)
         except OSError as error:

@@ -51,7 +51,7 @@ class StagedFile:
         # The kernel shares the blocks where it can. If it cannot copy, a plain write does, or names the fault.
         copied = 0
         with contextlib.suppress(OSError):
-            copied = os.copy_file_range(source, self.fd, length, offset, offset)
+            copied = syscalls.copy_range(source, self.fd, offset, length)
         if copied == length:
             self._syncer.wrote(self.fd, length)
         else:

@@ -35,6 +35,15 @@ def punch_hole(fd: int, start: int, length: int) -> None:
     _check(_fallocate(fd, _KEEP_SIZE | _PUNCH_HOLE, start, length))
 
 
+def copy_range(source: int, target: int, offset: int, length: int) -> int:
+    """Returns how much was copied. Python's own call is missing where it was built for an old C library, as conda's."""
+    if not hasattr(_libc, "copy_file_range"):
+        return 0
+    offsets = [ctypes.byref(ctypes.c_int64(offset)) for _ in range(2)]
+    _check(copied := _libc.copy_file_range(source, offsets[0], target, offsets[1], ctypes.c_size_t(length), 0))
+    return int(copied)
+
+
 def filesystem_magic(fd: int) -> int:
     statfs = (ctypes.c_ulong * 32)()  # Larger than the struct, whose first word is the type.
     _check(_libc.fstatfs(fd, statfs))
