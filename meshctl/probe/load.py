@@ -1,6 +1,7 @@
 """Other tenants' load: the machine's total less the mesh's own, so that short-lived processes count too."""
 
 import os
+import re
 import time
 from collections.abc import Container, Iterable
 from pathlib import Path
@@ -12,6 +13,7 @@ from meshctl.model.sample import Sample
 from meshctl.probe.machine import usable_cpus
 
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+_ZFS_CACHE = Path("/proc/spl/kstat/zfs/arcstats")
 
 
 class _Counters(NamedTuple):
@@ -42,7 +44,8 @@ class LoadSensor:
         interval_s = now.at_s - before.at_s
         foreign_s = (now.busy_s - before.busy_s) - (now.mesh_s - before.mesh_s) - (now.own_s - before.own_s)
         memory = psutil.virtual_memory()
-        within_reach = memory.available + mesh_mem + self._process.memory_info().rss
+        available = memory.available + _spare_zfs_cache(memory.total - memory.available)
+        within_reach = available + mesh_mem + self._process.memory_info().rss
         return Sample(
             foreign_cpu=_clamp(foreign_s / interval_s, len(self._cpus)),
             foreign_mem=max(0, (self._allowance or memory.total) - within_reach),
@@ -75,6 +78,16 @@ def busy_seconds(stat_lines: Iterable[bytes], cpus: Container[int]) -> float:
         if name != b"cpu" and int(name[3:]) in cpus:
             ticks += int(user) + int(nice) + int(system) + int(irq) + int(softirq)
     return ticks / _TICKS_PER_S
+
+
+def _spare_zfs_cache(used: int) -> int:
+    """It counts as `used`, but shrinks on demand. If it is larger than that, we see a container's host's."""
+    try:
+        rows = dict(re.findall(r"^(size|c_min) +\d+ +(\d+)$", _ZFS_CACHE.read_text(), re.MULTILINE))
+        size, least = int(rows["size"]), int(rows["c_min"])
+    except (OSError, KeyError):
+        return 0
+    return max(size - least, 0) if size <= used else 0
 
 
 def _stalled_seconds() -> float | None:

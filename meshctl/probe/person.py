@@ -7,11 +7,13 @@ import resource
 import signal
 import subprocess
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import psutil
 import trio
+
+from meshctl.base import pidfd
 
 TERMINAL_IDLE_S = 120.0
 ANSWER_WITHIN_S = 5.0
@@ -21,6 +23,8 @@ _SHORTEST_PAUSE_S = {"terminals": 5.0, "seat": 5.0, "probe": 2.0}
 _LONGEST_PAUSE_S = 30.0
 _SHELL_CANNOT_RUN = 126
 _LOGIND = Path("/run/systemd")
+_LOGIN_DEPTH = 3  # from a session's first process to its shell: sshd has one more between them
+_PTS_MAJOR = 136
 
 Sensor = Callable[[], Awaitable[bool | None]]
 
@@ -79,11 +83,18 @@ class OwnerProbe:
 
 
 async def seat_in_use(logind: Path = _LOGIND) -> bool | None:
-    """The seat's idle hint; the whole machine's would also count sessions of cron, which are never idle."""
+    """The idle hint of the session in front. The seat's own also counts login screens, which may never be idle."""
     if not (logind / "seats" / "seat0").exists():
         return None
+    seat = _fields(logind / "seats" / "seat0")
+    active = seat.get("ACTIVE")
+    if active and not _is_a_persons(_fields(logind / "sessions" / active)):
+        return False
+    if not active and seat.get("SESSIONS"):  # an empty console is in front
+        return False
+    subject = ("show-session", active) if active else ("show-seat", "seat0")
     try:
-        _, said = await _run(("loginctl", "show-seat", "seat0", "-p", "IdleHint"), ANSWER_WITHIN_S, subprocess.PIPE)
+        _, said = await _run(("loginctl", *subject, "-p", "IdleHint"), ANSWER_WITHIN_S, subprocess.PIPE)
     except OSError:
         return None
     return {b"IdleHint=no": True, b"IdleHint=yes": False}.get(said.strip())
@@ -92,12 +103,35 @@ async def seat_in_use(logind: Path = _LOGIND) -> bool | None:
 def login_terminals(logind: Path = _LOGIND) -> set[str]:
     """Not every terminal, since a guest may open its own."""
     names = {user.terminal or "" for user in psutil.users()}
-    with contextlib.suppress(OSError):
-        for session in os.scandir(logind / "sessions"):
-            with contextlib.suppress(OSError):
-                lines = Path(session.path).read_text(errors="replace").splitlines() if session.is_file() else []
-                names.update(line.removeprefix("TTY=") for line in lines if line.startswith("TTY="))
+    for session in filter(_is_a_persons, map(_fields, (logind / "sessions").glob("*"))):
+        if "TTY" in session:
+            names.add(session["TTY"])
+        elif "LEADER" in session and "SEAT" not in session and session.get("STATE") != "closing":
+            names.update(_terminals_below(session["LEADER"], _LOGIN_DEPTH))
     return {os.path.join("/dev", name) for name in names if name}
+
+
+def _fields(path: Path) -> dict[str, str]:
+    """Of one of logind's records. Beside them lie FIFOs, which must not be opened."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            return dict(line.partition("=")[::2] for line in path.read_text(errors="replace").splitlines())
+    return {}
+
+
+def _is_a_persons(session: dict[str, str]) -> bool:
+    return session.get("CLASS", "user").startswith("user")
+
+
+def _terminals_below(pid: str, depth: int) -> Iterator[str]:
+    """sshd opens a session before its terminal, so logind does not learn that; and there may be no utmp."""
+    with contextlib.suppress(OSError):
+        device = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[4]) & 0xFFFFFFFF
+        if os.major(device) == _PTS_MAJOR:
+            yield f"pts/{os.minor(device)}"
+        elif depth:
+            for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+                yield from _terminals_below(child, depth - 1)
 
 
 def typed_lately(terminals: Iterable[str]) -> bool:
@@ -127,7 +161,7 @@ async def _run(command: Sequence[str], within_s: float, stdout: int) -> tuple[in
     process = await trio.to_thread.run_sync(spawn)
     with trio.move_on_after(within_s) as patience:
         try:
-            with open(os.pidfd_open(process.pid), "rb") as exited:  # noqa: ASYNC230
+            with pidfd.open_process(process.pid) as exited:
                 await trio.lowlevel.wait_readable(exited)
         finally:
             # Before it is reaped, while the number cannot be anyone else's.

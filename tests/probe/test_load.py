@@ -97,6 +97,17 @@ def test_others_take_from_an_allowance_only_once_the_rest_is_full(tmp_path, monk
     assert sample.foreign_mem == pytest.approx(foreign_gib * 2**30, abs=2**23)
 
 
+@pytest.mark.parametrize(("cache_gib", "foreign_gib"), [(8, 4), (0.5, 11), (64, 11)])
+def test_what_zfs_would_give_back_is_nobodys(tmp_path, monkeypatch, cache_gib, foreign_gib):
+    memory = psutil.virtual_memory()._replace(total=16 * 2**30, available=5 * 2**30)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr("meshctl.probe.load._ZFS_CACHE", tmp_path / "arcstats", raising=False)
+    rows = {"c_min": 2**30, "size": int(cache_gib * 2**30), "hdr_size": 7}
+    (tmp_path / "arcstats").write_text("".join(f"{name:<32}4    {size}\n" for name, size in rows.items()))
+    sample = second_sample(tmp_path, mesh_mem=-psutil.Process().memory_info().rss)
+    assert sample.foreign_mem == pytest.approx(foreign_gib * 2**30, abs=2**23)
+
+
 def test_pressure_rises_when_two_want_one_core(on_one_core):
     on_one_core.sample(0, 0)
     with subprocess.Popen([sys.executable, "-S", "-c", SPIN]):

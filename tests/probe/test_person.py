@@ -1,4 +1,5 @@
 import os
+import subprocess
 import time
 
 import psutil
@@ -25,6 +26,11 @@ from tests.support.processes import alive, until
 async def test_what_a_probe_says(command, answer, monkeypatch):
     monkeypatch.setenv("MESHCTL_PASSWORD", "secret")
     assert await OwnerProbe(command, within_s=60).ask() is answer
+
+
+async def test_a_probe_runs_on_a_python_without_pidfd(monkeypatch):
+    monkeypatch.delattr(os, "pidfd_open", raising=False)
+    assert await OwnerProbe(["true"], within_s=60).ask()
 
 
 async def test_a_probe_that_hangs_is_unknown_and_logged_once(caplog):
@@ -67,6 +73,43 @@ async def test_the_seat_with_a_stand_in_for_loginctl(tmp_path, monkeypatch, said
     (tmp_path / "seats").mkdir()
     (tmp_path / "seats" / "seat0").touch()
     assert await seat_in_use(tmp_path) is answer
+
+
+@pytest.mark.parametrize(
+    ("front", "answer"), [("ACTIVE=c1", False), ("ACTIVE=2", True), ("ACTIVE=3", False), ("", False)]
+)
+async def test_a_login_screen_is_nobody(tmp_path, monkeypatch, front, answer):
+    """The greeter, and so the seat, is never idle; session 3 is."""
+    files = {"seats/seat0": f"{front}\nSESSIONS=c1 2 3", "sessions/c1": "CLASS=greeter\nTTY=tty7"}
+    files |= {"sessions/2": "CLASS=user-early", "sessions/3": "CLASS=user"}
+    files["loginctl"] = '#!/bin/sh\n[ "$1 $2" = "show-session 3" ] && echo IdleHint=yes || echo IdleHint=no'
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(person, "ANSWER_WITHIN_S", 60)
+    monkeypatch.setattr(psutil, "users", list)
+    assert await seat_in_use(tmp_path) is answer
+    assert login_terminals(tmp_path) == set()
+
+
+@pytest.mark.parametrize(("kind", "seen"), [("user", True), ("background", False)])
+def test_a_terminal_that_only_a_sessions_processes_know(tmp_path, monkeypatch, kind, seen):
+    """As under sshd: the session's first process has a child, whose child is the shell."""
+    keyboard, terminal = os.openpty()
+    shell = "setsid --ctty sh -c 'echo up; read line'"
+    command = ["sh", "-c", 'sh -c "$0; :"; :', shell]
+    monkeypatch.setattr(psutil, "users", list)
+    with subprocess.Popen(command, stdin=terminal, stdout=subprocess.PIPE, start_new_session=True) as first:
+        first.stdout.readline()
+        (tmp_path / "sessions").mkdir()
+        (tmp_path / "sessions" / "7").write_text(f"CLASS={kind}\nREMOTE=1\nLEADER={first.pid}\n")
+        found = login_terminals(tmp_path)
+        os.write(keyboard, b"\n")
+    assert found == ({os.ttyname(terminal)} if seen else set())
+    os.close(keyboard)
+    os.close(terminal)
 
 
 @pytest.mark.parametrize(
