@@ -1,0 +1,16 @@
+"""Programs under a Python or a service manager that gives less than usual."""
+
+import os
+import pwd
+
+from meshctl.runtime.client import open_keeper
+
+
+async def test_a_program_has_a_home_even_if_the_agent_has_none(bare, monkeypatch):
+    for name in ("HOME", "USER", "LOGNAME"):
+        monkeypatch.delenv(name, raising=False)
+    account = pwd.getpwuid(os.geteuid())
+    async with open_keeper(bare.data_dir, lambda: None) as bare.keeper:
+        await bare.start('echo "$HOME $USER $LOGNAME"; echo end; sleep 300')
+        await bare.says("end")
+    assert f"{account.pw_dir} {account.pw_name} {account.pw_name}\n" in bare.log
