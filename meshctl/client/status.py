@@ -29,7 +29,7 @@ from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program
 from meshctl.sched.hardware.gpus import free_gpu_mem
 from meshctl.sched.members.owner_busy import why_busy
-from meshctl.sched.states import has_finished_its_part, shown_instances, state_of, why_yielding
+from meshctl.sched.states import has_finished_its_part, is_stopped_for_drain, shown_instances, state_of, why_yielding
 from meshctl.sched.view.books import Amounts, Booking, bookings_of
 
 
@@ -181,6 +181,8 @@ def _reason(doc: Document, program: Program, instance: Instance, holder: str, pr
         return f"its state directory is missing on {holder}"
     if (report := doc.reports.get(holder)) and instance.ident in report.problems:
         return report.problems[instance.ident]
+    if is_stopped_for_drain(doc, program, instance):
+        return f"{'being ' * instance.active}stopped for the drain of {holder}"
     if instance.active and not instance.wanted(program) and not instance.finished(program):
         return "it is being stopped"
     if process and process.frozen and not process.over:
@@ -194,5 +196,5 @@ def _unknown_copies(doc: Document) -> Iterator[UnknownCopy]:
         for copy in copies if name in doc.members else ():
             instance = doc.instances.get(copy.id)
             lineages = (instance.lineage, instance.origin and instance.origin.lineage) if instance else ()
-            if copy.lineage not in lineages and copy.intact and copy.slot != INCOMING:
+            if copy.lineage not in lineages and copy.intact and copy.slot != INCOMING and not doc.is_erased(copy):
                 yield UnknownCopy(name, copy.id, copy.epoch, state_path(doc.members[name].data_dir, copy.id, copy.slot))

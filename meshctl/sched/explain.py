@@ -7,6 +7,7 @@ from meshctl.model.document import Change, Document
 from meshctl.model.frozen import Frozen
 from meshctl.model.moves import Move
 from meshctl.model.record import Record
+from meshctl.sched.moves.residents import needed_replicas
 from meshctl.sched.scheduler import Scheduler
 from meshctl.sched.score.filter import Rejection, rejections
 from meshctl.sched.score.terms import prefer_bonus, replica_terms
@@ -74,6 +75,8 @@ def _with_outlook(view: LeaderView, scores: Scores) -> Scores:
     if found:
         outlook = f"{anchor} {describe_wait(doc, found[0], now)}{remark}"
         return replace(scores, wait_s=wait_s(doc, found[0], now), outlook=outlook)
+    if not scores.fixed and (needed := needed_replicas(doc, scores.unit).get(scores.index)):
+        return replace(scores, outlook=f"it makes no move for gain, as {needed}")
     if not scores.fixed and not view.jobs.isdisjoint(scores.unit):
         return replace(scores, outlook="a job may lose work by a restart, so it leaves only a busy or crowded member")
     return scores

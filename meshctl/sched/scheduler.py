@@ -11,14 +11,16 @@ from meshctl.model.document import Change
 from meshctl.model.edit import Edit
 from meshctl.sched.groups.tending import Groups
 from meshctl.sched.members.standings import Standings
-from meshctl.sched.moves.forced import push_unit, serve_requests
+from meshctl.sched.moves.forced import push_units, serve_requests
 from meshctl.sched.moves.resume import end_unreadable, take_over
 from meshctl.sched.moves.verdicts import Verdicts
 from meshctl.sched.placement.first import Placer
+from meshctl.sched.placement.making_room import RoomMaker, Searches
 from meshctl.sched.placement.queue import Queue
 from meshctl.sched.placement.replacing import handle_losses
 from meshctl.sched.placement.reserving import admit, release, roll_out
 from meshctl.sched.placement.retention import age_state
+from meshctl.sched.placement.stuck import Stuck
 from meshctl.sched.tick import Tick
 from meshctl.sched.tracker.tracker import Tracker
 from meshctl.sched.view.leader_view import LeaderView
@@ -35,6 +37,7 @@ class Scheduler:
         self._leader = leader
         self._verdicts, self._standings, self._tracker = Verdicts(), Standings(), Tracker()
         self._groups = Groups(self._standings)
+        self._stuck, self._searches = Stuck(), Searches(self._tracker.movables)
         self._announced = False
         self._warned: set[str] = set()
         self._warning: set[str] = set()
@@ -62,7 +65,7 @@ class Scheduler:
     def _decide(self, tick: Tick) -> None:
         stages = (
             *(self._announce, _publish_pending_notes, end_unreadable, self._verdicts.update, self._standings.update),
-            *(self._groups.disband_former, self._settle, self._track, self._age),
+            *(self._groups.disband_former, self._settle, self._stuck.explain, self._track, self._age),
             *(Tick.note_changed_reasons, self._warn, self._list_candidates, _save_clock),
         )
         for stage in stages:
@@ -75,23 +78,26 @@ class Scheduler:
         take_over(tick, self._leader)
 
     def _settle(self, tick: Tick) -> None:
+        self._stuck.wake(tick)
         anchors = self._unsettled_anchors()
+        self._stuck.forget(anchors)
         for anchor in anchors:
             for name in self.view.unit(anchor):
                 tick.attempt(release, tick, name, program=name)
         queue = Queue(tick)
-        placer = Placer(tick, queue)
+        room = RoomMaker(tick, queue, self._searches, self._stuck)
+        placer = Placer(tick, queue, room)
         for anchor in anchors:
-            tick.attempt(self._settle_unit, tick, queue, placer, anchor, program=anchor)
+            tick.attempt(self._settle_unit, tick, queue, room, placer, anchor, program=anchor)
         serve_requests(tick)
-        for anchor in anchors:
-            tick.attempt(push_unit, tick, anchor, program=anchor)
+        push_units(tick, room, anchors)
+        room.begin()
 
-    def _settle_unit(self, tick: Tick, queue: Queue, placer: Placer, anchor: str) -> None:
+    def _settle_unit(self, tick: Tick, queue: Queue, room: RoomMaker, placer: Placer, anchor: str) -> None:
         if anchor in self.view.lockstep:
             self._groups.tend(tick, queue, anchor)
         else:
-            handle_losses(tick, anchor, self._standings)
+            handle_losses(tick, anchor, self._standings, room=room)
             admit(tick, queue, anchor)
         placer.place_unit(anchor)
         for name in self.view.unit(anchor):

@@ -26,7 +26,7 @@ def state_of(doc: Document, program: Program, instance: Instance | None) -> Stat
         return "lost"
     if instance.result and instance.finished(program):
         return instance.result.state
-    if not instance.wanted(program) and not instance.active:
+    if not instance.active and (not instance.wanted(program) or is_stopped_for_drain(doc, program, instance)):
         return "stopped"
     process = doc.process_of(instance)
     if process and process.frozen and not process.over:
@@ -36,6 +36,15 @@ def state_of(doc: Document, program: Program, instance: Instance | None) -> Stat
     if program.spec.lockstep:
         return _rank_state(instance, process)
     return "running" if process and process.state == "running" else "starting"
+
+
+def stops_for_drain(doc: Document, program: Program, instance: Instance) -> bool:
+    """A program for every member has nowhere to go, so a drain stops it instead."""
+    return program.spec.replicas == "all" and doc.marks_of(instance.holder or "").draining
+
+
+def is_stopped_for_drain(doc: Document, program: Program, instance: Instance) -> bool:
+    return stops_for_drain(doc, program, instance) and instance.reservation is None and instance.wanted(program)
 
 
 def has_finished_its_part(rank: Instance) -> bool:

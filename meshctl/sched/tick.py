@@ -36,6 +36,7 @@ class Tick:
         self.edits: list[Edit] = []
         self.explanations: dict[str, Explanation] = {}
         self.warnings: set[str] = set()
+        self.separations: dict[str, dict[tuple[str, int], str]] = {}  # what `moves/apart.py` found, by member
         self.faults: list[Exception] = []
         self._undo: list[Change] = []
 

@@ -156,7 +156,7 @@ def test_sim_shows_the_plan_and_names_what_is_lacking():
 
 def test_a_move_that_goes_back_finds_its_gpu_still_booked():
     events = [{"at": 0, "member": "b", "fail_starts": True}, {"at": 1, "do": "move p b"}]
-    programs = {"p": {"gpus": 1, "on": ["a"]}, "q": {"gpus": 1, "pin": ["a"]}}
+    programs = {"p": {"gpus": 1, "on": ["a"], "rebalance": False}, "q": {"gpus": 1, "pin": ["a"]}}
     shown = to_json(simulate(scenario(programs, events, a={"gpus": 1}, b={"gpus": 1})))
     assert [move["to"] for move in shown["moves"]] == ["b", "a"]
     assert (shown["gpus"], shown["placements"]["q"]) == ({"p": ["GPU-a-0"]}, [])

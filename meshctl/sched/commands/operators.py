@@ -18,7 +18,7 @@ from meshctl.model.names import shown, split_instance, suggestion
 from meshctl.model.program_input import check_pin
 from meshctl.model.programs import Instance, Program
 from meshctl.model.record import Record
-from meshctl.sched.view.units import anchor_of, unit_of
+from meshctl.sched.view.units import anchor_of, unit_of, why_immovable
 
 
 def find_program(doc: Document, name: str) -> Program:
@@ -130,9 +130,8 @@ def withdraw(doc: Document, instance: str, id: str, why: str) -> Edit:
 
 def _why_not_to(doc: Document, instance: Instance, target: str) -> str | None:
     anchor = doc.programs[anchor_of(doc, instance.program)]
-    for name in unit_of(doc, anchor.name):
-        if doc.programs[name].spec.migrate == "never":
-            return f'{name} has migrate = "never"'
+    if immovable := why_immovable(doc, unit_of(doc, anchor.name)):
+        return immovable
     if anchor.spec.lockstep:
         return f"a rank never moves singly; `pin` or `drain` leads to a proposal for `group reform {anchor.name}`"
     if anchor.spec.replicas == "all":

@@ -11,7 +11,7 @@ import numpy as np
 
 from meshctl.model.groups import UNKNOWN_RTT_S
 from meshctl.sched.groups.gang import Gang
-from meshctl.sched.moves.forced import parts_by_member
+from meshctl.sched.moves.residents import residents_of
 from meshctl.sched.score.filter import rejections, summary
 from meshctl.sched.score.terms import DECIMALS, replica_terms
 from meshctl.sched.tick import Tick
@@ -25,12 +25,12 @@ _NO_FIGURES: dict[str, float] = {}
 
 def rank_replicas(tick: Tick, gang: Gang, indices: Iterable[int]) -> dict[int, UnitReplica]:
     """Each rank with what is colocated with it: on its member, or like it on none."""
-    doc, parts, replicas = tick.doc, parts_by_member(tick, gang.name), {}
+    doc, residents, replicas = tick.doc, residents_of(tick.view, gang.name), {}
     for index in indices:
         if rank := gang.ranks.get(index):
-            programs = [each.program for each in parts[index, rank.holder or ""]]
+            programs = residents[index, rank.holder or ""].programs
         else:
-            placed = {each.program for (at, _), found in parts.items() if at == index for each in found}
+            placed = {name for each in residents.values() if each.index == index for name in each.programs}
             programs = [name for name in tick.view.unit(gang.name) if name not in placed]
         replicas[index] = replica_of(doc, gang.name, programs, index)
     return replicas

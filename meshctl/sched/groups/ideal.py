@@ -6,7 +6,7 @@ from meshctl.model.groups import Proposal
 from meshctl.model.policy import Policy
 from meshctl.sched.groups.field import Field
 from meshctl.sched.groups.gang import Gang, seating
-from meshctl.sched.groups.must_leave import Cause, Urgency
+from meshctl.sched.groups.leaving import Cause, Urgency
 from meshctl.sched.score.terms import CLEARLY
 from meshctl.sched.tick import Tick
 from meshctl.sched.tracker.motives import LARGE_GAIN, percent
@@ -47,5 +47,5 @@ def _min_gain(policy: Policy) -> float:
 
 def _may_move_freely(tick: Tick, gang: Gang) -> bool:
     """A job whose ranks have begun to finish is left to finish."""
-    finishing = any(e.call and e.part and e.part.round == e.call.round and e.part.ending for e in gang.ranks.values())
+    finishing = any(rank.ending for rank in gang.ranks.values())
     return gang.is_wanted and not finishing and why_fixed(tick.view, gang.name, as_a_group=True) is None

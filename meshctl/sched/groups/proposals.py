@@ -14,7 +14,7 @@ from meshctl.sched.groups.commands import committed, reforming_text
 from meshctl.sched.groups.field import Field
 from meshctl.sched.groups.gang import Gang, listed
 from meshctl.sched.groups.ideal import ideal_set
-from meshctl.sched.groups.must_leave import Cause, Urgency, must_leave, why_bound
+from meshctl.sched.groups.leaving import Cause, Urgency, leaving_ranks, why_bound
 from meshctl.sched.groups.surveys import Surveys
 from meshctl.sched.placement.queue import Queue
 from meshctl.sched.tick import Explanation, Tick
@@ -39,7 +39,7 @@ class Proposer:
 
     def update(self, tick: Tick, queue: Queue, gang: Gang, cramped: Mapping[str, str]) -> None:
         """`cramped` says why the gang cannot start on a member."""
-        name, causes = gang.name, must_leave(tick, gang, cramped)
+        name, causes = gang.name, leaving_ranks(tick, gang, cramped)
         held = self._held.pop(name, None)
         if gang.group.proposal:  # it has had its hold, under whichever leader
             held = _Held(gang.group.proposal, -math.inf)

@@ -1,27 +1,33 @@
 """Moves that skip gain, hold, dwell, the budget and pause. One that cannot go says why and blocks nothing else."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+
 from meshctl.model.moves import Request
-from meshctl.model.programs import Instance, program_of
+from meshctl.model.programs import program_of
 from meshctl.sched import causes
+from meshctl.sched.moves.must_leave import Ground, must_leave
+from meshctl.sched.moves.residents import Obstacle, Resident, moving_replica, residents_of
 from meshctl.sched.moves.start import begin_move, describe, has_free_slot
-from meshctl.sched.score.best_member import choose
-from meshctl.sched.score.filter import Rejection, rejections
+from meshctl.sched.placement.making_room import RoomMaker
+from meshctl.sched.placement.packing import pack, seeker_of
+from meshctl.sched.score.filter import Rejection, Rejections, rejections, summary
 from meshctl.sched.tick import Explanation, Tick
 from meshctl.sched.tracker import timers
 from meshctl.sched.view.unit_replica import UnitReplica, replica_of
 from meshctl.sched.view.units import anchor_of
 
+# A move leaves room for this many of those that are to follow it.
+_MOST_RIVALS = 11
+
 
 class _Push(NamedTuple):
+    resident: Resident
     replica: UnitReplica
-    source: str
     why: str
-    target: str | None = None  # None: the best member
-    request: Request | None = None
     unasked: bool = False  # the leader's own idea, so it waits out a pause
 
 
@@ -37,22 +43,14 @@ def _serve(tick: Tick, request: Request) -> None:
     program = doc.programs.get(instance.program) if instance else None
     if not (instance and instance.holder and program and program.declares(instance.index)):
         _close(tick, request, f"the move of {request.instance} is dropped: it is no longer placed")
-    elif anchor_of(doc, instance.program) in tick.view.lockstep:
+    elif (anchor := anchor_of(doc, instance.program)) in tick.view.lockstep:
         _close(tick, request, f"the move of {request.instance} is dropped: a rank never moves singly")
     elif instance.holder == request.target and instance.ident not in doc.move_of:
         _close(tick, request, f"{request.instance} is already on {request.target}", done=True)
     else:
-        anchor = anchor_of(doc, instance.program)
-        parts = parts_by_member(tick, anchor)[instance.index, instance.holder]
-        why = "an operator asked for it"
-        _try(tick, _Push(_replica(tick, anchor, parts), instance.holder, why, request.target, request))
-
-
-def push_unit(tick: Tick, anchor: str) -> None:
-    """For a pin, a drain, an eviction, a unit that is apart, and an instance that cannot start where its state is."""
-    for push in _pushes(tick, anchor):
-        tick.view.unsettled.add(anchor)
-        _try(tick, push)
+        resident = residents_of(tick.view, anchor)[instance.index, instance.holder]
+        replica = replica_of(doc, anchor, resident.programs, resident.index)
+        _try_request(tick, _Push(resident, replica, "an operator asked for it"), request)
 
 
 def _close(tick: Tick, request: Request, text: str, *, done: bool = False) -> None:
@@ -61,103 +59,141 @@ def _close(tick: Tick, request: Request, text: str, *, done: bool = False) -> No
     tick.stage(edit.note("move_done" if done else "move_failed", text, program, request.target, request.id))
 
 
-def parts_by_member(tick: Tick, anchor: str) -> dict[tuple[int, str], list[Instance]]:
-    parts: defaultdict[tuple[int, str], list[Instance]] = defaultdict(list)
-    for name in tick.view.unit(anchor):
-        for index, instance in tick.doc.replicas_of(name).items():
-            if instance.holder and tick.doc.programs[name].declares(index):
-                parts[index, instance.holder].append(instance)
-    return parts
+def _try_request(tick: Tick, push: _Push, request: Request) -> None:
+    """An operator who names the target has presumably mended what failed there, so no back-off applies."""
+    doc, source = tick.doc, push.resident.member
+    down = None if doc.is_up(source) else Obstacle("down", f"{source} is down")
+    obstacle = push.resident.why_bound(doc) or _in_flight(tick, push) or down or _refusal(tick, push, request.target)
+    if obstacle := obstacle or _no_slot(tick):
+        # Someone may be waiting for exactly this answer.
+        tick.explanations[tick.view.lead_of(push.replica.programs)] = _waiting(tick, push, obstacle, request.id)
+    else:
+        edit = begin_move(tick, push.replica, source, request.target, push.why, forced=True, id=request.id)
+        tick.stage(edit.delete(request.key))
 
 
-def _replica(tick: Tick, anchor: str, parts: list[Instance]) -> UnitReplica:
-    return replica_of(tick.doc, anchor, [part.program for part in parts], parts[0].index)
+def _refusal(tick: Tick, push: _Push, target: str) -> Obstacle | None:
+    if target not in tick.view.table.slot:
+        return Obstacle("gone", f"{target} is not a member")
+    code = Rejection(rejections(tick.view, push.replica, None)[tick.view.table.slot[target]])
+    return Obstacle(code.name, f"{target}: {code.text}") if code else None
+
+
+def push_units(tick: Tick, room: RoomMaker, anchors: Sequence[str]) -> None:
+    """For those that must leave their member, and for followers that are away from their anchor."""
+    pushes: list[_Push] = []
+    for anchor in anchors:
+        tick.attempt(pushes.extend, _anchors_first(tick, anchor), program=anchor)
+    rivals = _most_constrained_first(tick, pushes) if len(pushes) > 1 and has_free_slot(tick) else {}
+    for position in dict.fromkeys([*rivals, *range(len(pushes))]):
+        others = (each for at, each in rivals.items() if at != position and not _is_moving(tick, each))
+        tick.attempt(_try, tick, room, pushes[position], others, program=pushes[position].resident.anchor)
+
+
+def _anchors_first(tick: Tick, anchor: str) -> Iterator[_Push]:
+    """Followers do not go to an anchor that is about to leave."""
+    pushes = list(_pushes(tick, anchor))
+    followers = [push for push in pushes if anchor not in push.replica.programs]
+    leads = [push for push in pushes if anchor in push.replica.programs]
+    leaving = {push.replica.index for push in leads if followers and _can_go_to(tick, push)}
+    yield from leads
+    yield from (push for push in followers if push.replica.index not in leaving)
 
 
 def _pushes(tick: Tick, anchor: str) -> Iterator[_Push]:
     doc, spec = tick.doc, tick.doc.programs[anchor].spec
-    if spec.replicas == "all":
-        return
-    for (index, member), parts in sorted(parts_by_member(tick, anchor).items()):
-        lead = doc.replicas_of(anchor).get(index)
-        if not doc.is_up(member) or any(part.ident in doc.move_of for part in parts):
+    for _, resident in sorted(residents_of(tick.view, anchor).items()):
+        if not doc.is_up(resident.member) or any(part.ident in doc.move_of for part in resident.parts):
             continue
-        if lead and lead.holder and lead.holder != member:
+        if spec.replicas != "all" and (lead := resident.away_from(doc)):
             if lead.ident not in doc.move_of:
-                replica = _replica(tick, anchor, parts)._replace(pin=())
-                yield _Push(replica, member, f"it is colocated with {anchor}", lead.holder)
-        elif spec.lockstep:
+                yield _Push(resident, resident.replica(doc), f"it is colocated with {anchor}")
+        elif spec.lockstep or (leave := next(must_leave(tick, resident, _cannot_start(tick, resident)), None)) is None:
             continue
-        elif why := _why_leave(tick, anchor, member, parts):
-            yield _Push(_replica(tick, anchor, parts), member, why)
-        elif why := _why_unwelcome(tick, member, parts):
-            yield _Push(_replica(tick, anchor, parts), member, why, unasked=True)
+        elif leave.ground == Ground.ORDERED or (leave.ground != Ground.OWNER and spec.replicas != "all"):
+            yield _Push(resident, resident.replica(doc), leave.why, unasked=leave.ground != Ground.ORDERED)
 
 
-def _why_leave(tick: Tick, anchor: str, member: str, parts: list[Instance]) -> str | None:
-    doc, pin = tick.doc, tick.doc.programs[anchor].spec.pin
-    if pin and member not in pin:
-        return f"it is pinned to {', '.join(pin)}"
-    if doc.marks_of(member).draining:
-        return f"{member} is being drained"
-    unbooked = any(not part.booked and part.wanted(doc.programs[part.program]) for part in parts)
-    return f"it cannot start on {member}" if unbooked and not doc.control.paused else None
+def _cannot_start(tick: Tick, resident: Resident) -> str | None:
+    unbooked = any(not part.booked and part.wanted(tick.doc.programs[part.program]) for part in resident.parts)
+    return f"it cannot start on {resident.member}" if unbooked else None
 
 
-def _why_unwelcome(tick: Tick, member: str, parts: list[Instance]) -> str | None:
-    doc = tick.doc
-    for part in parts:
-        program = doc.programs[part.program]
-        if program.spec.on_owner == "evict" and part.wanted(program) and (busy := doc.busy_reason(member)):
-            return f"it is evicted, as {member} is busy ({busy})"
-        if member in doc.members and not doc.members[member].allows(program.spec.user) and part.wanted(program):
-            return f"{member} does not allow the user of {program.name}"
-    return None
+def _most_constrained_first(tick: Tick, pushes: list[_Push]) -> dict[int, _Push]:
+    """Those that have somewhere to go, by position: by priority, then the fewest members, then the largest."""
+    view, ranked = tick.view, []
+    for position, push in enumerate(pushes):
+        if members := _can_go_to(tick, push):
+            size = sum(push.replica.demand / view.table.mean_capacity)
+            ranked.append((view.turn(push.resident.anchor).rank, members, -size, position))
+    return {position: pushes[position] for *_, position in sorted(ranked)}
 
 
-def _try(tick: Tick, push: _Push) -> None:
-    target, obstacle = None, _obstacle(tick, push)
-    if obstacle is None:
-        target, obstacle = _target(tick, push)
-    if target and has_free_slot(tick):
-        id = push.request.id if push.request else None
-        edit = begin_move(tick, push.replica, push.source, target, push.why, forced=True, id=id)
-        tick.stage(edit.delete(push.request.key) if push.request else edit)
-        return
-    cause, detail = obstacle or (causes.SLOT, f"max_in_flight is {tick.policy.max_in_flight}, and no slot is free")
-    id = push.request.id if push.request else None
-    text = f"{describe(tick, push.replica.programs, push.replica.index)} waits to move ({push.why}): {detail}"
-    explanation = Explanation("waiting", causes.of_forced_move(cause, id or push.why), text.__str__, push.source, id)
-    name = tick.view.lead_of(push.replica.programs)
-    if push.request:  # someone may be waiting for exactly this answer
-        tick.explanations[name] = explanation
-    tick.explain(name, explanation)
+def _try(tick: Tick, room: RoomMaker, push: _Push, rivals: Iterator[_Push]) -> None:
+    name, source = tick.view.lead_of(push.replica.programs), push.resident.member
+    if obstacle := _lasting_obstacle(tick, push):
+        room.wait(push.replica, None, [name], _waiting(tick, push, obstacle))
+    elif obstacle := _backing_off(tick, push):
+        tick.blocked(name, _waiting(tick, push, obstacle))
+    elif not _count_open(tick, push, found := _rejections(tick, push)):
+        why = summary(tick.view.table, found, source)
+        room.wait(push.replica, found, [name], _waiting(tick, push, Obstacle(why, why)))
+    elif obstacle := _no_slot(tick) or _in_flight(tick, push):
+        tick.blocked(name, _waiting(tick, push, obstacle))
+    else:
+        tick.stage(begin_move(tick, push.replica, source, _target(tick, push, rivals), push.why, forced=True))
 
 
-def _obstacle(tick: Tick, push: _Push) -> tuple[str, str] | None:
-    doc = tick.doc
-    for name, id in zip(push.replica.programs, push.replica.ids, strict=True):
-        if id in doc.move_of:
-            return causes.IN_FLIGHT, "it is moving already"
-        if doc.programs[name].spec.migrate == "never":
-            return "never", f'{name} has migrate = "never"'
-        if doc.instances[id].missing:
-            return "missing", f"the state of {name} is missing on {push.source}"
-        if not push.request and timers.backs_off(doc, [name], tick.now):
-            return "backoff", "its last move failed, so it backs off"
-    if push.unasked and doc.control.paused:
-        return "pause", "the mesh is paused"
-    return None if doc.is_up(push.source) else ("down", f"{push.source} is down")
+def _target(tick: Tick, push: _Push, rivals: Iterator[_Push]) -> str:
+    """The best member that leaves room for the rivals, or if none does, the best. Where some of its unit is
+    already counts as best, as that saves a move."""
+    own, *others = (seeker_of(tick, e.replica, e.resident.member) for e in (push, *islice(rivals, _MOST_RIVALS)))
+    mates = {member for index, member in residents_of(tick.view, push.replica.anchor) if index == push.replica.index}
+    own.members.sort(key=lambda member: member not in mates)
+    return pack(tick, [own, *(each for each in others if each.members)]) or own.members[0]
 
 
-def _target(tick: Tick, push: _Push) -> tuple[str | None, tuple[str, str] | None]:
-    view = tick.view
-    if push.target is None:
-        choice = choose(view, push.replica, tick.now, besides=push.source)
-        why = None if choice.member else choice.why_not(view, push.source)
-        return choice.member, (why, why) if why else None
-    if push.target not in view.table.slot:
-        return None, ("gone", f"{push.target} is not a member")
-    # An operator who names the target again has presumably mended what failed there.
-    code = rejections(view, push.replica, None if push.request else tick.now)[view.table.slot[push.target]]
-    return (None, (Rejection(code).name, f"{push.target}: {Rejection(code).text}")) if code else (push.target, None)
+def _rejections(tick: Tick, push: _Push) -> Rejections:
+    return rejections(tick.view, push.replica, tick.now)
+
+
+def _can_go_to(tick: Tick, push: _Push) -> int:
+    """How many members."""
+    return 0 if _lasting_obstacle(tick, push) else _count_open(tick, push, _rejections(tick, push))
+
+
+def _count_open(tick: Tick, push: _Push, found: Rejections) -> int:
+    source = tick.view.table.slot.get(push.resident.member)
+    return int(np.count_nonzero(found == 0)) - int(source is not None and found[source] == 0)
+
+
+def _is_moving(tick: Tick, push: _Push) -> bool:
+    return any(id in tick.doc.move_of for id in push.replica.ids)
+
+
+def _lasting_obstacle(tick: Tick, push: _Push) -> Obstacle | None:
+    paused = Obstacle("pause", "the mesh is paused") if push.unasked and tick.doc.control.paused else None
+    return push.resident.why_bound(tick.doc) or paused
+
+
+def _backing_off(tick: Tick, push: _Push) -> Obstacle | None:
+    backs_off = timers.backs_off(tick.doc, push.replica.programs, tick.now)
+    return Obstacle("backoff", "its last move failed, so it backs off") if backs_off else None
+
+
+def _in_flight(tick: Tick, push: _Push) -> Obstacle | None:
+    if _is_moving(tick, push):
+        return Obstacle(causes.IN_FLIGHT, "it is moving already")
+    other = moving_replica(tick.doc, push.replica.programs)
+    return Obstacle(causes.IN_FLIGHT, f"replicas move one at a time, and {other} is moving") if other else None
+
+
+def _no_slot(tick: Tick) -> Obstacle | None:
+    text = f"max_in_flight is {tick.policy.max_in_flight}, and no slot is free"
+    return None if has_free_slot(tick) else Obstacle(causes.SLOT, text)
+
+
+def _waiting(tick: Tick, push: _Push, obstacle: Obstacle, id: str | None = None) -> Explanation:
+    text = f"{describe(tick, push.replica.programs, push.replica.index)} waits to move ({push.why}): {obstacle.text}"
+    cause = causes.of_forced_move(obstacle.cause, id or push.why)
+    return Explanation("waiting", cause, text.__str__, push.resident.member, id)

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from meshctl.model.programs import Instance, Reservation, instance_id
 from meshctl.sched.moves.start import describe
+from meshctl.sched.placement.making_room import RoomMaker
 from meshctl.sched.placement.queue import Queue
 from meshctl.sched.score.best_member import choose
-from meshctl.sched.score.filter import SHORTAGES, Rejection, rejections, summary
+from meshctl.sched.score.filter import SHORTAGES, Rejection, Rejections, rejections, summary
 from meshctl.sched.tick import Explanation, Tick, member_keys
 from meshctl.sched.view.unit_replica import UnitReplica, replica_of
 
@@ -20,9 +21,9 @@ _Indices = dict[str, dict[str, int]]  # by program, then member
 class Placer:
     """Lives for one tick, during which room only shrinks: what did not fit once need not be tried again."""
 
-    def __init__(self, tick: Tick, queue: Queue) -> None:
-        self.tick, self.doc, self.view, self._queue = tick, tick.doc, tick.view, queue
-        self._misfits: dict[object, str] = {}
+    def __init__(self, tick: Tick, queue: Queue, room: RoomMaker) -> None:
+        self.tick, self.doc, self.view, self._queue, self._room = tick, tick.doc, tick.view, queue, room
+        self._misfits: dict[object, tuple[str, Rejections]] = {}
 
     def place_unit(self, anchor: str) -> None:
         program = self.doc.programs[anchor]
@@ -49,24 +50,25 @@ class Placer:
         if placed := [name for name in (anchor, *unit) if name not in homeless]:
             self._join(replica, doc.replicas_of(placed[0])[index])
             return True
-        alike = None if self.view.may_conflict(replica) else (*replica[3:], self.view.queues(anchor))
+        alike = None if self.view.may_conflict(replica) else (replica.shape, self.view.queues(anchor))
         if alike not in self._misfits:
             choice = choose(self.view, replica, self.tick.now, first=True)
             if choice.member:
                 self._put(replica, choice.member, f"it scores best there ({choice.score:.2f})")
                 return True
-            self._misfits[alike] = choice.why_not(self.view)
-        self._unplaced(replica, self._misfits[alike])
+            self._misfits[alike] = choice.why_not(self.view), choice.rejections
+        if self._queue.keep_room(replica, 1):
+            self.view.unsettled.add(anchor)
+        self._unplaced(replica, *self._misfits[alike])
         self._misfits.pop(None, None)
-        self._queue.keep_room(replica, 1)
         return any(other > index for other in doc.replicas_of(anchor))
 
     def _join(self, replica: UnitReplica, placed: Instance) -> None:
         table, home = self.view.table, placed.holder or ""
         if placed.ident in self.doc.move_of or home not in table.slot:
             self._unplaced(replica, f"it waits for {placed.program} to arrive")
-        elif code := rejections(self.view, replica._replace(pin=()), None)[table.slot[home]]:
-            self._unplaced(replica, f"{placed.program} is on {home}: {Rejection(code).text}")
+        elif code := (found := rejections(self.view, there := replica._replace(pin=(home,)), None))[table.slot[home]]:
+            self._unplaced(there, f"{placed.program} is on {home}: {Rejection(code).text}", found)
         else:
             self._put(replica, home, f"it is colocated with {placed.program}")
 
@@ -99,20 +101,20 @@ class Placer:
         if homeless == unit and (open_members or any(indices.values())):
             found *= np.isin(found, _PASSING)
         if found.any():
-            self._unplaced(replica._replace(index=fresh), summary(table, found))
+            self._unplaced(replica._replace(index=fresh), summary(table, found), found)
 
     def _has_unknown_state(self, replica: UnitReplica) -> bool:
         if why := why_unknown_state(self.tick, replica.programs, replica.index):
             self._unplaced(replica, why)
+            self.view.unsettled.add(replica.anchor)  # no change in a report wakes one that is stuck
         return why is not None
 
-    def _unplaced(self, replica: UnitReplica, why: str) -> None:
+    def _unplaced(self, replica: UnitReplica, why: str, found: Rejections | None = None) -> None:
         def text() -> str:
             return f"{describe(self.tick, replica.programs, replica.index)} has no place: {why}"
 
         cause = "".join(character for character in why if not character.isdigit())
-        for name in replica.programs:
-            self.tick.blocked(name, Explanation("unplaced", cause, text))
+        self._room.wait(replica, found, replica.programs, Explanation("unplaced", cause, text))
 
     def _put(self, replica: UnitReplica, member: str, why: str) -> None:
         edit = self.tick.edit(*newly_placed(self.tick, replica, member)).expect(*member_keys(member))
@@ -130,9 +132,8 @@ def why_unknown_state(tick: Tick, programs: tuple[str, ...], index: int) -> str 
     for name in programs:
         id = instance_id(name, index)
         by_member = {} if id in tick.doc.instances else tick.view.copies.get(id, {})
-        if member := min(
-            (m for m, copies in by_member.items() if not all(map(tick.doc.is_erased, copies))), default=None
-        ):
+        holders = (member for member, copies in by_member.items() if not all(map(tick.doc.is_erased, copies)))
+        if member := min(holders, default=None):
             ways = f"`meshctl recover {id} --from {member}` adopts it, and `--empty` starts without it"
             return f"{member} has state for {name} that this mesh has no record of; {ways}"
     return None

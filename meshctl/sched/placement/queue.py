@@ -43,11 +43,12 @@ class Queue:
         if self._view.queues(anchor) and all(member in self._jobs for member in short_of_room):
             self.keep(anchor, holders)
 
-    def keep_room(self, replica: UnitReplica, count: int) -> None:
+    def keep_room(self, replica: UnitReplica, count: int) -> bool:
+        """Returns whether members are kept for it, which lasts for one tick."""
         view = self._view
-        shape = replica.anchor if view.may_conflict(replica) else (*replica[3:], count)
+        shape = replica.anchor if view.may_conflict(replica) else (replica.shape, count)
         if self._waiters == MAX_WAITERS or shape in self._hopeless or not view.queues(replica.anchor):
-            return
+            return False
         ruled_out = {m for m, why in conflicts(view, replica, self._tick.now).items() if why != Rejection.PORT}
         ruled_out |= {each.holder for each in view.doc.replicas_of(replica.anchor).values() if each.holder}
         hopeful = (m for m in self._with_room(replica) if m not in ruled_out and self._has_the_rest(replica, m))
@@ -56,6 +57,7 @@ class Queue:
             self.keep(replica.anchor, chosen)
         else:
             self._hopeless.add(shape)
+        return len(chosen) == count
 
     def _with_room(self, replica: UnitReplica) -> list[str]:
         """First those with the fewest jobs to wait for. On a kept member these only get fewer, so the wait ends."""

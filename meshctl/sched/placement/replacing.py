@@ -15,13 +15,16 @@ from meshctl.model.programs import Instance, Origin
 from meshctl.model.quantities import format_duration
 from meshctl.sched.members.standings import Standings
 from meshctl.sched.moves.start import describe
+from meshctl.sched.placement.making_room import RoomMaker
 from meshctl.sched.placement.survivors import newest_survivor
 from meshctl.sched.score.best_member import choose
 from meshctl.sched.tick import Explanation, Tick, member_keys
 from meshctl.sched.view.unit_replica import replica_of
 
 
-def handle_losses(tick: Tick, anchor: str, standings: Standings, seats: Mapping[int, str] | None = None) -> None:
+def handle_losses(
+    tick: Tick, anchor: str, standings: Standings, seats: Mapping[int, str] | None = None, room: RoomMaker | None = None
+) -> None:
     """For a group, `seats` is where a committed re-form puts its ranks."""
     doc = tick.doc
     lost: defaultdict[tuple[int, str], list[Instance]] = defaultdict(list)
@@ -33,7 +36,7 @@ def handle_losses(tick: Tick, anchor: str, standings: Standings, seats: Mapping[
     for (index, holder), instances in sorted(lost.items()):
         absent_s, seat = standings.absent_for(holder, tick.now), seats.get(index) if seats else None
         waits = next(filter(None, (_why_wait(tick, each, absent_s, seat) for each in instances)), None)
-        if waits := waits or _replace(tick, anchor, holder, instances, seat):
+        if waits := waits or _replace(tick, anchor, holder, instances, seat, room):
             for instance in instances:
                 text = f"{_name(tick, instance)} is lost, as {_what_happened(instance)}; {waits}"
                 tick.blocked(instance.program, Explanation("lost", waits, text.__str__, holder))
@@ -67,7 +70,9 @@ def _why_wait(tick: Tick, instance: Instance, absent_s: float, seat: str | None)
     return None
 
 
-def _replace(tick: Tick, anchor: str, holder: str, instances: list[Instance], seat: str | None) -> str | None:
+def _replace(
+    tick: Tick, anchor: str, holder: str, instances: list[Instance], seat: str | None, room: RoomMaker | None
+) -> str | None:
     """Returns why it cannot be done. The new holders are booked by `admit`, like any instance that starts again."""
     doc, view = tick.doc, tick.view
     survivors = {
@@ -78,9 +83,11 @@ def _replace(tick: Tick, anchor: str, holder: str, instances: list[Instance], se
     }
     home = holder if doc.is_up(holder) else next((member for member, _ in survivors.values()), seat)
     if home is None:
-        choice = choose(view, replica_of(doc, anchor, [e.program for e in instances], instances[0].index), tick.now)
+        replica = replica_of(doc, anchor, [each.program for each in instances], instances[0].index)
+        choice = choose(view, replica, tick.now)
         if (home := choice.member) is None:
-            return f"no member can replace it ({choice.why_not(view, holder)})"
+            making = room and room.make(replica, choice.rejections)
+            return f"no member can replace it ({choice.why_not(view, holder)})" + (f"; {making.text}" if making else "")
     edit = tick.edit().expect(Control.key_of(), *member_keys(holder))
     for instance in instances:
         member, copy = survivors.get(instance.program, (home, None))

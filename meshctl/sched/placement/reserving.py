@@ -11,6 +11,7 @@ from meshctl.sched.hardware.allotting import Lack, exists_on
 from meshctl.sched.members.owner_busy import why_busy
 from meshctl.sched.placement.queue import Queue
 from meshctl.sched.score.filter import LACKING, SHORTAGES, Rejection, conflicts, misfit_in_place
+from meshctl.sched.states import stops_for_drain
 from meshctl.sched.tick import Explanation, Tick
 from meshctl.sched.view.unit_replica import UnitReplica, replica_of
 
@@ -20,13 +21,25 @@ def release(tick: Tick, name: str) -> None:
     doc, program = tick.doc, tick.doc.programs[name]
     for _, instance in sorted(doc.replicas_of(name).items()):
         exited = not instance.wanted(program) and not instance.active
-        if instance.reservation and instance.ident not in doc.move_of and (exited or is_parked(tick, instance)):
+        if not instance.reservation or instance.ident in doc.move_of:
+            continue
+        if exited:
             tick.stage(tick.edit(replace(instance, reservation=None)))
+        elif stops_for_drain(doc, program, instance):
+            _stop_for_drain(tick, instance, instance.holder or "")
 
 
-def is_parked(tick: Tick, instance: Instance) -> bool:
-    """A program for every member has nowhere to go, so a drain stops it instead."""
-    return instance.program in tick.view.everywhere and tick.doc.marks_of(instance.holder or "").draining
+def _stop_for_drain(tick: Tick, instance: Instance, member: str) -> None:
+    """Last, as it may serve the others."""
+    doc = tick.doc
+    others = (each for each in doc.in_use_on(member).values() if each.program not in tick.view.everywhere)
+    if any(others) or any(m.source == member for m in doc.moves.values()):
+        text = f"{instance.program} runs on {member} until the drain has moved the other programs"
+        tick.blocked(instance.program, Explanation("waiting", "drain", text.__str__, member))
+        return
+    text = f"{instance.ident} is stopped for the drain of {member}, until `meshctl uncordon {member}`"
+    edit = tick.edit(replace(instance, reservation=None)).expect(Marks.key_of(member))
+    tick.stage(edit.note("waiting", text, instance.program, member))
 
 
 class _Asking(NamedTuple):
@@ -63,7 +76,7 @@ def _askings(tick: Tick, anchor: str) -> list[_Asking]:
     return [
         _Asking(replica_of(doc, anchor, [each.program for each in instances], index, resized=True), holder, instances)
         for (index, holder), instances in sorted(found.items())
-        if doc.is_up(holder) and not is_parked(tick, instances[0])
+        if doc.is_up(holder) and not stops_for_drain(doc, doc.programs[anchor], instances[0])
     ]
 
 

@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from meshctl.model.spec import Spec
+from meshctl.sched.moves.residents import needed_replicas
 from meshctl.sched.tracker import timers
 from meshctl.sched.tracker.holds import Holds
 from meshctl.sched.view.leader_view import LeaderView
 from meshctl.sched.view.member_table import Indices, MemberTable, Need, need_of
 from meshctl.sched.view.unit_replica import Rules, UnitReplica, replica_of
-from meshctl.sched.view.units import anchor_of
+from meshctl.sched.view.units import anchor_of, why_immovable
 
 _NONE = -1
 _FIGURES = np.dtype(
@@ -44,6 +45,8 @@ def why_fixed(view: LeaderView, anchor: str, *, as_a_group: bool = False) -> str
         return "it is a lockstep group, which changes members only by a re-form"
     if programs[anchor].spec.pin:
         return "it is pinned"
+    if immovable := why_immovable(view.doc, view.unit(anchor), it=anchor):
+        return immovable
     for name in view.unit(anchor):
         if setting := _fixing_setting(programs[name].spec):
             return f"{'it' if name == anchor else name} has {setting}"
@@ -51,8 +54,6 @@ def why_fixed(view: LeaderView, anchor: str, *, as_a_group: bool = False) -> str
 
 
 def _fixing_setting(spec: Spec) -> str | None:
-    if spec.migrate == "never":
-        return 'migrate = "never"'
     if spec.replicas == "all":
         return 'replicas = "all"'
     return None if spec.rebalance else "rebalance = false"
@@ -145,10 +146,11 @@ def _replicas(view: LeaderView, anchor: str) -> list[Movable]:
     if anchor not in doc.programs or why_fixed(view, anchor):
         return []
     programs, found = view.unit(anchor), []
+    needed = needed_replicas(doc, programs)
     for index, instance in sorted(doc.replicas_of(anchor).items()):
         if instance.ident in doc.move_of:
             return []
-        source = instance.holder
+        source = None if index in needed else instance.holder
         if source in doc.members and doc.is_up(source) and _runs_whole(view, programs, index, source):
             found.append(Movable(replica_of(doc, anchor, programs, index), source))
     return found

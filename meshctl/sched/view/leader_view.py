@@ -1,7 +1,8 @@
 """The leader's view: the document, and all that is derived from it, updated by the change."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from meshctl.model.copies import Copy
@@ -13,7 +14,7 @@ from meshctl.model.moves import Move
 from meshctl.model.programs import Instance, Program, ProgramHistory, Reservation, program_of
 from meshctl.model.record import Record
 from meshctl.sched.hardware.allotting import Lack, allot
-from meshctl.sched.view.books import Books
+from meshctl.sched.view.books import Booking, Books
 from meshctl.sched.view.member_table import MemberTable
 from meshctl.sched.view.unit_replica import UnitReplica
 from meshctl.sched.view.units import anchor_of, unit_of
@@ -47,6 +48,7 @@ class LeaderView:
         self.avoided_by: defaultdict[str, set[str]] = defaultdict(set)
         self.copies: defaultdict[str, dict[str, list[Copy]]] = defaultdict(dict)  # by instance, then member
         self.silent: set[str] = set()  # members whose load is stale
+        self.version = 0  # rises with each change that bears on where a program fits, other than in load
         self._books = Books()
         self._table: MemberTable | None = None
         self._units: dict[str, tuple[str, ...]] = {}
@@ -112,9 +114,29 @@ class LeaderView:
             raise AssertionError(f"{member} passed the filter for {', '.join(wanted)}, but lacks {allocations.name}")
         return allocations
 
+    @contextmanager
+    def supposing(self, bookings: Mapping[tuple[str, str], Booking | None]) -> Iterator[None]:
+        """For a while the books have these, by instance and member, or lack them. The document stays as it is."""
+        entries = self.books.entries
+        before = {(id, member): entries.get(id, {}).get(member) for id, member in bookings}
+        self._rebook(bookings)
+        try:
+            yield
+        finally:
+            self._rebook(before)
+
+    def _rebook(self, bookings: Mapping[tuple[str, str], Booking | None]) -> None:
+        for (id, member), booking in bookings.items():
+            if member in self._books.entries.get(id, ()):
+                self._books.release(id, member)
+            if booking:
+                self._books.book(id, member, booking)
+            self._to_refresh.add(member)
+
     def set_silent(self, member: str, silent: bool) -> None:
         if silent != (member in self.silent):
             self.silent ^= {member}
+            self.version += 1
             self._to_refresh.add(member)
 
     def apply(self, change: Change) -> Change:
@@ -124,6 +146,8 @@ class LeaderView:
         if isinstance(old or new, Load):
             self._load_changed(old, new)
             return undo
+        if isinstance(old or new, Report):
+            self._report_changed(old, new)
         if change.error or undo.error:
             self._touch_unreadable(change.key)
         if isinstance(history := old or new, ProgramHistory) and _setbacks_and_dwell(old) != _setbacks_and_dwell(new):
@@ -144,6 +168,7 @@ class LeaderView:
             self._to_rebook.update(changed)
             self.reshaped.update(map(program_of, changed))
         self._to_refresh.update(record.ident for record in (old, new) if record)
+        self.version += old is None or new is None
 
     def _touch(self, record: Record) -> None:
         match record:
@@ -164,12 +189,29 @@ class LeaderView:
                 self._to_refresh.add(record.name)
                 if record.sensed:  # some may be evicted
                     self.unsettled.update(map(program_of, self.doc.held_by(record.name)))
+                self._touch_counted(self.doc.held_by(record.name))
             case Control():
                 self._table = None
+            case _:
+                return
+        self.version += 1
+
+    def _report_changed(self, old: Record | None, new: Record | None) -> None:
+        before, after = (
+            {id: p.state for id, p in each.processes.items()} if isinstance(each, Report) else {} for each in (old, new)
+        )
+        self._touch_counted(id for id, _ in before.items() ^ after.items())
+
+    def _touch_counted(self, ids: Iterable[str]) -> None:
+        """Whether these run decides whether other replicas may move."""
+        for name in map(program_of, ids):
+            if (program := self.doc.programs.get(name)) and counts_replicas(program):
+                self.reshaped.add(name)
 
     def _touch_unreadable(self, key: str) -> None:
         """It has become unreadable, or has ceased to be."""
         table, _, ident = key.rpartition("/")
+        self.version += 1
         if table in (Alive.TABLE, Marks.TABLE):
             self._touch_member(ident)
 
@@ -190,7 +232,7 @@ class LeaderView:
             related.add(anchor_of(self.doc, program.spec.colocate_with))
         if len(related) > 1:
             self._units.clear()
-        self.unsettled |= related
+        self.unsettled.update(related, program.spec.apart_from)
         self.reshaped.update(related, program.spec.apart_from)
         self._to_rebook.update(instance.ident for instance in self.doc.replicas_of(program.name).values())
 
@@ -223,6 +265,11 @@ class LeaderView:
                 self.avoided_by[other].discard(record.name)
             for names in (self.everywhere, self.lockstep, self.jobs):
                 names.discard(record.name)
+
+
+def counts_replicas(program: Program) -> bool:
+    """Whether `min_running` can ever hold one of them back."""
+    return program.spec.replicas not in (1, "all") or bool(program.spec.min_running)
 
 
 def _setbacks_and_dwell(history: Record | None) -> tuple[object, ...]:

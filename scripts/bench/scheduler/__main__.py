@@ -4,9 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from bench.scheduler import balance, cores, groups, scale, topsis, trace
+from bench.scheduler import balance, cores, groups, scale, topsis, trace, unplaceable
 
-PARTS = ("topsis", "cores", "hbal", "trace", "scale", "groups")
+PARTS = ("topsis", "cores", "hbal", "trace", "scale", "groups", "unplaceable")
 
 
 def existing_file(text: str) -> Path:
@@ -29,6 +29,7 @@ def main() -> int:
         "trace": trace.run(options.trace),
         "scale": scale.run(),
         "groups": groups.run(),
+        "unplaceable": unplaceable.run(),
     }
     missed = 0
     for name in options.only or PARTS:

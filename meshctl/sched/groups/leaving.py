@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
-from meshctl.model.programs import Instance
 from meshctl.sched.groups.gang import Gang
-from meshctl.sched.members.owner_busy import reaction_of
+from meshctl.sched.moves.must_leave import Ground, must_leave
+from meshctl.sched.moves.residents import Resident, residents_of
 from meshctl.sched.tick import Tick
 from meshctl.sched.tracker.movables import why_fixed
 from meshctl.sched.view.units import why_immovable
@@ -19,47 +19,46 @@ class Urgency(IntEnum):
     DAMPED = 3  # as an automatic move is, by dwell and the budget
 
 
+_URGENCIES = {
+    Ground.CANNOT_START: Urgency.AT_ONCE,
+    Ground.ORDERED: Urgency.FORCED,
+    Ground.UNWELCOME: Urgency.FORCED,
+    Ground.OWNER: Urgency.DAMPED,
+}
+
+
 class Cause(NamedTuple):
     urgency: Urgency
     text: str
 
 
-def must_leave(tick: Tick, gang: Gang, cramped: Mapping[str, str]) -> dict[int, Cause]:
+def leaving_ranks(tick: Tick, gang: Gang, cramped: Mapping[str, str]) -> dict[int, Cause]:
     """By rank, the most urgent first. `cramped` says why it cannot start on a member."""
     found = {
         index: Cause(Urgency.AT_ONCE, f"rank {index} had no member")
         for index in range(gang.size)
         if index not in gang.ranks
     }
-    seen: set[str] = set()
+    residents, seen = residents_of(tick.view, gang.name), set[str]()
     for index, rank in gang.by_seniority:
         member = rank.holder or ""
         if not tick.doc.is_up(member):
             found |= {index: Cause(Urgency.LOST, f"{member} is down")} if gang.is_wanted else {}
         elif member in seen:
             found[index] = Cause(Urgency.AT_ONCE, f"two ranks are on {member}")
-        elif cause := _cause(tick, gang, rank, cramped):
+        elif cause := _cause(tick, gang, residents[index, member], cramped):
             found[index] = cause
         seen.add(member)
     return dict(sorted(found.items(), key=lambda pair: (pair[1].urgency, pair[0])))
 
 
-def _cause(tick: Tick, gang: Gang, rank: Instance, cramped: Mapping[str, str]) -> Cause | None:
-    doc, spec, member = tick.doc, gang.program.spec, rank.holder or ""
-    forced = Urgency.FORCED if gang.is_wanted else Urgency.AT_ONCE
-    if member in cramped and not (rank.booked and rank.call) and not doc.control.paused:
-        return Cause(Urgency.AT_ONCE, f"it cannot start on {member} ({cramped[member]})")
-    if spec.pin and member not in spec.pin:
-        return Cause(forced, f"{member} is not in its pin")
-    if doc.marks_of(member).draining:
-        return Cause(forced, f"{member} is being drained")
+def _cause(tick: Tick, gang: Gang, resident: Resident, cramped: Mapping[str, str]) -> Cause | None:
+    rank, member = gang.ranks[resident.index], resident.member
+    waits = member in cramped and not (rank.booked and rank.call)
+    grounds = must_leave(tick, resident, f"it cannot start on {member} ({cramped[member]})" if waits else None)
     if not gang.is_wanted:
-        return None
-    if member in doc.members and not doc.members[member].allows(spec.user):
-        return Cause(Urgency.FORCED, f"{member} does not allow its user")
-    if (reaction := reaction_of(doc, spec, member)).leaves:
-        return Cause(Urgency.FORCED if reaction.is_evicted else Urgency.DAMPED, f"{member} is busy ({reaction.busy})")
-    return None
+        return next((Cause(Urgency.AT_ONCE, why) for ground, why in grounds if ground == Ground.ORDERED), None)
+    return min((Cause(_URGENCIES[ground], why) for ground, why in grounds), key=lambda e: e.urgency, default=None)
 
 
 def why_bound(tick: Tick, gang: Gang, index: int, cause: Cause) -> str | None:
