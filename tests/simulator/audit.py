@@ -179,7 +179,8 @@ class LeaderAudit:
     def _check_turn(self, txn: Txn, old: Record | None, new: MeshTime) -> None:
         leader = self._doc.leader
         require(leader and leader.name == txn.author, TAKEOVER, f"{txn.author} writes as the leader, and is not")
-        require(not isinstance(old, MeshTime) or new.now + _ROUNDING_S >= old.now, TAKEOVER, "mesh time runs back")
+        if isinstance(old, MeshTime) and MeshTime not in self._ledger.garbled:
+            require(new.now + _ROUNDING_S >= old.now, TAKEOVER, "mesh time runs back")
         for note in txn.notes:
             self._note_seq += 1
             require(note.seq == self._note_seq and note.text, REASONS, f"note {self._note_seq} is {note}")
@@ -207,6 +208,9 @@ class LeaderAudit:
         policy = self._doc.policy
         require(not self._doc.control.paused, TAKEOVER, f"move {move.id} begins while the mesh is paused")
         require(at - moved_at + _ROUNDING_S >= policy.dwell, TAKEOVER, f"move {move.id} begins within dwell")
+        if f"{move.source} is busy" in move.why:  # an owner does not wait for the budget
+            return
+        self._time.counts["moves for gain"] += 1
         recent = sum(at - start + _ROUNDING_S < 60 for start in self._starts)
         require(recent < policy.moves_per_min, TAKEOVER, f"move {move.id} is over the budget")
 

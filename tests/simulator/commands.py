@@ -155,6 +155,12 @@ def owner_arrives(mesh: Mesh, rng: Random, member: str) -> None:
         machine.sensors.person = name == member
 
 
+def load_shifts(mesh: Mesh, rng: Random, member: str) -> None:
+    """To this member, and too little of it to make the member busy."""
+    for name, machine in mesh.machines.items():
+        machine.sensors.foreign_cpu = 1.9 * (name == member)
+
+
 def recover(mesh: Mesh, rng: Random, member: str) -> None:
     """The operator's word is true: the holder is off, or itself says that the state is gone."""
     for id, instance in sorted(mesh.doc.held_by(member).items()):

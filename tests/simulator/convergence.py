@@ -34,7 +34,7 @@ def _heal(mesh: Mesh) -> None:
         mesh.operate(operators.set_autoreform(doc, True))
     for machine in mesh.machines.values():
         machine.keeper.broken.clear()
-        machine.sensors.person = False
+        machine.sensors.person, machine.sensors.foreign_cpu = False, 0.0
         with suppress(MeshError):
             _lift_hindrances(mesh, machine)
     # A holder that is down may have found the state again and be running it, and then the operator's word is false.

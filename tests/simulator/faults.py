@@ -105,6 +105,7 @@ def watch_breaks(mesh: Mesh, rng: Random, member: str) -> None:
 def records_garble(mesh: Mesh, rng: Random, member: str) -> None:
     """One table cannot be read for a while, by this member or by all."""
     table, span_s = rng.choice(_TABLES), _span(rng)
+    mesh.ledger.garbled.add(table)
     for machine in mesh.machines.values() if rng.random() < 0.4 else [mesh.machines[member]]:
         machine.link.garble(PREFIX + table.key_of(), span_s)
 

@@ -23,6 +23,8 @@ def pick_file(
     policy = {
         "tick": rng.choice((1.0, 2.0)),
         "hold": 1.0,
+        "move_cost": rng.choice((0.0, 0.1)),
+        "smoothing": 0.5,
         "owner_hold": 0.5,
         "dwell": rng.choice((2.0, 15.0)),
         "moves_per_min": rng.choice((1, 3, 20)),

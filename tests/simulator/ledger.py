@@ -56,6 +56,7 @@ class Ledger:
         self.epochs: dict[tuple[str, int], Epoch] = {}
         self.erased: dict[str, int] = {}  # by instance: the epoch through which `rm` has given up its state
         self.discarded: set[tuple[str, str, int]] = set()  # (member, instance, epoch)
+        self.garbled: set[type] = set()  # the tables that a member was at some time unable to read
         self.keep_copies_for = 0.0
         self._time = time
         self._writes = 0

@@ -54,6 +54,7 @@ def run_seed(seed, theme=None):
         async with trio.open_nursery() as nursery:
             time.on_error = lambda error: (errors.append(error), nursery.cancel_scope.cancel())
             await _run(Mesh(time, nursery, members), rng, theme or rng.choice(GANG_THEMES if gangs else THEMES))
+            time.on_error = lambda error: None  # what is still planned has no mesh to strike
             nursery.cancel_scope.cancel()
 
     with _seeded(seed, max_keys), _listening(time):

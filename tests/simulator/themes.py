@@ -29,7 +29,7 @@ _EVERYTHING = Theme(
     ),
     (
         *(c.stop, c.start, c.remove, c.change_command, c.change_on_loss, c.change_replicas, c.change_fence),
-        *(c.drain, c.pause_or_resume, c.owner_claims, c.owner_arrives),
+        *(c.drain, c.pause_or_resume, c.owner_claims, c.owner_arrives, c.load_shifts),
     ),
     (
         *("Create", "Adopt", "Install", "Seal", "Unseal", "Supersede", "Discard", "Start", "Stop", "Kill", "SetFence"),
@@ -61,7 +61,7 @@ _STATE = Theme(
 )
 _TAKEOVER = Theme(
     (*_BEHIND, f.agent_restarts, f.lease_expires, f.agent_pauses),
-    (c.owner_arrives, c.owner_arrives, c.owner_arrives, c.owner_arrives, c.pause_or_resume, c.remove),
+    (*(c.owner_arrives, c.load_shifts) * 3, c.pause_or_resume, c.remove),
     ("lead", "lead", "elect", "Pull"),
     moves=1,
     spec={"replicas": 1},
