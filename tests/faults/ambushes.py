@@ -16,11 +16,11 @@ def lag_the_leader(mesh, lag_s):
 def claim_follows_lost_lease(mesh, rng, member):
     lag_the_leader(mesh, 0.5)
     faults.lease_expires(mesh, rng, member)
-    mesh.agents[member].life.paused_until = mesh.time.now + 0.3
+    mesh.machines[member].life.paused_until = mesh.time.now + 0.3
 
 
 def holder_rejoins_unseen(mesh, rng, member):
-    mesh.crash_agent(member, 3.0)
+    mesh.machines[member].crash_agent(3.0)
     mesh.time.after(2.6, lambda: lag_the_leader(mesh, 8.0))
 
 

@@ -1,6 +1,6 @@
 """The guards of the protocol, each with the change that takes it out and the promise that must then break.
 
-Most lie in the real decisions. Those of the agent's loops and of the keeper are taken out of their stand-ins.
+Each is taken out of the real code. Those of the keeper, which the simulator fakes, are in test_keeper_guards.py.
 `python -m tests.faults.guards [NAME...]` finds seeds that catch them, and records these in seeds.json.
 """
 
@@ -15,25 +15,30 @@ from typing import NamedTuple
 
 import pytest
 
+from meshctl.agent.leader.loop import LeaderLoop
+from meshctl.agent.member import fencing
+from meshctl.agent.member.view import View
+from meshctl.agent.server.serving import Source
+from meshctl.agent.worker.loop import Worker
+from meshctl.agent.worker.pulling import Puller
 from meshctl.model.edit import Edit
 from meshctl.sched import batches
 from meshctl.sched.commands import recovery
 from meshctl.sched.groups import proposals, rounds
 from meshctl.sched.members import standings
 from meshctl.sched.moves import forced, verdicts
-from meshctl.sched.placement import replacing as loss
-from meshctl.sched.placement import retention, survivors
-from meshctl.sched.tracker import tracker
+from meshctl.sched.placement import replacing, retention, survivors
+from meshctl.sched.term import Term
+from meshctl.sched.tracker import timers, tracker
 from meshctl.sched.view import units
 from meshctl.sched.worker import acknowledge, holder, moving, ranks, reports, steps
 from tests.faults.ambushes import AMBUSHES
-from tests.simulator import agent, keeper, leader, tasks, worker
 from tests.simulator.gangs import TOGETHER
 from tests.simulator.ledger import DATA_PATH, MOVES_END, NO_LOST_STATE, ONE_WRITER, REASONS, TAKEOVER
 from tests.simulator.run import run_seed
 
 SEEDS = Path(__file__).with_name("seeds.json")
-MOST_TRIES = 5000
+MOST_TRIES = 3000
 
 
 class Guard(NamedTuple):
@@ -45,10 +50,10 @@ def guard(promise, *changes):
     return Guard(promise, [changes[start : start + 3] for start in range(0, len(changes), 3)])
 
 
-def forgetting(table):
+def forgetting(table, *more):
     """A new leader leaves this table out of its first listing."""
-    kept = f"[c for c in changes if self._offset is not None or not c.key.startswith('{table}')]"
-    return guard(TAKEOVER, leader.Term._take, "self._doc.changes_to(changes)", f"self._doc.changes_to({kept})")
+    kept = f"[c for c in changes if self._behind is not None or not c.key.startswith('{table}')]"
+    return guard(TAKEOVER, Term.absorb, "changes_to(changes)", f"changes_to({kept})", *more)
 
 
 # fmt: off
@@ -57,7 +62,7 @@ GUARDS = {
     "the source waits until every process is gone": guard(
         ONE_WRITER, holder.live_process, "not process.over", "not process.over and process.state != 'stopping'"),
     "the last pass is served only from a sealed copy": guard(
-        ONE_WRITER, tasks.serves, "copy.sealed_for == move.id", "True"),
+        ONE_WRITER, Source._is_sealed, "copy.sealed_for == move.id", "True"),
     "the target claims only a verified copy": guard(
         ONE_WRITER, moving._target_step, " and copy.verified", ""),
     "the claim is conditional on the move": guard(
@@ -71,13 +76,18 @@ GUARDS = {
     "a sealed source waits until the move is gone": guard(
         ONE_WRITER, holder.holder_step, "if move and ", "if move and doc.is_up(move.target) and "),
     "the source reads the move and the holder at one revision": guard(
-        ONE_WRITER, worker.Worker._take, "self.doc.apply(change)",
-        "self._life.after(0.5 * change.key.startswith('d/instance'), lambda c=change: (self.doc.apply(c), self.wake()))"
-    ),
+        ONE_WRITER, View.follow, "            for change in ",
+        "            if [self.doc.apply(each) for each in update.changes if each.key.startswith('d/move')]:\n"
+        "                self.bell.ring()\n"
+        "                await trio.sleep(0.5)\n"
+        "            for change in "),
+    "a sealed source waits while it cannot read the move": guard(
+        ONE_WRITER, holder.holder_step, "Move.key_of(copy.sealed_for) in doc.unreadable", "False"),
     "the target keeps its staged copy until the claim is settled": guard(
-        NO_LOST_STATE, worker.Worker._write, "if not revision:",
-        "if not revision:\n        [self._machine.disk.remove(id, 'incoming') for id in write.subjects"
-        " if (copy := self._machine.disk.find(id, 'incoming')) and copy.verified]"),
+        NO_LOST_STATE, Worker._failed, "    is_news = ",
+        "    if isinstance(action, do.Write) and self._copies.find(subject, 'incoming'):\n"
+        "        await self._copies.change(subject, lambda: self._copies.dirs.discard(subject, 'incoming'))\n"
+        "    is_news = "),
     "the move back is tried once": guard(
         MOVES_END, verdicts._not_ready, "not move.returning and ", ""),
     "an outcome counts only for the move it names": guard(
@@ -97,8 +107,8 @@ GUARDS = {
         recovery._copies, " and copy.slot != INCOMING", "",
         survivors.newest_survivor, "copy.sealed_for and copy.intact and copy.slot != INCOMING", "copy.intact"),
     "a pre-copy never overwrites a sealed copy": guard(
-        NO_LOST_STATE, tasks._stage, "    old = ",
-        "    if kept := target.disk.folders.get((copy.id, CURRENT)):\n        kept.content = TORN\n    old = "),
+        NO_LOST_STATE, Puller._pass, "(copies.dirs.state(id, INCOMING), basis)",
+        "(basis or copies.dirs.state(id, INCOMING))"),
     "a tombstone stays until the holder confirms the exit": guard(
         ONE_WRITER, retention._aged_tombstone, "if instance.active:", "if False:"),
     "a tombstone ages from the latest removal": guard(
@@ -109,59 +119,52 @@ GUARDS = {
         ONE_WRITER, units.unit_of, "doc.programs[anchor].removed", "False"),
     # Losing a member.
     "on_loss = wait is never replaced": guard(
-        NO_LOST_STATE, loss._why_wait, 'spec.on_loss == "wait" and not never_ran', "False"),
+        NO_LOST_STATE, replacing._why_wait, 'spec.on_loss == "wait" and not never_ran', "False"),
     "a confirmation needs the agent's own liveness key": guard(
         ONE_WRITER, reports.confirmed_epochs, "alive is None or alive.session != session", "False"),
     "a confirmation needs the member to be the holder": guard(
-        ONE_WRITER, agent.Agent._confirm, "confirmed_epochs(read, self._name, session)",
+        ONE_WRITER, fencing._confirm, "confirmed_epochs(read, view.member, session.id)",
         "{id: each.epoch for id, each in keeper.processes.items() if read.alive}"),
     "the fence counts from when the read began": guard(
-        ONE_WRITER, agent.Agent._confirm, "session), began)", "session), self._time.now)"),
-    "the keeper freezes at the deadline": guard(
-        ONE_WRITER, keeper.Entry._check_fence, "self.advance()", "pass"),
-    "the keeper starts nothing without a deadline": guard(
-        ONE_WRITER, keeper.Entry._fence_left_s, "0.0 if confirmed_at is None", "fence_s if confirmed_at is None"),
-    "fenced programs die with their keeper": guard(
-        ONE_WRITER, keeper.Keeper.crash, "entry.die_with_keeper()", "entry.set_fence(None)"),
+        ONE_WRITER, fencing._confirm, "session.id), read_began)", "session.id), clock.boottime())"),
     "the holder has acknowledged the fence": guard(
-        ONE_WRITER, loss._why_wait, "instance.fence_s != policy.fence", "False"),
+        ONE_WRITER, replacing._why_wait, "instance.fence_s != policy.fence", "False"),
     "the keeper has the fence before it is acknowledged": guard(
         ONE_WRITER, holder._run, "if process and process.fence_s !=",
         "if process and instance.fence_s == wanted_fence(doc, program) and process.fence_s !="),
     "the holder acknowledges before it starts": guard(
         NO_LOST_STATE, holder._run, "if (taken :=", "if (process or not runs) and (taken :="),
     "the leader waits for replace_after": guard(
-        ONE_WRITER, loss._why_wait, "absent_s < policy.replace_after", "False"),
+        ONE_WRITER, replacing._why_wait, "absent_s < policy.replace_after", "False"),
     "a join restarts the leader's wait": guard(
         DATA_PATH, standings.Standings._update, "doc.revision_of(member.key)", "0",
         standings.Standings._update, "self._absent.pop(name, None)", "pass"),
     "a replacement is conditional on no new join": guard(
-        ONE_WRITER, loss._replace, ", *member_keys(holder))", ")"),
+        ONE_WRITER, replacing._replace, ", *member_keys(holder))", ")"),
     "recover waits for a holder that is up to confirm the exit": guard(
         ONE_WRITER, recovery.recover, "if instance and instance.active and doc.is_up(instance.holder):", "if False:"),
     "missing state does not start empty": guard(
         NO_LOST_STATE, holder._obtain_state, "if instance.has_state:", "if False:"),
     # The leader's writes, and a takeover.
     "the leader's writes are conditional on its key": guard(
-        TAKEOVER, leader.Term._commit, "term=self.revision", "term=0"),
+        TAKEOVER, LeaderLoop._commit, ", created=self._while_elected", ""),
     "a later write of the leader shuts out an earlier one": guard(
         TAKEOVER, batches.Chain.link, ".expects[self._clock.key] = PENDING", ""),
     "a successor carries on mesh time": guard(
-        TAKEOVER, leader.Term._step, "self._doc.mesh_time.now - self._time.now", "-self._time.now"),
+        TAKEOVER, Term.decide, " - max(self.doc.mesh_time.now, *self.doc.budget.starts, 0.0)", ""),
     "a successor knows the dwell": forgetting("l/track"),
     "a successor knows the budget": guard(
-        TAKEOVER, tracker._mesh_wide_cause, "len(tick.doc.budget.started_in_last_minute(tick.now))", "0"),
+        TAKEOVER, timers.budget_is_spent, "len(recent_starts(doc, now))", "0"),
     "a successor knows the pause": guard(
         TAKEOVER, tracker._mesh_wide_cause, "tick.doc.control.paused", "False"),
-    "a successor knows who is busy": forgetting("l/standing"),
+    "a successor knows who is busy": forgetting(
+        "l/standing", standings.Standings._update, "and report.sensed:", "and False:"),
     # Groups and jobs.
     "a round waits until no rank is active": guard(
         TOGETHER, rounds.wind_down, "not any(each.active for each in _replicas(tick, gang.name))", "True",
         rounds.begin_round, "if each.active]", "if False]"),
     "a holder does not start a rank again after a reboot": guard(
         TOGETHER, ranks.ended, "part.agent != has.agent", "False"),
-    "the keeper does not start a rank again": guard(
-        TOGETHER, keeper.Entry.die_with_keeper, '"stopped" if self.launch.round else ', ""),
     "a rank never moves singly": guard(
         TOGETHER, forced._pushes, "elif spec.lockstep:", "elif False:"),
     "a group's epoch rises when a rank changes member": guard(
@@ -181,7 +184,7 @@ GUARDS = {
         DATA_PATH, holder._run, "runs = should_run(program, instance)",
         "runs = should_run(program, instance) and doc.is_up(has.member)"),
     "a replacement is noted": guard(
-        REASONS, loss._replace, 'edit.note("lost", ', "(lambda *_: None)("),
+        REASONS, replacing._replace, 'edit.note("lost", ', "(lambda *_: None)("),
 }
 # fmt: on
 
