@@ -50,6 +50,7 @@ def status_of(doc: Document, store: str, mesh: str) -> Status:
         requests=tuple(MoveRequest(each.id, id, each.target) for id, each in sorted(doc.requests.items())),
         unknown_copies=tuple(_unknown_copies(doc)),
         unreadable=dict(sorted(doc.unreadable.items())),
+        scheduler_fault=doc.scheduler_fault,
     )
 
 

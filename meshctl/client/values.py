@@ -138,6 +138,7 @@ class Status(Value, frozen=True):
     requests: tuple[MoveRequest, ...]
     unknown_copies: tuple[UnknownCopy, ...]
     unreadable: dict[str, str]  # by key
+    scheduler_fault: str | None = None
 
 
 class Budget(Value, frozen=True):

@@ -5,10 +5,11 @@ is timers that may restart at a takeover.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from meshctl.model.document import Change
 from meshctl.model.edit import Edit
+from meshctl.model.notes import Note
 from meshctl.sched.groups.tending import Groups
 from meshctl.sched.members.standings import Standings
 from meshctl.sched.moves.forced import push_units, serve_requests
@@ -40,7 +41,6 @@ class Scheduler:
         self._stuck, self._searches = Stuck(), Searches(self._tracker.movables)
         self._announced = False
         self._warned: set[str] = set()
-        self._warning: set[str] = set()
         self._aged_at = -math.inf
 
     def absorb(self, changes: Iterable[Change]) -> None:
@@ -58,9 +58,10 @@ class Scheduler:
             tick.roll_back()
         return tick.edits
 
-    def committed(self) -> None:
-        """All of the last step's edits are in the store, so what it said once need not be said again."""
-        self._announced, self._warned = True, self._warning
+    def committed(self, notes: Sequence[Note]) -> None:
+        """These are in the store, so what is said only once need not be said again."""
+        self._announced |= any(note.kind == "leader" for note in notes)
+        self._warned.update(note.text for note in notes if note.kind == "warning")
 
     def _decide(self, tick: Tick) -> None:
         stages = (
@@ -122,8 +123,9 @@ class Scheduler:
             age_state(tick)
 
     def _warn(self, tick: Tick) -> None:
-        self._warning = tick.warnings | {f"{error}; it is skipped" for error in tick.doc.unreadable.values()}
-        for text in sorted(self._warning - self._warned):
+        warnings = tick.warnings | {f"{error}; it is skipped" for error in tick.doc.unreadable.values()}
+        self._warned &= warnings
+        for text in sorted(warnings - self._warned):
             tick.stage(tick.edit().note("warning", text))
 
     def _list_candidates(self, tick: Tick) -> None:

@@ -46,9 +46,8 @@ class Term:
         """Each rests on the one before it. `last_seq` is the newest note's, for a term that does not know it."""
         saved = self.doc.mesh_time if last_seq is None else replace(self.doc.mesh_time, note_seq=last_seq)
         self._chain = Chain(saved, self.doc.revision_of(saved.key))
-        for batch in batches(edits):
-            yield self._chain.link(batch, self._now, wall)
-        self.scheduler.committed()
+        return (self._chain.link(batch, self._now, wall) for batch in batches(edits))
 
     def committed(self, batch: Edit, revision: int) -> None:
         self._chain.committed(batch, revision)
+        self.scheduler.committed(batch.notes)

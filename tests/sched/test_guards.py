@@ -133,7 +133,10 @@ def test_an_unreadable_record_is_reported_once_and_never_taken_for_a_removal():
     edits = scheduler.step([*mesh.ledger.listing(), broken], 1)
     assert [note.kind for edit in edits for note in edit.notes] == ["leader", "waiting", "warning"]
     assert not any(broken.key in edit.writes for edit in edits)
-    scheduler.committed()
+    scheduler.committed(edits[0].notes)
+    again = [note for edit in scheduler.step([], 2) for note in edit.notes]
+    assert [note.kind for note in again] == ["waiting", "warning"]  # they were in a transaction that failed
+    scheduler.committed(again)
     assert "warning" not in [note.kind for edit in scheduler.step([], 2) for note in edit.notes]
 
 

@@ -2,6 +2,7 @@
 
 import random
 import uuid
+from contextlib import asynccontextmanager
 
 import pytest
 import trio
@@ -21,6 +22,10 @@ from meshctl.store.interface import (
     Update,
 )
 from meshctl.store.settings import StoreSettings
+from tests.fakes.life import Life
+from tests.fakes.link import FakeStore, Link
+from tests.fakes.store import StoreServer
+from tests.fakes.timeline import WallTimeline
 from tests.support.etcd import EtcdCluster, require_etcd
 from tests.support.store import Mirror, next_update, put
 
@@ -33,15 +38,34 @@ def etcd_url(tmp_path_factory):
         yield cluster.url
 
 
+@pytest.fixture(params=["sqlite", "etcd", "fake"])
+def connect(request, tmp_path):
+    """The fake runs in real time here, as some of these tests wait for real."""
+    servers = []
+
+    @asynccontextmanager
+    async def open_fake():
+        async with trio.open_nursery() as nursery:
+            time = WallTimeline(nursery)
+            servers.append(servers[0] if servers else StoreServer(time))
+            yield FakeStore(Link(time, servers[0]), Life(time))
+            nursery.cancel_scope.cancel()
+
+    if request.param == "fake":
+        return open_fake
+    url = request.getfixturevalue("etcd_url") if request.param == "etcd" else f"sqlite://{tmp_path}/store.db"
+    return lambda: open_store(StoreSettings(url))
+
+
 @pytest.fixture
-async def store(store_url):
-    async with open_store(StoreSettings(store_url)) as opened:
+async def store(connect):
+    async with connect() as opened:
         yield opened
 
 
 @pytest.fixture
-async def other(store_url):
-    async with open_store(StoreSettings(store_url)) as opened:
+async def other(connect, store):
+    async with connect() as opened:
         yield opened
 
 

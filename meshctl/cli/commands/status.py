@@ -200,7 +200,7 @@ def _phase(move: MoveStatus) -> str:
 
 
 def _show_warnings(mesh: Status, everything: bool) -> None:
-    warnings = list(mesh.unreadable.values())
+    warnings = list(filter(None, (mesh.scheduler_fault, *mesh.unreadable.values())))
     for copy in mesh.unknown_copies:
         adopt = f"`meshctl recover {copy.instance} --from {copy.member}` adopts it"
         warnings.append(f"{copy.member} has state that the mesh does not know, in {copy.state_dir}; {adopt}")

@@ -47,7 +47,7 @@ def _heading(view: Overview, instances: Sequence[Line], window: ConsoleOptions, 
         yield Text("  ").join([Text("; ".join(counts)), legend])
     else:
         yield from (Text("  ").join([Text(counts[0]), legend]), Text(counts[1]))
-    if warnings := len(mesh.unreadable) + len(mesh.unknown_copies):
+    if warnings := bool(mesh.scheduler_fault) + len(mesh.unreadable) + len(mesh.unknown_copies):
         yield Text(f"warnings: {warnings}; see `meshctl status`", "yellow")
 
 

@@ -13,7 +13,7 @@ from meshctl.client.checks.endpoints import Seen
 from meshctl.client.checks.findings import Diagnosis, Finding
 from meshctl.model.document import Document
 from meshctl.model.errors import MeshError, StoreUnreachable
-from meshctl.model.leading import Control, Leader, MeshTime
+from meshctl.model.leading import Control, Leader, MeshTime, SchedulerFault
 from meshctl.model.members import Alive, Load, Member, Release
 from meshctl.store.connect import open_store
 from meshctl.store.etcd.endpoint import tls_context
@@ -54,7 +54,9 @@ async def _look_at_mesh(settings: StoreSettings, mesh: str, facts: _Facts) -> No
         return
     try:
         async with open_store(settings) as store:
-            facts.store = await MeshStore(store, mesh).read(Control, Leader, MeshTime, Member, Release, Alive, Load)
+            facts.store = await MeshStore(store, mesh).read(
+                Control, Leader, MeshTime, SchedulerFault, Member, Release, Alive, Load
+            )
     except MeshError as error:
         facts.store = error
         return

@@ -23,6 +23,8 @@ Fault = tuple[str, str]  # what is wrong, and how to mend it
 
 
 def judge_leader(doc: Document) -> Finding:
+    if fault := doc.scheduler_fault:
+        return Finding("leader", "problem", fault, "its agent's log has the traceback; please report it")
     if doc.leader:
         return Finding("leader", "ok", f"{doc.leader.name} leads")
     if doc.alive:
