@@ -8,6 +8,7 @@ class MeshError(Exception):
     """An operation was refused, or failed."""
 
     exit_status = 1
+    by_peer = False  # the other end of a call is at fault
 
 
 class BadInput(MeshError):

@@ -30,6 +30,10 @@ class PeerError(MeshError):
     """A peer is unreachable, silent or malformed, or it refused."""
 
 
+class PeerRefused(PeerError):
+    by_peer = True
+
+
 class Kind(enum.IntEnum):
     MESSAGE = 1
     BEAT = 2
@@ -174,7 +178,8 @@ class Wire:
             elif self._kind == Kind.MESSAGE:
                 self.holds_message = True
             elif self._kind == Kind.REFUSAL:
-                raise self._fail(printable(str(self._wanted, "utf-8", "replace")))
+                self._failure = printable(str(self._wanted, "utf-8", "replace"))
+                raise PeerRefused(self._failure)
             else:
                 self._expect_header()
         return self.holds_message

@@ -13,14 +13,14 @@ from meshctl.transfer.tree import Tree
 class CannotReceive(MeshError):
     """The tree cannot be copied here. `short_bytes` is how much space is missing, if that is the cause."""
 
-    def __init__(self, message: str, short_bytes: int = 0) -> None:
+    def __init__(self, message: str, short_bytes: int = 0, *, by_peer: bool = False) -> None:
         super().__init__(message)
-        self.short_bytes = short_bytes
+        self.short_bytes, self.by_peer = short_bytes, by_peer
 
 
 def check_readable(offer: Offer) -> None:
     if offer.unreadable:
-        raise CannotReceive(f"the source's agent may not read {printable(', '.join(offer.unreadable))}")
+        raise CannotReceive(f"the source's agent may not read {printable(', '.join(offer.unreadable))}", by_peer=True)
 
 
 def check_space(tree: Tree, offer: Offer, staged_bytes: int, staged_entries: int) -> None:
