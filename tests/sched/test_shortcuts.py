@@ -8,7 +8,7 @@ import pytest
 from meshctl.model.moves import Move
 from meshctl.sched.hardware.allotting import Ask
 from meshctl.sched.score.filter import rejections
-from meshctl.sched.tracker import pruning
+from meshctl.sched.tracker import detours, pruning
 from meshctl.sched.tracker.candidates import Searcher
 from meshctl.sched.tracker.movables import Movables
 from meshctl.sched.view.books import NOTHING, books_of
@@ -101,7 +101,8 @@ def test_the_bounded_search_equals_scoring_every_pair(seed, monkeypatch):
     movables.refresh(view)
     monkeypatch.setattr(pruning, "_FEW_PAIRS", 0)
     monkeypatch.setattr(pruning, "_REPLICAS_AT_ONCE", 16)
-    found = Searcher(movables).everywhere(view, 20)
+    monkeypatch.setattr(detours, "MOST_LOOKS", 1000)
+    found = detours.Detours(movables).applied(view, Searcher(movables).everywhere(view), 20)
     replicas = [movables.at[row].replica for row in found.row]
     gains = {(replica.anchor, replica.index): gain for replica, gain in zip(replicas, found.gain, strict=True)}
     assert len(gains) > 10

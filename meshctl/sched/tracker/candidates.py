@@ -1,12 +1,10 @@
-"""Finds the replicas that would gain from a move."""
+"""Finds the replicas that would gain from a move, were no other instance in their way."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from meshctl.model.policy import Policy
-from meshctl.sched.score.best_member import choose
-from meshctl.sched.score.filter import conflicts
 from meshctl.sched.score.terms import BUSY_FACTOR, CLEARLY, CROWDED_ABOVE, home_pull, prefer_bonus, size_and_mix, terms
 from meshctl.sched.tracker.motives import LARGE_GAIN, Motive
 from meshctl.sched.tracker.movables import Movables
@@ -79,17 +77,14 @@ class Searcher:
         self._searched: tuple[MemberTable, int, int] | None = None
         self._found = NO_CANDIDATES
 
-    def everywhere(self, view: LeaderView, now: float) -> Candidates:
+    def everywhere(self, view: LeaderView) -> Candidates:
         """Scores again only if a member or a replica has changed. A new policy makes a new table."""
         state = (view.table, view.table.version, self._movables.version)
         if state != self._searched:
-            self._searched, self._found = state, self._score(view, self._movables.all_rows())
-        return self._without_conflicts(view, self._found, now)
+            self._searched, self._found = state, self.among(view, self._movables.all_rows())
+        return self._found
 
-    def among(self, view: LeaderView, rows: Indices, now: float) -> Candidates:
-        return self._without_conflicts(view, self._score(view, rows), now)
-
-    def _score(self, view: LeaderView, rows: Indices) -> Candidates:
+    def among(self, view: LeaderView, rows: Indices) -> Candidates:
         if not len(rows) or not view.table.open.any():
             return NO_CANDIDATES
         rules, source = self._movables.column("rules", rows), self._movables.source_slots(view.table, rows)
@@ -125,22 +120,6 @@ class Searcher:
         order = np.lexsort((index, rank, welcome, unit))
         is_worst[order[np.flatnonzero(np.diff(unit[order], prepend=-1))]] = True
         return is_worst
-
-    def _without_conflicts(self, view: LeaderView, found: Candidates, now: float) -> Candidates:
-        """Other instances rule out few members, so they are looked at only for the member that won."""
-        doubtful = np.flatnonzero(self._movables.column("may_conflict", found.row))
-        if not len(doubtful):
-            return found
-        table, gains = view.table, np.ones(len(found.row), dtype=bool)
-        found = found._replace(target=found.target.copy(), there=found.there.copy(), prefers=found.prefers.copy())
-        for position in doubtful.tolist():
-            replica, source = self._movables.at[found.row[position]]
-            if table.names[found.target[position]] in conflicts(view, replica, now):
-                choice, bonus = choose(view, replica, now, besides=source), prefer_bonus(table, replica.rules)
-                target = found.target[position] = table.slot[choice.member or source]
-                found.there[position], found.prefers[position] = choice.score, bonus[target] > bonus[table.slot[source]]
-                gains[position] = choice.rank > found.needed[position]
-        return found.take(np.flatnonzero(gains))
 
 
 def _used_after_moves(view: LeaderView) -> Floats:

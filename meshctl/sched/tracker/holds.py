@@ -22,6 +22,7 @@ class Held(NamedTuple):
     benefit: Floats
     state_bytes: Floats
     is_large: Flags  # its gain is, or it makes way for an owner
+    has_job: Flags
 
 
 class Holds:
@@ -59,7 +60,7 @@ class Holds:
         cost, since = timers.cost_of_move(policy, held.state_bytes), self._since[units]
         rate = self._rate[units] = _rate(policy, held, cost)
         self._updated_at, owed = now, cost - self._collected[units]
-        if (relief := held.motive == Motive.RELIEF.value).any() and cost.any():
+        if (relief := (held.motive == Motive.RELIEF.value) & ~held.has_job).any() and cost.any():
             large_since[relief] = _earliest(large_since[relief], held.source[relief])
         hold = timers.hold_s(policy, held.state_bytes, (held.motive == Motive.OWNER.value) * 1.0)
         until = np.maximum(since + hold, (now + owed / rate).round(6) * (owed > 0))
@@ -67,7 +68,7 @@ class Holds:
 
 
 def _earliest(since: Floats, source: Indices) -> Floats:
-    """A crowded member's hold serves all its units. Small ones feel the crowding first, but a large one ends it."""
+    """A crowded member's hold serves all its services. Small ones feel the crowding first, but a large one ends it."""
     earliest = np.full(source.max() + 1, np.inf)
     np.minimum.at(earliest, source, since)
     return earliest[source]

@@ -48,7 +48,9 @@ class Lineup:
         self.found, self._at, self._names = found, movables.at, tick.view.table.names
         figures = movables.figures.take(found.row)
         is_large, state_bytes = found.unwelcome | (found.gain > LARGE_GAIN), figures["need"][:, DISK]
-        self._held = held = Held(figures["unit"], figures["source"], found.motive, found.benefit, state_bytes, is_large)
+        self._held = held = Held(
+            figures["unit"], figures["source"], found.motive, found.benefit, state_bytes, is_large, figures["has_job"]
+        )
         self._since, self._hold_until = movables.holds.update(tick.policy, held, tick.now)
         self._dwell_until = np.maximum(timers.dwell_until(tick.policy, figures["moved_at"]), 0)
         self._backoff_until = figures["backoff_until"]

@@ -5,9 +5,11 @@ import numpy as np
 from meshctl.model.leading import Candidate, CandidateList
 from meshctl.sched.moves.start import begin_move, has_free_slot
 from meshctl.sched.score.best_member import choose
+from meshctl.sched.score.terms import CLEARLY
 from meshctl.sched.tick import Tick
 from meshctl.sched.tracker import timers
 from meshctl.sched.tracker.candidates import Candidates, Searcher
+from meshctl.sched.tracker.detours import Detours
 from meshctl.sched.tracker.lineup import Lineup, Waiting
 from meshctl.sched.tracker.motives import Motive, percent
 from meshctl.sched.tracker.movables import Movables
@@ -21,6 +23,7 @@ class Tracker:
     def __init__(self) -> None:
         self.movables = Movables()
         self._searcher = Searcher(self.movables)
+        self._detours = Detours(self.movables)
         self._lineup: Lineup | None = None
         self._mesh_wide: dict[bool, str | None] = {}  # what holds ready ones back, by whether an owner waits
         self._now = 0.0
@@ -51,10 +54,10 @@ class Tracker:
 
     def _find(self, tick: Tick) -> Lineup:
         self.movables.refresh(tick.view)
-        return self._lined_up(tick, self._searcher.everywhere(tick.view, tick.now))
+        return self._lined_up(tick, self._searcher.everywhere(tick.view))
 
     def _lined_up(self, tick: Tick, found: Candidates) -> Lineup:
-        found = _sparing_kept(tick, found)
+        found = _sparing_kept(tick, self._detours.applied(tick.view, found, tick.now))
         if self._lineup is None or found is not self._lineup.found:
             self._lineup = Lineup(tick, self.movables, found)
         return self._lineup
@@ -67,16 +70,21 @@ class Tracker:
             first = lineup.first_ready(tick.now, only_for_owners=bool(_mesh_wide_cause(tick, for_owner=False)))
             if first is None:
                 break
-            _begin(tick, *lineup.waiting([first]))
-            rest = np.delete(lineup.found.row, first)
-            lineup = self._lined_up(tick, self._searcher.among(tick.view, rest, tick.now))
+            (waiting,) = lineup.waiting([first])
+            # Of members that tie, the search finds any, and this the first by name.
+            choice = choose(tick.view, waiting.movable.replica, tick.now, besides=waiting.movable.source)
+            rest = lineup.found.take(np.delete(np.arange(len(lineup.found.row)), first))
+            if choice.member and choice.rank > lineup.found.needed[first] - CLEARLY:
+                _begin(tick, waiting, choice.member)
+                rest = self._searcher.among(tick.view, rest.row)
+            else:
+                self._detours.doubt(lineup.found.row[first])
+            lineup = self._lined_up(tick, rest)
         return lineup
 
 
-def _begin(tick: Tick, waiting: Waiting) -> None:
+def _begin(tick: Tick, waiting: Waiting, target: str) -> None:
     replica, source = waiting.movable
-    # Of members that tie, the search finds any, and this the first by name.
-    target = choose(tick.view, replica, tick.now, besides=source).member or waiting.target
     if busy := tick.doc.busy_reason(source):
         why = f"{source} is busy ({busy})"
     elif waiting.motive == Motive.PREFER:
