@@ -31,7 +31,7 @@ EXAMPLES = {
     "drain": ["drain attic --wait"],
     "owner busy": ["owner busy --for 2h", "owner busy --member attic"],
     "owner auto": ["owner auto"],
-    "sched pause": ["sched pause"],
+    "sched pause": ["sched pause", "sched pause --for 2h --reason 'changing the switch'"],
     "sched resume": ["sched resume"],
     "sched autoreform": ["sched autoreform on"],
     "sched set": ["sched set hold=30s moves_per_min=6"],

@@ -1,5 +1,6 @@
 """The client for trio. Every call works with no leader; those that change something return False if it was so."""
 
+import shlex
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -27,13 +28,14 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
 from meshctl.model.groups import Group
-from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget
+from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget, Pause
 from meshctl.model.members import Marks, Member
 from meshctl.model.meshfile import parse_policy
 from meshctl.model.moves import Move, Request
 from meshctl.model.names import check_name, split_instance
 from meshctl.model.notes import Note
 from meshctl.model.programs import Instance, Program, ProgramHistory
+from meshctl.sched import pause
 from meshctl.sched.commands import operators, recovery
 from meshctl.sched.commands.signing import Signature, for_words, signed
 from meshctl.sched.groups.commands import reform
@@ -182,20 +184,25 @@ class AsyncClient:
         return await waiting.for_program(self._mesh, program, goal, timeout)
 
     async def sched_status(self) -> SchedStatus:
-        doc = await self._mesh.read(Control, Leader, MeshTime, MoveBudget, CandidateList, Move, Group)
+        doc = await self._mesh.read(Control, Pause, Leader, MeshTime, MoveBudget, CandidateList, Move, Group)
         if error := doc.unreadable.get(Control.key_of()):
             raise MeshError(error)
         return sched_status_of(doc, time.time())
 
-    async def pause(self) -> bool:
-        return await self._change("sched pause", [Control], lambda doc: operators.set_paused(doc, True, new_token()))
+    async def pause(self, for_s: float | None = None, reason: str | None = None) -> bool:
+        """With `for_s` it ends by itself. It takes the place of a pause that is on, if it differs in time or reason."""
+        id, (for_s, reason) = new_token(), pause.checked(for_s, reason)
+        words = f"sched pause{for_words(for_s)}" + (f" --reason {shlex.quote(reason)}" if reason else "")
+        return await self._change(words, [Control, Pause], lambda doc: pause.begin(doc, id, self._by, for_s, reason))
 
     async def resume(self) -> bool:
-        return await self._change("sched resume", [Control], lambda doc: operators.set_paused(doc, False, new_token()))
+        return await self._change(
+            "sched resume", [Control, Pause], lambda doc: pause.resume(doc, new_token(), self._by)
+        )
 
     async def set_autoreform(self, on: bool) -> bool:
         words = f"sched autoreform {'on' if on else 'off'}"
-        return await self._change(words, [Control], lambda doc: operators.set_autoreform(doc, on))
+        return await self._change(words, [Control, Pause], lambda doc: operators.set_autoreform(doc, on))
 
     async def reform(self, program: str) -> tuple[str, ...]:
         """Commits a group's proposal. Returns the members, by rank, that it is being re-formed on."""
@@ -213,7 +220,7 @@ class AsyncClient:
         """Values are as in a mesh file: `{"hold": "30s"}`."""
         parsed = parse_policy(dict(settings))
         words = "sched set " + " ".join(f"{key}={setting_text(key, value)}" for key, value in parsed.items())
-        return await self._change(words, [Control], lambda doc: operators.set_policy(doc, parsed))
+        return await self._change(words, [Control, Pause], lambda doc: operators.set_policy(doc, parsed))
 
     async def explain(self, reference: str) -> "Scores":
         from meshctl.sched.explain import explain

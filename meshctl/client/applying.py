@@ -9,7 +9,7 @@ from meshctl.client.values import Applied, FieldChange, ProgramChange
 from meshctl.model.codec import encode
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
-from meshctl.model.leading import Control
+from meshctl.model.leading import Control, Pause
 from meshctl.model.members import Member
 from meshctl.model.meshfile import MeshFile, parse_mesh_file, warnings
 from meshctl.model.notes import ANYONE
@@ -33,7 +33,7 @@ async def apply(
     # What is wrong with the programs alone is said even when the store is down.
     applying.apply(Document(), MeshFile(programs=file.programs), source, lineage)
     written: list[Edit] = []
-    async for doc in attempts(mesh, (Control, Program, Member)):
+    async for doc in attempts(mesh, (Control, Pause, Program, Member)):
         edits = applying.apply(doc, file, source, lineage, stopped=stopped)
         await vet(mesh, edits)
         if edits and not written:

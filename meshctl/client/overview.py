@@ -74,7 +74,7 @@ def _overview(mesh: MeshStore, doc: Document, pulse: _Pulse, unreachable: str | 
     return Overview(
         time=pulse.time,
         unreachable=unreachable,
-        status=status_of(doc, mesh.store.name, mesh.mesh),
+        status=status_of(doc, mesh.store.name, mesh.mesh, pulse.time),
         sched=sched_status_of(doc, pulse.time),
         member_use={
             name: InUse(round(sum(each.cpu for each in use.values()), 3), sum(each.mem for each in use.values()))

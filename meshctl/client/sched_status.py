@@ -1,6 +1,6 @@
 """The scheduler's policy, budget and candidates, with their timers as of now."""
 
-from meshctl.client.status import group_status, leader_of
+from meshctl.client.status import group_status, leader_of, mesh_now, pause_status
 from meshctl.client.values import Budget, CandidateStatus, SchedStatus
 from meshctl.model.document import Document
 from meshctl.model.leading import Candidate
@@ -9,12 +9,12 @@ from meshctl.sched.tracker.waits import describe_wait, wait_s
 
 
 def sched_status_of(doc: Document, wall: float) -> SchedStatus:
-    clock = doc.mesh_time
-    now = clock.now + (max(wall - clock.wall, 0) if doc.leader else 0)  # mesh time stands still with no leader
+    now = mesh_now(doc, wall)
     candidates = tuple(_candidate(doc, each, now) for each in doc.candidate_list.candidates)
     control, groups = doc.control, {name: group_status(each) for name, each in sorted(doc.groups.items())}
     listing = (_budget(doc, now), candidates, doc.candidate_list.total)
-    return SchedStatus(leader_of(doc), control.paused, control.policy, *listing, control.autoreform, groups)
+    pause = pause_status(doc, now)
+    return SchedStatus(leader_of(doc), control.paused, control.policy, *listing, control.autoreform, groups, pause)
 
 
 def _candidate(doc: Document, each: Candidate, now: float) -> CandidateStatus:

@@ -1,5 +1,6 @@
 """The document as an operator sees it."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +13,7 @@ from meshctl.client.values import (
     MemberStatus,
     MoveRequest,
     MoveStatus,
+    PauseStatus,
     ProgramStatus,
     Resources,
     Sensors,
@@ -29,11 +31,12 @@ from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program
 from meshctl.sched.hardware.gpus import free_gpu_mem
 from meshctl.sched.members.owner_busy import why_busy
+from meshctl.sched.pause import left_s, pause_of
 from meshctl.sched.states import has_finished_its_part, is_stopped_for_drain, shown_instances, state_of, why_yielding
 from meshctl.sched.view.books import Amounts, Booking, bookings_of
 
 
-def status_of(doc: Document, store: str, mesh: str) -> Status:
+def status_of(doc: Document, store: str, mesh: str, wall: float | None = None) -> Status:
     booked = _bookings_by_member(doc)
     members = {name: _member(doc, each, booked[name]) for name, each in sorted(doc.members.items())}
     up = [member for member in members.values() if member.up]
@@ -43,6 +46,7 @@ def status_of(doc: Document, store: str, mesh: str) -> Status:
         mesh=mesh,
         leader=leader_of(doc),
         paused=doc.control.paused,
+        pause=pause_status(doc, mesh_now(doc, time.time() if wall is None else wall)),
         members=members,
         totals=Totals(_sum([each.capacity for each in up]), _sum([each.unused for each in up])),
         programs={name: each for name, each in programs.items() if each.instances or not doc.programs[name].removed},
@@ -52,6 +56,16 @@ def status_of(doc: Document, store: str, mesh: str) -> Status:
         unreadable=dict(sorted(doc.unreadable.items())),
         scheduler_fault=doc.scheduler_fault,
     )
+
+
+def mesh_now(doc: Document, wall: float) -> float:
+    clock = doc.mesh_time
+    return clock.now + (max(wall - clock.wall, 0) if doc.leader else 0)  # mesh time stands still with no leader
+
+
+def pause_status(doc: Document, now: float) -> PauseStatus | None:
+    pause, left = pause_of(doc), left_s(doc.control, now)
+    return PauseStatus(pause.by, pause.reason, left and round(left, 1)) if pause else None
 
 
 def leader_of(doc: Document) -> str | None:

@@ -126,6 +126,12 @@ class UnknownCopy(Value, frozen=True):
     state_dir: str
 
 
+class PauseStatus(Value, frozen=True):
+    by: str | None  # None: the commands of 0.1.0 do not say
+    reason: str | None
+    left_s: float | None  # None: until someone resumes
+
+
 class Status(Value, frozen=True):
     store: str
     mesh: str
@@ -139,6 +145,7 @@ class Status(Value, frozen=True):
     unknown_copies: tuple[UnknownCopy, ...]
     unreadable: dict[str, str]  # by key
     scheduler_fault: str | None = None
+    pause: PauseStatus | None = None
 
 
 class Budget(Value, frozen=True):
@@ -172,6 +179,7 @@ class SchedStatus(Value, frozen=True):
     total_candidates: int
     autoreform: bool
     groups: dict[str, GroupStatus]
+    pause: PauseStatus | None = None
 
 
 class FieldChange(Value, frozen=True):

@@ -9,8 +9,9 @@ from meshctl.model.keys import keys_of
 from meshctl.model.policy import Policy
 from meshctl.model.spec import Spec
 
+TIMED_PAUSE = "sched pause --for"
 # Those that a record's own `needs` names, and no key's declaration.
-_OF_RECORDS: tuple[str, ...] = ()
+_OF_RECORDS: tuple[str, ...] = (TIMED_PAUSE,)
 # It deletes what an `Erasure` names. The leader asks this before it purges past a member that is down.
 ERASURE = "erasure"
 # One that begins so is the keeper's to give, as a keeper may be older than its agent.

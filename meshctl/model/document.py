@@ -10,7 +10,7 @@ from meshctl.model.codec import Undecodable, decode
 from meshctl.model.copies import Copy
 from meshctl.model.errors import MeshError
 from meshctl.model.groups import Group, RoundTrips, Survey
-from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget, SchedulerFault
+from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget, Pause, SchedulerFault
 from meshctl.model.members import SILENT_VERSION, Alive, Leftover, Load, Marks, Member, Release, Report, Standing
 from meshctl.model.moves import Move, Outcome, Request, Ticket
 from meshctl.model.notes import PendingNote
@@ -24,7 +24,7 @@ R = TypeVar("R", bound=Record)
 _KINDS: dict[str, type[Record]] = {
     kind.TABLE: kind
     for kind in (
-        *(Control, Leader, MeshTime, MoveBudget, CandidateList, PendingNote, SchedulerFault),
+        *(Control, Pause, Leader, MeshTime, MoveBudget, CandidateList, PendingNote, SchedulerFault),
         *(Member, Release, Alive, Marks, Standing, Load, Report, Leftover),
         *(Program, Instance, ProgramHistory, Erasure, Move, Outcome, Request, Ticket),
         *(Group, Survey, RoundTrips),

@@ -1,5 +1,6 @@
 """Records about the mesh as a whole."""
 
+from meshctl.model.capabilities import TIMED_PAUSE
 from meshctl.model.frozen import Frozen
 from meshctl.model.keys import needs_of
 from meshctl.model.policy import Policy
@@ -11,10 +12,20 @@ class Control(Record, frozen=True):
     policy: Policy = Policy()
     paused: bool = False
     autoreform: bool = False
+    pause_for: float | None = None  # None: until someone resumes
+    pause_until: float | None = None  # in mesh time, once a leader has seen the pause
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return needs_of(self.policy)
+        return needs_of(self.policy) + (() if self.pause_for is None else (TIMED_PAUSE,))
+
+
+class Pause(Record, frozen=True):
+    """Who paused the mesh, and why."""
+
+    TABLE = "l/pause"
+    by: str | None = None
+    reason: str | None = None
 
 
 class Leader(Record, frozen=True):

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from meshctl.model.document import Change
 from meshctl.model.edit import Edit
 from meshctl.model.notes import Note
+from meshctl.sched import pause
 from meshctl.sched.groups.tending import Groups
 from meshctl.sched.members.standings import Standings
 from meshctl.sched.moves.forced import push_units, serve_requests
@@ -65,7 +66,8 @@ class Scheduler:
 
     def _decide(self, tick: Tick) -> None:
         stages = (
-            *(self._announce, _publish_pending_notes, end_unreadable, self._verdicts.update, self._standings.update),
+            *(self._announce, _publish_pending_notes, _time_pause),
+            *(end_unreadable, self._verdicts.update, self._standings.update),
             *(self._groups.disband_former, self._settle, self._stuck.explain, self._track, self._age),
             *(Tick.note_changed_reasons, self._warn, self._list_candidates, _save_clock),
         )
@@ -143,6 +145,11 @@ def _save_clock(tick: Tick) -> None:
     """Any edit saves it, an empty one too."""
     if _clock_is_due(tick) and not tick.edits:
         tick.stage(tick.edit())
+
+
+def _time_pause(tick: Tick) -> None:
+    if edit := pause.keep_time(tick.doc, tick.now):
+        tick.stage(edit)
 
 
 def _publish_pending_notes(tick: Tick) -> None:

@@ -10,6 +10,7 @@ from meshctl.model.names import shown, split_instance, suggestion
 from meshctl.model.program_fields import split_words
 from meshctl.model.quantities import parse_duration
 from meshctl.model.spec import Spec
+from meshctl.sched import pause
 from meshctl.sched.commands import operators, recovery
 from meshctl.sched.groups.commands import reform
 from meshctl.sim.script import Command, Takeover
@@ -37,7 +38,12 @@ _USAGE = {
     "rm": "PROGRAM",
     "recover": "INSTANCE",
 }
-_OPTIONS = {"owner busy": ("--member", "--for"), "owner auto": ("--member",), "recover": ("--from",)}
+_OPTIONS = {
+    "sched pause": ("--for", "--reason"),
+    "owner busy": ("--member", "--for"),
+    "owner auto": ("--member",),
+    "recover": ("--from",),
+}
 # These change only how a live command talks to its operator.
 _IGNORED_FLAGS = {"move": "--wait", "drain": "--wait", "recover": "--yes"}
 _ON_ONE_NAME: dict[str, Callable[[Document, str], Edit]] = {
@@ -119,8 +125,11 @@ def _owner_edits(verb: str, options: dict[str, str]) -> _Edits:
 
 def _edits(verb: str, arguments: list[str], options: dict[str, str]) -> _Edits:
     match verb:
-        case "sched pause" | "sched resume":
-            return lambda doc, id: [operators.set_paused(doc, verb == "sched pause", id)]
+        case "sched pause":
+            for_s, reason = pause.checked(options.get("--for"), options.get("--reason"))
+            return lambda doc, id: [pause.begin(doc, id, for_s=for_s, reason=reason)]
+        case "sched resume":
+            return lambda doc, id: [pause.resume(doc, id)]
         case "sched autoreform":
             return lambda doc, _: [operators.set_autoreform(doc, arguments[0] == "on")]
         case "move":

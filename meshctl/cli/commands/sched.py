@@ -6,9 +6,9 @@ import click
 import msgspec
 from msgspec.structs import asdict
 
-from meshctl.cli.options import client, json_option, store_options
+from meshctl.cli.options import as_duration, client, json_option, store_options
 from meshctl.cli.render.output import say, say_json
-from meshctl.cli.render.remarks import unit_name
+from meshctl.cli.render.remarks import pause_text, unit_name
 from meshctl.cli.render.tables import Cell, show_table
 from meshctl.client.differences import setting_text
 from meshctl.client.values import Budget, CandidateStatus, SchedStatus
@@ -28,10 +28,14 @@ def sched() -> None:
 
 
 @sched.command()
+@click.option("--for", "for_s", metavar="DURATION", callback=as_duration, help="Default: until `sched resume`.")
+@click.option("--reason", metavar="TEXT", help="Shown by `status`, and in the notes.")
 @store_options()
-def pause() -> None:
+def pause(for_s: float | None, reason: str | None) -> None:
     """Start no more automatic moves. Those that you ask for go on."""
-    say("paused: the mesh starts no moves by itself" if client().pause() else "the mesh was paused already")
+    span = f" for {format_duration(for_s)}" if for_s else ""
+    changed = client().pause(for_s, reason)
+    say(f"paused{span}: the mesh starts no moves by itself" if changed else "the mesh was paused already")
 
 
 @sched.command()
@@ -70,7 +74,8 @@ def status(as_json: bool) -> None:
     if as_json:
         say_json(sched_json(state))
         return
-    say((f"leader {state.leader}" if state.leader else "no leader") + ("; paused" if state.paused else "; not paused"))
+    leader = f"leader {state.leader}" if state.leader else "no leader"
+    say(f"{leader}; {pause_text(state.pause) if state.pause else 'not paused'}")
     say(_budget_text(state.budget))
     say()
     _show_candidates(state)

@@ -16,6 +16,7 @@ from meshctl.cli.render.remarks import (
     lines_of,
     member_state_cell,
     member_states,
+    pause_text,
     tally,
     unit_name,
 )
@@ -60,7 +61,10 @@ def status(programs: tuple[str, ...], everything: bool, as_json: bool) -> None:
         return
     say(f"mesh {mesh.mesh} in {mesh.store}")
     headline = f"leader {mesh.leader}" if mesh.leader else "no leader: nothing is placed or moved until an agent runs"
-    say(headline + ("; paused" if mesh.paused else ""), None if mesh.leader and not mesh.paused else "yellow")
+    say(
+        headline + (f"; {pause_text(mesh.pause)}" if mesh.pause else ""),
+        None if mesh.leader and not mesh.paused else "yellow",
+    )
     if mesh.members or not wanted:
         _show_members(mesh, everything, total=not wanted)
     if everything:

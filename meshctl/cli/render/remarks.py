@@ -1,12 +1,22 @@
 """What `status` and `top` say of members, instances and moves, and which of them need attention."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from meshctl.client.values import GroupStatus, InstanceStatus, MemberStatus, MoveStatus, ProgramStatus, Status
+from meshctl.client.values import (
+    GroupStatus,
+    InstanceStatus,
+    MemberStatus,
+    MoveStatus,
+    PauseStatus,
+    ProgramStatus,
+    Status,
+)
 from meshctl.model.hardware import WHOLE_CORE
 from meshctl.model.programs import instance_id
+from meshctl.model.quantities import format_duration
 
 # The gravest first.
 COLOURS = {
@@ -121,3 +131,13 @@ def _facts(instance: InstanceStatus) -> str:
         "gpus": [uuid[:_SHORT_UUID] for uuid in instance.gpus],
     }
     return "; ".join(f"{name}: {', '.join(items)}" for name, items in facts.items() if items)
+
+
+def pause_text(pause: PauseStatus) -> str:
+    """As "paused by ana@desk, 1h59m left: new switch"."""
+    text = "paused" + (f" by {pause.by}" if pause.by else "")
+    if pause.left_s is not None:
+        text += f", {format_duration(math.ceil(pause.left_s))} left"
+    elif pause.by:
+        text += " until `sched resume`"
+    return text + (f": {pause.reason}" if pause.reason else "")

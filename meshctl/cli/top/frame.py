@@ -8,7 +8,7 @@ from rich.console import ConsoleOptions, Group
 from rich.text import Text
 
 from meshctl.cli.render.output import inert
-from meshctl.cli.render.remarks import Line, lines_of, member_states, tally
+from meshctl.cli.render.remarks import Line, lines_of, member_states, pause_text, tally
 from meshctl.cli.top.panels import Panel, Piece, glyphs, panels_of
 from meshctl.client.overview import Overview
 
@@ -39,6 +39,8 @@ def _heading(view: Overview, instances: Sequence[Line], window: ConsoleOptions, 
     leader = (f"leader {mesh.leader}", None) if mesh.leader else ("no leader", "yellow")
     facts: list[Piece] = [(time, "bold"), leader, *[("paused", "yellow")] * mesh.paused, *["q quits"] * live]
     yield Text("  ").join(map(_text, [*facts, f"mesh {mesh.mesh} in {mesh.store}"]))
+    if mesh.pause and mesh.pause.by:
+        yield _text((pause_text(mesh.pause), "yellow"))
     members = tally("member", (member_states(member)[0] for member in mesh.members.values()))
     counts = [members, tally("instance", (line.state for line in instances))]
     others, own, _ = glyphs(window)

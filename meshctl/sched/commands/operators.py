@@ -18,6 +18,7 @@ from meshctl.model.names import shown, split_instance, suggestion
 from meshctl.model.program_input import check_pin
 from meshctl.model.programs import Instance, Program
 from meshctl.model.record import Record
+from meshctl.sched import pause
 from meshctl.sched.view.units import anchor_of, unit_of, why_immovable
 
 
@@ -69,23 +70,22 @@ def find_instance(doc: Document, reference: str) -> Instance:
 def set_policy(doc: Document, settings: Mapping[str, object]) -> Edit:
     policy = replace(doc.policy, **settings)
     check_policy(policy)
-    control = replace(doc.control, policy=policy)
     if policy.sets_min_gain != doc.policy.sets_min_gain:  # even if the figure is the same
-        return Edit(doc).put(control)
-    return _change(doc, doc.control, control)
+        return pause.rewrite_control(doc, replace(doc.control, policy=policy))
+    return _set_control(doc, policy=policy)
 
 
 def set_paused(doc: Document, paused: bool, id: str) -> Edit:
-    edit = _change(doc, doc.control, replace(doc.control, paused=paused))
-    if edit and paused:
-        edit.leave_note(id, "paused", "an operator paused the mesh: it starts no moves by itself")
-    elif edit:
-        edit.leave_note(id, "resumed", "an operator resumed the mesh")
-    return edit
+    return (pause.begin if paused else pause.resume)(doc, id)
 
 
 def set_autoreform(doc: Document, on: bool) -> Edit:
-    return _change(doc, doc.control, replace(doc.control, autoreform=on))
+    return _set_control(doc, autoreform=on)
+
+
+def _set_control(doc: Document, **fields: object) -> Edit:
+    control = replace(doc.control, **fields)
+    return Edit(doc).expect(control.key) if control == doc.control else pause.rewrite_control(doc, control)
 
 
 def stop(doc: Document, name: str) -> Edit:
