@@ -14,7 +14,7 @@ from meshctl.sched.moves.residents import Obstacle, Resident, moving_replica, re
 from meshctl.sched.moves.start import begin_move, describe, has_free_slot
 from meshctl.sched.placement.making_room import RoomMaker
 from meshctl.sched.placement.packing import pack, seeker_of
-from meshctl.sched.score.filter import Rejection, Rejections, rejections, summary
+from meshctl.sched.score.filter import SHORTAGES, Rejection, Rejections, rejections, summary
 from meshctl.sched.tick import Explanation, Tick
 from meshctl.sched.tracker import timers
 from meshctl.sched.view.unit_replica import UnitReplica, replica_of
@@ -22,6 +22,11 @@ from meshctl.sched.view.units import anchor_of
 
 # A move leaves room for this many of those that are to follow it.
 _MOST_RIVALS = 11
+# What waiting does not mend.
+_LASTING = {Rejection.REQUIRE, Rejection.FORBID, Rejection.APART, Rejection.USER, *SHORTAGES} - {
+    Rejection.FREE_MEM,
+    Rejection.DISK,
+}
 
 
 class _Push(NamedTuple):
@@ -91,13 +96,31 @@ def push_units(tick: Tick, room: RoomMaker, anchors: Sequence[str]) -> None:
 
 
 def _anchors_first(tick: Tick, anchor: str) -> Iterator[_Push]:
-    """Followers do not go to an anchor that is about to leave."""
+    """Followers do not go to an anchor that is about to leave. If they cannot go to it, it comes to them."""
     pushes = list(_pushes(tick, anchor))
+    leads = {push.replica.index: push for push in pushes if anchor in push.replica.programs}
     followers = [push for push in pushes if anchor not in push.replica.programs]
-    leads = [push for push in pushes if anchor in push.replica.programs]
-    leaving = {push.replica.index for push in leads if followers and _can_go_to(tick, push)}
-    yield from leads
+    leaving = {index for index, push in leads.items() if followers and _can_go_to(tick, push)}
+    for push in followers:
+        if push.replica.index not in leaving and (coming := _anchor_instead(tick, push)):
+            leads[push.replica.index] = coming
+            leaving.add(push.replica.index)
+    yield from leads.values()
     yield from (push for push in followers if push.replica.index not in leaving)
+
+
+def _anchor_instead(tick: Tick, follower: _Push) -> _Push | None:
+    doc, away = tick.doc, follower.resident
+    lead, spec = away.away_from(doc), doc.programs[away.anchor].spec
+    if lead is None or lead.holder not in doc.members or not doc.is_up(lead.holder) or spec.lockstep:
+        return None
+    refusal = _rejections(tick, follower)[tick.view.table.slot[lead.holder or ""]]
+    if not (away.why_bound(doc) or refusal in _LASTING) or (spec.pin and away.member not in spec.pin):
+        return None
+    home = residents_of(tick.view, away.anchor)[away.index, lead.holder or ""]
+    why = f"it is colocated with {away.programs[0]}, which cannot come to {home.member}"
+    push = _Push(home, home.replica(doc)._replace(pin=(away.member,)), why)
+    return push if not _is_moving(tick, push) and _can_go_to(tick, push) else None
 
 
 def _pushes(tick: Tick, anchor: str) -> Iterator[_Push]:
