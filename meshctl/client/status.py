@@ -167,7 +167,7 @@ def _sum(parts: Sequence[Resources]) -> Resources:
 
 def _instance(doc: Document, program: Program, instance: Instance) -> InstanceStatus:
     if instance.holder is None:
-        return InstanceStatus(instance.index, "pending", epoch=instance.fencing_token)
+        return InstanceStatus(instance.index, "pending", epoch=instance.fencing_token, moves=instance.moves)
     process, member = doc.process_of(instance), doc.members.get(instance.holder)
     state = state_of(doc, program, instance)
     ending = instance.result if instance.finished(program) else process
@@ -186,6 +186,7 @@ def _instance(doc: Document, program: Program, instance: Instance) -> InstanceSt
         outdated=bool(process and not process.over and process.generation != program.generation),
         cpus={str(core): pieces for core, pieces in allocation.cores.items()},
         gpus=allocation.gpus,
+        moves=instance.moves,
     )
 
 

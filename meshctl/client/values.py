@@ -78,6 +78,7 @@ class InstanceStatus(Value, frozen=True):
     outdated: bool = False  # it has yet to be restarted for a change
     cpus: dict[str, int] = {}  # bound pieces, by core
     gpus: tuple[str, ...] = ()  # UUIDs
+    moves: int = 0  # from one member to another
 
 
 class GroupStatus(Value, frozen=True):

@@ -37,7 +37,7 @@ def test_status_json(cli, store, read):
     assert (a["sensors"]["foreign_cpu"], a["sensors"]["psi_cpu"]) == (1.5, None)
     assert status["totals"]["unused"]["cpu"] == 7
     instance = {"index": 0, "member": "a", "state": "running", "pid": 412, "epoch": 1, "ports": {"main": 6400}}
-    instance |= {"state_dir": "/nowhere/a/instances/web/0/current/state", "restarts": 0, "exit_code": None}
+    instance |= {"state_dir": "/nowhere/a/instances/web/0/current/state", "restarts": 0, "moves": 0, "exit_code": None}
     assert status["programs"]["web"]["instances"][0].items() >= (instance | {"reason": None}).items()
     move = {"id": "m1", "programs": ["web"], "from": "a", "to": "b", "phase": "copying", "forced": False, "why": "why"}
     assert status["moves"][0].items() >= move.items()
@@ -145,7 +145,7 @@ def test_sched_status_has_the_whole_policy_and_the_candidates(cli, store):
     assert (status["policy"]["hold"], status["budget"]["moves_per_min"]) == (10, 3)
     assert status["candidates"][0]["hold_left_s"] == 7
     words = " ".join(cli.ok("sched", "status").split())
-    for part in ("web:0 a b +40% 7s - hold", "and 2 more", "dwell 1m", "copy_rate off"):
+    for part in ("web:0 a b +40% 7s - hold 7s relief", "and 2 more", "dwell 1m", "copy_rate off"):
         assert part in words
 
 

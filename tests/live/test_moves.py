@@ -24,6 +24,7 @@ def test_a_counter_counts_on_by_one_through_every_move(mesh_on_each_store, ledge
     ledger.assert_counts_by_one()
     (instance,) = mesh.status()["programs"]["count"]["instances"]
     assert (instance["member"], instance["epoch"], instance["pid"]) == ("b", 6, ledger.last().pid)
+    assert (instance["moves"], instance["restarts"]) == (5, 0)
     assert instance["state_dir"] == str(mesh.state_dir("b", "count"))
     done = mesh.notes("move_done")
     assert len(done) == 5 and all(note.gap_s > 0 and note.sent_bytes > 0 for note in done)

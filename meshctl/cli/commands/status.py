@@ -180,13 +180,15 @@ def _show_programs(lines: Sequence[Line], everything: bool) -> None:
         if not pressing:
             say("none needs attention; `meshctl status --all` lists everything")
             return
-    show_table(["PROGRAM", "STATE", "MEMBER", "RESTARTS", ""], map(_program_row, listed))
+    counts = ["restarts", "moves"] if any(line.instance and line.instance.moves for line in listed) else ["restarts"]
+    headings = ["PROGRAM", "STATE", "MEMBER", *map(str.upper, counts), ""]
+    show_table(headings, (_program_row(line, counts) for line in listed))
     _tell_of_more(len(listed), len(pressing))
 
 
-def _program_row(line: Line) -> list[Cell]:
-    restarts = str(line.instance.restarts) if line.instance else "-"
-    return [line.label, (line.state, COLOURS[line.state]), line.member, restarts, line.remark]
+def _program_row(line: Line, counts: list[str]) -> list[Cell]:
+    figures = [str(getattr(line.instance, count)) if line.instance else "-" for count in counts]
+    return [line.label, (line.state, COLOURS[line.state]), line.member, *figures, line.remark]
 
 
 def _show_moves(mesh: Status, everything: bool) -> None:
