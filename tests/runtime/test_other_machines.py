@@ -3,6 +3,7 @@
 import os
 import pwd
 
+from meshctl.agent.disk.data_dir import occupy
 from meshctl.runtime.client import open_keeper
 
 
@@ -14,3 +15,12 @@ async def test_a_program_has_a_home_even_if_the_agent_has_none(bare, monkeypatch
         await bare.start('echo "$HOME $USER $LOGNAME"; echo end; sleep 300')
         await bare.says("end")
     assert f"{account.pw_dir} {account.pw_name} {account.pw_name}\n" in bare.log
+
+
+def test_other_users_can_pass_through_a_new_data_directory_whatever_the_umask(tmp_path):
+    usual = os.umask(0o027)
+    try:
+        with occupy(tmp_path / "new" / "data", "mesh", "a"):
+            assert [(tmp_path / path).stat().st_mode & 0o777 for path in ("new", "new/data")] == [0o711] * 2
+    finally:
+        os.umask(usual)

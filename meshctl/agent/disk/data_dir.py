@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from meshctl.base.files import write_durably
+from meshctl.base.files import make_directories, write_durably
 from meshctl.model.errors import BadInput, MeshError, NewerFormat
 
 FORMAT = 1
@@ -33,7 +33,7 @@ class _Membership(_Format):
 def occupy(data_dir: Path, mesh: str, name: str) -> Iterator[str]:
     """Yields the member's id."""
     try:
-        data_dir.mkdir(PASSABLE, parents=True, exist_ok=True)
+        make_directories(data_dir, PASSABLE)
         lock = os.open(data_dir / LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise BadInput(f"--data-dir: cannot use {data_dir}: {error.strerror}") from None
