@@ -29,7 +29,7 @@ from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
 from meshctl.model.groups import Group
 from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget, Pause
-from meshctl.model.members import Marks, Member
+from meshctl.model.members import Marks, Member, OwnerClaim
 from meshctl.model.meshfile import parse_policy
 from meshctl.model.moves import Move, Request
 from meshctl.model.names import check_name, split_instance
@@ -37,7 +37,7 @@ from meshctl.model.notes import Note
 from meshctl.model.programs import Instance, Program, ProgramHistory
 from meshctl.sched import pause
 from meshctl.sched.commands import operators, recovery
-from meshctl.sched.commands.signing import Signature, for_words, signed
+from meshctl.sched.commands.signing import Signature, for_words, owner_words, signed
 from meshctl.sched.groups.commands import reform
 from meshctl.store.connect import open_store
 from meshctl.store.mesh import MeshStore
@@ -280,11 +280,12 @@ class AsyncClient:
         return changed
 
     async def owner_busy(self, member: str, for_s: float | None = None) -> bool:
-        id, words = new_token(), f"owner busy --member {member}{for_words(for_s)}"
+        id = new_token()
+        words = owner_words(member, OwnerClaim(id, for_s))
         return await self._change(words, [Member, Marks], lambda doc: operators.owner_busy(doc, member, id, for_s))
 
     async def owner_auto(self, member: str) -> bool:
-        words = f"owner auto --member {member}"
+        words = owner_words(member, None)
         return await self._change(words, [Member, Marks], lambda doc: operators.owner_auto(doc, member))
 
     async def get_state(self, reference: str, directory: str | Path) -> int:
@@ -297,7 +298,7 @@ class AsyncClient:
         """Makes a copy of the directory a stopped instance's state. State that it has is set aside if `replace`."""
         from meshctl.client.state import put_state
 
-        await put_state(self._mesh, reference, Path(directory), replace)
+        await put_state(self._mesh, reference, Path(directory), replace, self._by)
 
     async def recover(
         self, reference: str, consent: Consent, *, source: str | None = None, empty: bool = False

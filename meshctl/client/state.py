@@ -40,11 +40,11 @@ async def get_state(mesh: MeshStore, reference: str, directory: Path) -> int:
     return result.total_bytes
 
 
-async def put_state(mesh: MeshStore, reference: str, directory: Path, replace: bool) -> None:
+async def put_state(mesh: MeshStore, reference: str, directory: Path, replace: bool, by: str) -> None:
     if not directory.is_dir():
         raise BadInput(f"{directory} is not a directory")
     async with call_holder(mesh, reference) as holder:
-        await holder.channel.send(PutState(holder.secret, holder.id, replace))
+        await holder.channel.send(PutState(holder.secret, holder.id, replace, by))
         await holder.channel.receive(Done, _HOLDER_DECIDES_S)
         await TreeSender(directory.resolve()).send_pass(holder.channel, True)
         await holder.channel.receive(Done, _HOLDER_DECIDES_S)

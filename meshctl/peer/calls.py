@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from meshctl.model.frozen import Frozen
+from meshctl.model.notes import ANYONE
 from meshctl.model.output import Stretch
 
 GET_PRECOPY_PASSES = 2
@@ -33,6 +34,7 @@ class PutState(Call, frozen=True):
 
     id: str
     replace: bool
+    by: str = ANYONE
 
 
 class ListLog(Call, frozen=True):

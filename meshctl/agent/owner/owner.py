@@ -12,13 +12,12 @@ from msgspec.structs import replace
 from meshctl.agent.machine import Machine
 from meshctl.agent.member.view import View
 from meshctl.agent.retry import Retry
-from meshctl.model.edit import Edit
 from meshctl.model.frozen import Frozen
 from meshctl.model.members import Load, Marks
 from meshctl.model.policy import Policy
 from meshctl.model.sample import Sample
 from meshctl.sched.members.owner_busy import FREE, Latch, Sensed
-from meshctl.sched.worker.owner_claim import LocalClaim, following, to_store
+from meshctl.sched.worker.owner_claim import LocalClaim, following, storing, to_store
 
 OWNER_FILE = "owner.json"
 # Any local user can change the claim, and must not be able to flood the store by it.
@@ -64,16 +63,15 @@ class Owner:
                 log.info("%s is %s", self._name, f"busy: {sensed.reason}" if sensed.reason else "no longer sensed busy")
             self._remember(sensed=sensed, policy=policy)
 
-    async def take(self, for_s: float | None) -> bool:
+    async def take(self, for_s: float | None, by: str) -> bool:
         """Takes effect at once. Returns whether it will outlast this agent."""
         id = secrets.token_hex(8)
-        self._remember(
-            claim=LocalClaim(id, None if for_s is None else self._clock.boottime() + for_s, unsent=True, word=id)
-        )
+        until = None if for_s is None else self._clock.boottime() + for_s
+        self._remember(claim=LocalClaim(id, until, unsent=True, word=id, by=by))
         return await self._save()
 
-    async def hand_back(self) -> bool:
-        self._remember(claim=LocalClaim(unsent=True, word=secrets.token_hex(8)))
+    async def hand_back(self, by: str) -> bool:
+        self._remember(claim=LocalClaim(unsent=True, word=secrets.token_hex(8), by=by))
         return await self._save()
 
     async def keep(self) -> None:
@@ -127,7 +125,7 @@ class Owner:
         """Until it is settled the store is not followed: a claim that lands late would pass for a new one."""
         doc = self._view.doc
         seen, self._in_doubt = doc.revision_of(marks.key), self._memory.claim.unsent
-        await self._view.mesh.commit(Edit(doc).put(marks))
+        await self._view.mesh.commit(storing(doc, self._memory.claim, marks))
         with trio.move_on_after(10):
             await self._bell.until(lambda: doc.revision_of(marks.key) != seen)
             self._in_doubt = False

@@ -16,6 +16,7 @@ from typing import Protocol
 
 import trio
 
+from meshctl.base.accounts import account_name
 from meshctl.model.errors import MeshError
 
 MAX_REQUEST_BYTES = 32
@@ -27,6 +28,7 @@ CALLS_A_USER = 4
 MAX_CALLS = 256
 CALL_GAP_S = 0.1
 _ACCEPT_GAP_S = 0.01
+_NAME_WITHIN_S = 0.5  # accounts may be on a server that is down, and the owner must not wait
 
 _PREFIX = "meshctl-owner"
 _LISTENING = "00010000"  # the flags in /proc/net/unix
@@ -34,9 +36,9 @@ _REQUEST = re.compile(rb"auto\n|busy(?: ([0-9]{1,12}(?:\.[0-9]{1,3})?))?\n")
 
 
 class Claimable(Protocol):
-    async def take(self, for_s: float | None) -> bool: ...
+    async def take(self, for_s: float | None, by: str) -> bool: ...
 
-    async def hand_back(self) -> bool: ...
+    async def hand_back(self, by: str) -> bool: ...
 
 
 class OwnerSocket:
@@ -68,19 +70,22 @@ class OwnerSocket:
     async def _answer(self, call: trio.socket.SocketType, uid: int) -> None:
         try:
             with call, suppress(OSError), trio.move_on_after(REPLY_WITHIN_S):
-                await call.send(f"{await self._obey(await _read_request(call))}\n".encode())
+                await call.send(f"{await self._obey(await _read_request(call), uid)}\n".encode())
             await trio.sleep(CALL_GAP_S)
         finally:
             self._callers.remove(uid)
 
-    async def _obey(self, line: bytes) -> str:
+    async def _obey(self, line: bytes, uid: int) -> str:
         request = _REQUEST.fullmatch(line)
         if request is None or (request[1] and not float(request[1])):
             return "no the requests are `busy`, `busy SECONDS` and `auto`"
+        by = str(uid)
+        with trio.move_on_after(_NAME_WITHIN_S):
+            by = await trio.to_thread.run_sync(account_name, uid, abandon_on_cancel=True)
         doing: Awaitable[bool] = (
-            self._owner.hand_back()
+            self._owner.hand_back(by)
             if line == b"auto\n"
-            else self._owner.take(float(request[1]) if request[1] else None)
+            else self._owner.take(float(request[1]) if request[1] else None, by)
         )
         if await doing:
             return f"ok {self._member}"

@@ -16,6 +16,7 @@ from meshctl.model.errors import MeshError
 from meshctl.model.programs import Instance
 from meshctl.peer.calls import GET_PRECOPY_PASSES, Done, PutState
 from meshctl.sched.commands.recovery import put_state, why_not_put
+from meshctl.sched.commands.signing import Signature, signed
 from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.holder import current_copy
 from meshctl.transfer.peers import Connection
@@ -62,17 +63,18 @@ class StateCalls:
             finally:
                 with trio.CancelScope(shield=True):
                     await clock.in_thread(partial(dirs.drop_upload, id))
-            await self._commit(id, lineage)
+            words = f"state put {id}" + " --replace" * call.replace
+            await self._commit(id, lineage, Signature(call.by, words, lineage))
         await self._in_place(id)
         await channel.send(Done())
 
-    async def _commit(self, id: str, lineage: str) -> None:
+    async def _commit(self, id: str, lineage: str, signature: Signature) -> None:
         view, copies = self._view, self._copies
         for _ in range(_COMMIT_TRIES):
             seen, instance = view.revision, view.held.get(id)
             if why := why_not_put(view.doc, instance) if instance else f"{id} has left {view.member}":
                 break
-            if revision := await view.mesh.commit(put_state(view.doc, self._held(id), lineage)):
+            if revision := await view.mesh.commit(signed(put_state(view.doc, self._held(id), lineage), signature)):
                 await view.reach(revision)
                 return
             await view.reach(seen + 1, 1)

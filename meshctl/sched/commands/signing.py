@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.groups import Group
-from meshctl.model.members import Marks, Member
+from meshctl.model.members import Marks, Member, OwnerClaim
 from meshctl.model.moves import Request
 from meshctl.model.notes import Note, PendingNote, command_text
 from meshctl.model.programs import Instance, Program
@@ -40,6 +40,10 @@ def signed(edit: Edit, signature: Signature, rest: Sequence[Edit] = ()) -> Edit:
 
 def for_words(for_s: float | None) -> str:
     return "" if for_s is None else f" --for {format_duration(for_s)}"
+
+
+def owner_words(member: str, claim: OwnerClaim | None) -> str:
+    return f"owner busy --member {member}{for_words(claim.for_s)}" if claim else f"owner auto --member {member}"
 
 
 def _storable(text: str) -> str:

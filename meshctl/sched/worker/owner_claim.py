@@ -7,8 +7,12 @@ member that missed its own write would say it again, and undo an operator's answ
 
 from msgspec.structs import replace
 
+from meshctl.model.document import Document
+from meshctl.model.edit import Edit
 from meshctl.model.frozen import Frozen
 from meshctl.model.members import Marks, OwnerClaim
+from meshctl.model.notes import ANYONE
+from meshctl.sched.commands.signing import Signature, owner_words, signed
 
 
 class LocalClaim(Frozen, frozen=True):
@@ -16,6 +20,7 @@ class LocalClaim(Frozen, frozen=True):
     until: float | None = None
     unsent: bool = False
     word: str = ""  # a fresh token for each `busy` or `auto` said on the machine
+    by: str = ANYONE  # who said it
 
     def holds(self, now: float) -> bool:
         return self.id is not None and (self.until is None or now < self.until)
@@ -41,3 +46,11 @@ def to_store(claim: LocalClaim, marks: Marks, now: float) -> Marks:
     if not claim.unsent:
         return marks
     return replace(marks, claim=OwnerClaim(claim.id, None if claim.until is None else max(round(claim.until - now), 1)))
+
+
+def storing(doc: Document, claim: LocalClaim, marks: Marks) -> Edit:
+    """Writes what `to_store` gave. A word that changes the claim leaves a note; a claim that runs out does not."""
+    edit = Edit(doc).put(marks)
+    if claim.unsent and claim.word and marks.claim != doc.marks_of(marks.name).claim:
+        return signed(edit, Signature(claim.by, owner_words(marks.name, marks.claim), claim.word))
+    return edit
