@@ -1,10 +1,41 @@
-"""Themes for the guards that the simulator's own themes reach too seldom for a short search."""
+"""A theme for each guard that the simulator's own themes reach too seldom for a short search.
 
-from tests.simulator import commands, faults
-from tests.simulator.themes import GANG_THEMES, Theme
+Any change to the agent gives every seed another story, so a guard must be caught again within a few dozen tries.
+"""
 
-FENCED = {"on_loss": "replace", "replicas": 1, "kind": "service"}
-SHORT_FENCE = {"lease": 2.0, "fence": 1.5, "replace_after": 1.6}
+from tests.simulator import commands as c
+from tests.simulator import faults as f
+from tests.simulator.themes import Theme
+
+ONE = {"replicas": 1, "kind": "service", "migrate": "state", "exclusive": True, "can_move": (), "before_stop": ()}
+FENCED = ONE | {"on_loss": "replace"}
+WAITS = ONE | {"on_loss": "wait"}
+SHORT_FENCE = {"lease": 2.0, "fence": 1.5, "replace_after": 1.6, "tick": 0.25}
+EAGER = {"max_in_flight": 2, "moves_per_min": 20, "dwell": 2.0, "move_cost": 0.0}
+
+
+def nothing(mesh, rng, member):
+    pass
+
+
+def holder_of(mesh, member):
+    return next((each.holder for each in mesh.doc.instances.values() if each.holder), member)
+
+
+def on_holder(event):
+    def strike(mesh, rng, member):
+        event(mesh, rng, holder_of(mesh, member))
+
+    strike.__name__ = event.__name__
+    return strike
+
+
+def on_leader(event):
+    def strike(mesh, rng, member):
+        event(mesh, rng, mesh.doc.leader.name if mesh.doc.leader else member)
+
+    strike.__name__ = event.__name__
+    return strike
 
 
 def lag_the_leader(mesh, lag_s):
@@ -15,7 +46,7 @@ def lag_the_leader(mesh, lag_s):
 
 def claim_follows_lost_lease(mesh, rng, member):
     lag_the_leader(mesh, 0.5)
-    faults.lease_expires(mesh, rng, member)
+    f.lease_expires(mesh, rng, member)
     mesh.machines[member].life.paused_until = mesh.time.now + 0.3
 
 
@@ -24,31 +55,142 @@ def holder_rejoins_unseen(mesh, rng, member):
     mesh.time.after(2.6, lambda: lag_the_leader(mesh, 8.0))
 
 
+def holder_is_away_twice(mesh, rng, member):
+    mesh.machines[member].crash_agent(2.5)
+    mesh.time.after(3.5, lambda: mesh.machines[member].crash_agent(2.5))
+
+
 def removal_on_a_busy_member(mesh, rng, member):
-    commands.remove(mesh, rng, member)
-    commands.owner_arrives(mesh, rng, member)
+    c.remove(mesh, rng, member)
+    c.owner_arrives(mesh, rng, member)
+
+
+def removal_while_away(mesh, rng, member):
+    mesh.machines[member].crash_agent(12.0)
+    c.remove(mesh, rng, member)
+
+
+def broken_everywhere(mesh, rng, member):
+    if mesh.doc.moves:
+        for machine in mesh.machines.values():
+            machine.keeper.broken.update(mesh.doc.programs)
+
+
+def broken_but_the_last(mesh, rng, member):
+    for move in mesh.doc.moves.values():
+        mesh.machines[move.target].keeper.broken.update(move.programs[:-1])
+
+
+def broken_on_the_target(mesh, rng, member):
+    for move in mesh.doc.moves.values():
+        mesh.machines[move.target].keeper.broken.update(move.programs if rng.random() < 0.5 else ())
+
+
+def holder_dies_in_a_move(mesh, rng, member):
+    for move in mesh.doc.moves.values():
+        mesh.machines[move.source].off_until = mesh.time.now + 12
+        f.power_fails(mesh, rng, move.source)
+        lag_the_leader(mesh, 8.0)
+
+
+def reads_are_held_up(mesh, rng, member):
+    def cut():
+        mesh.machines[member].link.cut_until = mesh.time.now + 8.0
+
+    mesh.time.after(0.002, cut)
+
+
+def fence_shortens_unheard(mesh, rng, member):
+    link = mesh.machines[member].link
+    link.cut_until = mesh.time.now + 12.0
+    c.apply_policy(mesh, fence=1.5, replace_after=1.6)
+
+
+def owner_comes_while_paused(mesh, rng, member):
+    if not mesh.doc.control.paused:
+        c.pause_or_resume(mesh, rng, member)
+    c.owner_arrives(mesh, rng, member)
+
+
+def owner_follows(mesh, rng, member):
+    for delay_s in (0.0, 5.0, 10.0):
+        mesh.time.after(delay_s, lambda: c.owner_arrives(mesh, rng, holder_of(mesh, member)))
+
+
+def load_follows(mesh, rng, member):
+    for delay_s in (0.0, 6.0, 12.0):
+        mesh.time.after(delay_s, lambda: c.load_shifts(mesh, rng, holder_of(mesh, member)))
 
 
 def only(fault, command, task, **fields):
     return Theme((fault,) * 5, (command,) * 3, (task,), **fields)
 
 
+# fmt: off
 AMBUSHES = {
-    "pause holds autoreform back": only(faults.watch_breaks, commands.pause_or_resume, "lead", gangs=True),
-    "a gang that finishes as it is halted is done": GANG_THEMES[1]._replace(commands=(commands.stop,) * 3),
-    "an abort is conditional on the move": only(claim_follows_lost_lease, commands.move, "claim"),
-    "a replacement is conditional on no new join": only(
-        holder_rejoins_unseen, commands.start, "Kill", moves=1, spec=FENCED, policy=SHORT_FENCE
-    ),
-    "the keeper has the fence before it is acknowledged": only(
-        faults.agent_crashes, commands.change_on_loss, "SetFence", spec=FENCED | {"on_loss": "wait"}, policy=SHORT_FENCE
-    ),
+    "the claim is conditional on the move": only(claim_follows_lost_lease, c.move, "claim", spec=ONE),
+    "an abort is conditional on the move": only(claim_follows_lost_lease, c.move, "claim", spec=ONE),
+    "any other change of holder deletes the move": only(holder_dies_in_a_move, c.move, "Pull", spec=WAITS),
+    "a move that stalls is ended": only(f.copy_hangs, c.move, "Pull", spec=ONE),
+    "a sealed source waits until the move is gone": only(claim_follows_lost_lease, c.move, "claim", spec=ONE),
+    "a sealed source waits while it cannot read the move": only(f.move_garbles, c.move, "claim", spec=ONE),
+    "the target keeps its staged copy until the claim is settled": only(f.calls_go_astray, c.move, "claim", spec=ONE),
+    "the move back is tried once": only(broken_everywhere, c.move, "claim", spec=ONE),
+    "an outcome counts only for the move it names": only(broken_on_the_target, c.move, "claim", spec=ONE, moves=6),
+    "a verdict needs every program of the unit": only(broken_but_the_last, c.move, "claim", spec=ONE, pairs=1.0),
+    "a pre-copy is never a survivor": only(holder_dies_in_a_move, c.move, "Pull", spec=FENCED, policy=SHORT_FENCE),
+    "a pre-copy never overwrites a sealed copy": only(nothing, c.move, "Pull", spec=ONE, moves=6),
+    "a tombstone stays until the holder confirms the exit": only(
+        nothing, on_holder(removal_while_away), "Stop", spec=WAITS, moves=1, policy={"keep_copies_for": 4.0}),
+    "a tombstone ages from the latest removal": only(
+        nothing, c.remove_twice, "Stop", spec=ONE, moves=1, policy={"keep_copies_for": 4.0}),
+    "epochs never restart": only(nothing, c.remove, "Discard", spec=ONE, moves=1, policy={"keep_copies_for": 1.0}),
     "a removed anchor has no followers": only(
-        faults.watch_breaks,
-        removal_on_a_busy_member,
-        "lead",
-        moves=1,
-        policy={"max_in_flight": 2, "moves_per_min": 20, "dwell": 2.0, "keep_copies_for": 600.0},
-        pairs=1.0,
-    ),
+        f.watch_breaks, removal_on_a_busy_member, "lead", moves=1, policy=EAGER | {"keep_copies_for": 600.0}, pairs=1.0),
+    "on_loss = wait is never replaced": only(on_holder(f.power_fails), nothing, "lead", spec=WAITS, policy=SHORT_FENCE),
+    "a confirmation needs the agent's own liveness key": only(
+        on_holder(f.watch_lags), on_holder(f.lease_expires), "confirm", spec=FENCED, policy=SHORT_FENCE, moves=1),
+    "a confirmation needs the member to be the holder": only(
+        on_holder(f.partition), on_holder(f.watch_lags), "confirm", spec=FENCED, policy=SHORT_FENCE, moves=1),
+    "the fence counts from when the read began": only(
+        reads_are_held_up, nothing, "confirm", spec=FENCED, policy=SHORT_FENCE, moves=1),
+    "the holder has acknowledged the fence": only(
+        nothing, on_holder(fence_shortens_unheard), "confirm", spec=FENCED, moves=1,
+        policy=SHORT_FENCE | {"fence": 8.0, "replace_after": 8.1}),
+    "the keeper has the fence before it is acknowledged": only(
+        f.agent_crashes, c.change_on_loss, "SetFence", spec=WAITS, policy=SHORT_FENCE, moves=1),
+    "the holder acknowledges before it starts": only(f.power_fails, nothing, "Write", spec=WAITS, policy=SHORT_FENCE),
+    "the leader waits for replace_after": only(
+        on_holder(f.agent_crashes), nothing, "confirm", spec=FENCED, moves=1,
+        policy=SHORT_FENCE | {"fence": 8.0, "replace_after": 8.1}),
+    "a join restarts the leader's wait": only(
+        on_holder(holder_is_away_twice), nothing, "Kill", spec=FENCED, policy=SHORT_FENCE, moves=1),
+    "a replacement is conditional on no new join": only(
+        holder_rejoins_unseen, c.start, "Kill", spec=FENCED, policy=SHORT_FENCE, moves=1),
+    "recover waits for a holder that is up to confirm the exit": only(
+        on_holder(f.machine_stutters), nothing, "Write", spec=WAITS, moves=1),
+    "missing state does not start empty": only(on_holder(f.directory_vanishes), nothing, "lead", spec=WAITS, moves=1),
+    "the leader's writes are conditional on its key": only(claim_follows_lost_lease, c.move, "lead"),
+    "a later write of the leader shuts out an earlier one": only(on_leader(f.calls_go_astray), c.move, "lead"),
+    "a successor knows the dwell": only(
+        on_leader(f.agent_restarts), owner_follows, "Supersede", spec=ONE, policy=EAGER | {"dwell": 60.0}),
+    "a successor knows the budget": only(
+        on_leader(f.agent_restarts), load_follows, "Supersede", spec=ONE, policy=EAGER | {"moves_per_min": 1}),
+    "a successor knows the pause": only(
+        on_leader(f.agent_restarts), on_holder(owner_comes_while_paused), "Kill", spec=ONE, policy=EAGER, moves=1),
+    "a successor knows who is busy": only(on_leader(f.agent_restarts), c.owner_arrives, "Supersede", moves=1),
+    "a round waits until no rank is active": only(f.program_crashes, c.change_command, "Start", gangs=True),
+    "a holder does not start a rank again after a reboot": only(
+        f.power_fails, nothing, "Start", gangs=True, spec=WAITS, policy={"lease": 4.0}),
+    "a rank never moves singly": only(nothing, c.drain, "lead", gangs=True),
+    "a group's epoch rises when a rank changes member": only(nothing, c.displace_rank, "lead", gangs=True, spec=ONE),
+    "a lost lease halts no gang": only(f.agent_crashes, nothing, "lead", gangs=True, spec=WAITS),
+    "pause holds autoreform back": only(nothing, owner_comes_while_paused, "lead", gangs=True),
+    "a gang that finishes as it is halted is done": only(
+        f.watch_lags, c.stop, "Write", gangs=True, spec=WAITS | {"kind": "job"}),
+    "a job's result is recorded": only(nothing, c.move, "lead", spec=ONE | {"kind": "job"}),
+    "only a program that asks for it is fenced": only(on_holder(f.partition), nothing, "lead", spec=WAITS),
+    "a lost lease stops no program": only(f.lease_expires, nothing, "lead", spec=WAITS),
+    "a replacement is noted": only(on_holder(f.power_fails), nothing, "lead", spec=FENCED, policy=SHORT_FENCE),
 }
+# fmt: on

@@ -128,8 +128,12 @@ def displace_rank(mesh: Mesh, rng: Random, member: str) -> None:
     mesh.time.after(rng.uniform(1.5, 5.0), lambda: attempt(reform, mesh, rng, member))
 
 
+def apply_policy(mesh: Mesh, **keys: object) -> None:
+    _apply(mesh, MeshFile(keys))
+
+
 def change_fence(mesh: Mesh, rng: Random, member: str) -> None:
-    _apply(mesh, MeshFile(pick_fence(rng)))
+    apply_policy(mesh, **pick_fence(rng))
 
 
 def drain(mesh: Mesh, rng: Random, member: str) -> None:

@@ -72,6 +72,6 @@ def _of_kind(spec: Spec, kind: Literal["service", "job"]) -> Spec:
 
 
 def _as_a_gang(rng: Random, name: str, unit: dict[str, Spec]) -> dict[str, Spec]:
-    size, lead = rng.choice((2, 2, 3)), _of_kind(unit[name], "job" if rng.random() < 0.3 else "service")
+    size, lead = rng.choice((2, 2, 3)), _of_kind(unit[name], "job" if rng.random() < 0.3 else unit[name].kind)
     lead = replace(lead, lockstep=True, group_size=size, exclusive=True, can_move=())
     return {each: replace(spec, replicas=size) for each, spec in (unit | {name: lead}).items()}
