@@ -113,6 +113,10 @@ class Document:
 
     @property
     def budget(self) -> MoveBudget:
+        if MoveBudget.key_of() in self.unreadable:
+            # Each move and each epoch has taken a note or a revision, so from here on neither is given out twice.
+            beyond = max(self.mesh_time.note_seq, self.revision_of(MoveBudget.key_of()))
+            return MoveBudget(moves=beyond, epoch_floor=beyond)
         return self.table(MoveBudget).get("") or MoveBudget()
 
     @property

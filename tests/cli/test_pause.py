@@ -3,7 +3,6 @@
 import time
 
 import pytest
-from meshctl.sched.pause import keep_time
 from msgspec.structs import replace
 
 from meshctl.base.accounts import operator_name
@@ -11,6 +10,7 @@ from meshctl.model.capabilities import OF_AGENT
 from meshctl.model.codec import PLAIN
 from meshctl.model.leading import Control, Leader, MeshTime
 from meshctl.model.members import Release
+from meshctl.sched.pause import keep_time
 from tests.support.seeding import member, on_store, seed
 
 UNKNOWN = {"by": None, "reason": None, "left_s": None}

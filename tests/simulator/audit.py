@@ -3,11 +3,11 @@
 import math
 from collections.abc import Mapping
 
-from meshctl.model.leading import Leader, MeshTime
+from meshctl.model.leading import Leader, MeshTime, MoveBudget
 from meshctl.model.members import Alive, Load, Standing
 from meshctl.model.moves import Move
 from meshctl.model.notes import Note, PendingNote
-from meshctl.model.programs import Instance, Program
+from meshctl.model.programs import Instance, Program, ProgramHistory
 from meshctl.model.record import Record
 from tests.fakes.disk import EMPTY
 from tests.fakes.timeline import Timeline
@@ -207,6 +207,8 @@ class LeaderAudit:
         self._time.counts["automatic moves"] += 1
         policy = self._doc.policy
         require(not self._doc.control.paused, TAKEOVER, f"move {move.id} begins while the mesh is paused")
+        if self._ledger.garbled & {ProgramHistory, MoveBudget, MeshTime}:  # the timers were in these
+            return
         require(at - moved_at + _ROUNDING_S >= policy.dwell, TAKEOVER, f"move {move.id} begins within dwell")
         if f"{move.source} is busy" in move.why:  # an owner does not wait for the budget
             return

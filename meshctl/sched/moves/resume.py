@@ -27,10 +27,18 @@ def end_unreadable(tick: Tick) -> None:
         holder = arrived[0].holder if arrived else None
         then = f"{holder} holds its newest state" if holder else "what it was to move stays where it is"
         text = f"the move {id} failed: {doc.unreadable[key]}; {then}"
-        edit = tick.edit().delete(key).drop(*(each.key for each in outcomes))
-        edit.drop(*(Outcome.key_of(each) for each in doc.unreadable_ids(Outcome) if each.startswith(f"{id}:")))
+        edit = tick.edit().delete(key)
         if programs:
             tick.happened(edit, "move_failed", text, tuple(sorted(programs)), holder, id)
         else:
             edit.note("move_failed", text, move=id)
         tick.stage(edit)
+    _drop_stray_outcomes(tick)
+
+
+def _drop_stray_outcomes(tick: Tick) -> None:
+    """Whoever could not read a move did not know its outcomes' keys. None is written once its move is gone."""
+    doc = tick.doc
+    for id in sorted({*doc.outcomes, *doc.unreadable_ids(Outcome)}):
+        if Move.key_of(id.rpartition(":")[0]) not in doc.entries:
+            tick.stage(tick.edit().drop(Outcome.key_of(id)))

@@ -13,6 +13,7 @@ from meshctl.model.capabilities import ERASURE
 from meshctl.model.document import Document
 from meshctl.model.edit import PENDING
 from meshctl.model.groups import Group
+from meshctl.model.leading import Control
 from meshctl.model.members import Member, Report
 from meshctl.model.programs import Aging, Erasure, Instance, Program, ProgramHistory
 from meshctl.sched.tick import Tick
@@ -20,6 +21,8 @@ from meshctl.sched.tick import Tick
 
 def age_state(tick: Tick) -> None:
     doc = tick.doc
+    if Control.key_of() in doc.unreadable:  # keep_copies_for may be longer than its default
+        return
     due = []
     for id, instance in doc.instances.items():
         program = doc.programs.get(instance.program)
