@@ -69,3 +69,4 @@ class Process(Frozen, frozen=True):
 class Usage(Frozen, frozen=True):
     cpu_s: float  # never falls; includes children that have ended
     mem: int
+    throttled_s: float = 0.0  # held back by its `cpu_limit`, in the present run

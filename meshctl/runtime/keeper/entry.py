@@ -110,6 +110,10 @@ class Entry:
         cpu_s, mem = self._tree.measure() if self._tree else (0.0, 0)
         return self._ended_cpu_s + cpu_s, mem
 
+    def throttled_s(self) -> float:
+        limited = self.launch.get("cpu_limit") is not None
+        return limits.throttled_s(self._tree.identity["cgroups"]) if self._tree and limited else 0.0
+
     def advance(self) -> None:
         """Brings the tree, the timers and the record in line with what is now wanted."""
         deadline = self._deadline()

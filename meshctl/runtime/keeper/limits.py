@@ -57,6 +57,14 @@ def oom_kills(paths: Paths) -> int:
     return 0
 
 
+def throttled_s(paths: Paths) -> float:
+    """For how long the tree has been held back by its own quota, summed over the cores."""
+    for kind, name, per_second in (("cpu", b"throttled_time", 1e9), (UNIFIED, b"throttled_usec", 1e6)):
+        if kind in paths:
+            return cgroups.counters(f"{paths[kind]}/cpu.stat").get(name, 0) / per_second
+    return 0.0
+
+
 def unenforced(stems: Paths) -> Message:
     """What this keeper cannot do: for any program, and for those that should yield to an owner."""
     always, yielding = [], []

@@ -168,7 +168,10 @@ class Server:
         own += [measure() for measure in self._host.hook_meters]
         measured = {id: use for id, entry in self._entries.items() if any(use := entry.measure()) or not entry.over}
         measured[""] = sum(cpu_s for cpu_s, _ in own), sum(mem for _, mem in own)
-        return {id: {"cpu_s": cpu_s, "mem": mem} for id, (cpu_s, mem) in measured.items()}
+        return {
+            id: {"cpu_s": cpu_s, "mem": mem, "throttled_s": self._entries[id].throttled_s() if id else 0.0}
+            for id, (cpu_s, mem) in measured.items()
+        }
 
     def _run_hook(self, client: Channel, request: Message) -> None:
         self._refuse_if_stopping()
