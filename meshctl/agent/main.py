@@ -78,6 +78,7 @@ async def _run(settings: AgentSettings, store_settings: StoreSettings, mesh_name
                     containment=keeper.containment,
                     unenforced=keeper.unenforced,
                     owned=settings.owned,
+                    on_owner=settings.on_owner,
                     user=own_user(),
                     allowed_users=settings.allowed_users,
                 )

@@ -17,6 +17,7 @@ from meshctl.model.groups import Group
 from meshctl.model.leading import Control, Leader
 from meshctl.model.members import Alive, Marks, Member, Report, Standing
 from meshctl.model.programs import Instance, Program
+from meshctl.sched.members.owner_busy import why_busy
 from meshctl.sched.states import shown_instances, state_of
 from meshctl.store.mesh import MeshStore
 
@@ -87,7 +88,7 @@ def _gauges(doc: Document) -> Iterator[Metric]:
     busy = GaugeMetricFamily("meshctl_member_busy", "Whether the member is its owner's", labels=["member"])
     for name in sorted(doc.members):
         up.add_metric([name], doc.is_up(name))
-        busy.add_metric([name], doc.busy_reason(name) is not None)
+        busy.add_metric([name], why_busy(doc, name) is not None)
     labels = ["program", "index", "member", "state"]
     states = GaugeMetricFamily("meshctl_instance_state", "1 for the state that the instance is in", labels=labels)
     for name, program in sorted(doc.programs.items()):

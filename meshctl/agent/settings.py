@@ -4,6 +4,7 @@ import socket
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from meshctl.model.members import OwnerRule
 from meshctl.store.settings import user_state_dir
 
 
@@ -29,3 +30,4 @@ class AgentSettings:
     owner_probe: tuple[str, ...] = ()
     allowed_users: tuple[str, ...] = ()  # none: any
     metrics: str | None = None  # HOST:PORT
+    on_owner: OwnerRule | None = None

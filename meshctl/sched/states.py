@@ -65,4 +65,5 @@ def why_yielding(doc: Document, program: Program, instance: Instance, process: P
     runs = process and not process.over and process.state != "stopping"
     if runs or not (reaction.yields and instance.wanted(program)):
         return None
-    return f"{'evicted' if reaction.is_evicted else 'not started'}, as {holder} is busy: {reaction.busy}"
+    what = "evicted" if reaction.is_evicted else "not started"
+    return reaction.explained(f"{what}, as {holder} is busy: {reaction.busy}", holder)

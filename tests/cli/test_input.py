@@ -58,6 +58,7 @@ from tests.support.seeding import member, on_store, placed, seed
         ("agent --owner-probe=\t", "--owner-probe: names nothing to run"),
         ("agent --owner-probe='x", "--owner-probe: cannot be split into arguments: no closing quotation"),
         ("agent --owner-probe=who|wc", "--owner-probe: no shell runs this"),
+        ("agent --on-owner stay", "--on-owner: expected one of 'move', 'freeze', 'evict'"),
         ("agent --allow-user no-such-user", "--allow-user: there is no user"),
         ("agent stop --data-dir /nowhere", "not a member's data directory"),
     ],

@@ -49,11 +49,13 @@ def test_options_are_carried_but_never_a_password(cli, tmp_path, monkeypatch):
     Path("secret").write_text("hunter2")
     Path("c.toml").write_text("agent = { name = 'n', owned = true, watts = 5 }")
     options = ["--password-file", "secret", "--config", "c.toml", "--data-dir", "d", "--no-owned", "--label", "c=d"]
+    options += ["--on-owner", "evict"]
     text = cli.ok("agent", "--label", "a=b", "unit", *options)
     assert "hunter2" not in text
     assert shlex.split(re.search("ExecStart=.* --in-unit=\\S+(.*)", text)[1]) == [
         *(f"--config={tmp_path}/c.toml", f"--password-file={tmp_path}/secret", "--store=etcd://127.0.0.1:1"),
         *("--user=u", "--name=n", "--label=a=b", "--label=c=d", f"--data-dir={tmp_path}/d", "--no-owned"),
+        "--on-owner=evict",
     ]
 
 

@@ -11,6 +11,7 @@ import psutil
 from meshctl.agent.owner import socket as owner_socket
 from meshctl.client.status import status_of
 from meshctl.sched.commands import operators
+from meshctl.sched.members.owner_busy import why_busy
 from tests.support.ledger import Ledger
 from tests.support.mesh import MESHCTL, wait_for
 
@@ -156,7 +157,7 @@ def test_the_socket_takes_nothing_else_and_a_member_takes_only_allowed_users(mes
             for _ in range(2 * owner_socket.CALLS_A_USER):
                 silent.enter_context(socket.socket(socket.AF_UNIX)).connect(f"\0{agent}")
             assert "ok a" in busy_as_nobody(agent)
-        mesh.until(lambda doc: doc.busy_reason("a") == "its owner has claimed it")
+        mesh.until(lambda doc: why_busy(doc, "a") == "its owner has claimed it")
 
 
 def test_a_program_leaves_a_member_that_no_longer_allows_its_user(mesh):

@@ -48,10 +48,28 @@ def test_a_running_guest_with_or_without_the_document(known, on_owner, busy, fro
     assert steps(on_owner, busy=busy, process={"frozen": frozen}, known=known) == expected
 
 
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize(
+    ("on_owner", "rule", "expected"),
+    [
+        ("stay", "move", []),
+        ("stay", "freeze", ["Freeze"]),
+        ("move", "evict", ["Evict"]),
+        ("freeze", "evict", ["Evict"]),
+        ("freeze", "move", ["Freeze"]),
+        ("evict", "freeze", ["Evict"]),
+    ],
+)
+def test_the_members_rule_is_the_least_that_a_guest_does(known, on_owner, rule, expected):
+    assert steps(on_owner, busy=True, process={}, known=known, owner_rule=rule) == expected
+    assert steps(on_owner, busy=False, process={}, known=known, owner_rule=rule) == []
+
+
 @pytest.mark.parametrize("on_owner", ["freeze", "evict"])
 def test_it_starts_only_once_the_member_is_free(on_owner):
     stopped = {"state": "stopped"}
     assert steps(on_owner, busy=True, process=stopped) == []
+    assert steps("stay", busy=True, process=stopped, owner_rule=on_owner) == []
     assert steps(on_owner, busy=False, process=stopped, sensed="a person") == []
     assert steps(on_owner, busy=False, process=stopped) == ["Start"]
 

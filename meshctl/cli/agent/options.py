@@ -14,7 +14,8 @@ from meshctl.cli import config
 from meshctl.cli.options import F, config_files, mesh_name
 from meshctl.model.addresses import split_address
 from meshctl.model.errors import BadInput
-from meshctl.model.fields import Check, at, boolean, in_source, list_of, name_of, number, text, word
+from meshctl.model.fields import Check, at, boolean, choice, in_source, list_of, name_of, number, text, word
+from meshctl.model.members import OWNER_RULES
 from meshctl.model.names import check_name, shown
 from meshctl.model.program_fields import LABEL_KEY, command
 from meshctl.model.quantities import parse_size
@@ -31,6 +32,7 @@ _OPTIONS = {
     "watts": ("NUMBER", "The power that may be booked here."),
     "owned": (None, "Someone works here: guests run behind them, and leave when they come."),
     "owner_probe": ("CMD", "Exits 0 while the owner is there."),
+    "on_owner": ("move|freeze|evict", "The least that any guest does while the member is busy."),
     "allow_user": ("USER", "Run programs only as these users."),
     "metrics": ("HOST:PORT", "Serve Prometheus metrics there."),
 }
@@ -119,6 +121,7 @@ def _checks(base: Path | None) -> dict[str, Check[object]]:
         "watts": number(),
         "owned": boolean,
         "owner_probe": partial(_probe, base),
+        "on_owner": choice(*OWNER_RULES),
         "allow_user": _users,
         "metrics": _address,
     }

@@ -6,10 +6,11 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from meshctl.sched.members.owner_busy import reaction_of
+from meshctl.sched.members.owner_busy import reaction_of, rule_of, with_rule
 from meshctl.sched.moves.apart import why_separated
 from meshctl.sched.moves.residents import Resident
 from meshctl.sched.tick import Tick
+from meshctl.sched.tracker.movables import why_fixed
 
 
 class Ground(Enum):
@@ -37,9 +38,9 @@ def must_leave(tick: Tick, resident: Resident, cannot_start: str | None = None) 
     for why in _unwelcome(tick, resident):
         yield Leave(Ground.UNWELCOME, why)
     for part in resident.parts:
-        program = tick.doc.programs[part.program]
-        if part.wanted(program) and (reaction := reaction_of(tick.doc, program.spec, resident.member)).leaves:
-            yield Leave(Ground.OWNER, f"{resident.member} is busy ({reaction.busy})")
+        program, member = tick.doc.programs[part.program], resident.member
+        if part.wanted(program) and (reaction := reaction_of(tick.doc, program.spec, member)).leaves:
+            yield Leave(Ground.OWNER, reaction.explained(f"{member} is busy ({reaction.busy})", member))
 
 
 def _leaves_anyway(tick: Tick, resident: Resident) -> bool:
@@ -72,6 +73,13 @@ def _unwelcome(tick: Tick, resident: Resident) -> Iterator[str]:
         if not part.wanted(program):
             continue
         if (reaction := reaction_of(doc, program.spec, member)).is_evicted:
-            yield f"it is evicted, as {member} is busy ({reaction.busy})"
+            yield reaction.explained(f"it is evicted, as {member} is busy ({reaction.busy})", member)
+        elif reaction.leaves and (rule := rule_of(doc, member)) and _is_fixed(tick, resident):
+            yield with_rule(f"{member} is busy ({reaction.busy})", member, rule)
         if member in doc.members and not doc.members[member].allows(program.spec.user):
             yield f"{member} does not allow the user of {program.name}"
+
+
+def _is_fixed(tick: Tick, resident: Resident) -> bool:
+    """The tracker never moves it, so only a forced move can carry out its member's rule."""
+    return why_fixed(tick.view, resident.anchor, as_a_group=True) is not None

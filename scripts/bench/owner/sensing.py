@@ -10,6 +10,7 @@ from bench.owner.desk import SPARE, SPIN, declare, keep_off_the_core, owner_runs
 from bench.rig import agent_and_keeper, rig
 
 from meshctl.model.policy import Policy
+from meshctl.sched.members.owner_busy import why_busy
 from tests.support.mesh import Mesh, wait_for
 
 HOLD_S = Policy().owner_hold
@@ -35,7 +36,7 @@ def latch() -> Iterator[Finding]:
         yield _stayed_free(mesh, "a burst of 3 s")
         with owner_runs("sh", "-c", BUILD):
             began = time.monotonic()
-            busy = mesh.until(lambda doc: doc.busy_reason("desk")).busy_reason("desk")
+            busy = why_busy(mesh.until(lambda doc: why_busy(doc, "desk")), "desk")
             took = time.monotonic() - began
         yield Finding(f"a parallel build of short-lived processes: busy after {took:.1f} s ({busy})", took >= HOLD_S)
 
@@ -66,7 +67,7 @@ def leave() -> Iterator[Finding]:
                 time.sleep(0.5)
         arrived = next((step.at for step in ledger.steps() if step.member == "spare"), math.inf)
         yield at_most("from the owner's load to a guest running elsewhere", arrived - began, 20, " s")
-        yield Finding("nothing else loaded the machine", quiet and not mesh.doc().busy_reason("spare"))
+        yield Finding("nothing else loaded the machine", quiet and not why_busy(mesh.doc(), "spare"))
         ledger.assert_counts_by_one()
 
 
