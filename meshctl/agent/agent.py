@@ -17,7 +17,7 @@ from meshctl.agent.leader.loop import OnTick
 from meshctl.agent.machine import Machine
 from meshctl.agent.member.fencing import confirm_fenced
 from meshctl.agent.member.load import LoadWatch
-from meshctl.agent.member.reporting import keep_reporting
+from meshctl.agent.member.reporting import Reporter
 from meshctl.agent.member.round_trips import report_round_trips
 from meshctl.agent.member.session import Session, is_current, join, keep_lease
 from meshctl.agent.member.view import View
@@ -33,7 +33,7 @@ from meshctl.agent.worker.performing import Performer
 from meshctl.agent.worker.pulling import Puller
 from meshctl.model.members import Member, Report
 from meshctl.sched.worker.actions import LocalState
-from meshctl.sched.worker.reports import report_of
+from meshctl.sched.worker.reports import joining_report
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Agent:
         self, member: Member, view: View, machine: Machine, on_tick: OnTick = lambda _: None, *, may_lead: bool = True
     ) -> None:
         self.view, self.locks = view, Locks(view.bell)
-        self.copies = Copies(member.name, StateDirs(machine.disk, member.data_dir), machine.clock, view.bell)
+        self.copies = Copies(view, StateDirs(machine.disk, member.data_dir), machine.clock)
         self.owner = Owner(view, machine, member.data_dir)
         self.session: Session | None = None
         self.joined = trio.Event()  # set once the view includes the first join
@@ -71,6 +71,8 @@ class Agent:
             claimed=self.owner.claimed,
             allows_user=self._allows_user,
             agent=self._run,
+            owner_rule=self._member.on_owner,
+            sizes=self.view.inventory.sizes,
         )
 
     async def stay_a_member(self) -> None:
@@ -80,12 +82,12 @@ class Agent:
             nursery.start_soon(view.follow)
             nursery.start_soon(self.owner.keep)
             while True:
-                report, session = self._report(), None
+                session = None
                 async with retry.logged():
-                    session = self.session = await join(view.mesh, self._machine, self._member, report)
+                    session = self.session = await join(view.mesh, self._machine, self._member, self._joining_report)
                 if session:
                     log.info("%s joined mesh %s at %s", view.member, view.mesh.mesh, view.mesh.store.name)
-                    await self._serve_session(session, report)
+                    await self._serve_session(session)
 
     async def work(self) -> None:
         """A member registers first, then reads what it holds, and only then acts."""
@@ -104,8 +106,9 @@ class Agent:
             nursery.start_soon(watch_state, view, self.copies, self.locks)
             nursery.start_soon(report_round_trips, view, machine.sensors)
             nursery.start_soon(self._space.keep_measuring)
+            nursery.start_soon(self._space.measure_those_at_rest)
 
-    async def _serve_session(self, session: Session, report: Report) -> None:
+    async def _serve_session(self, session: Session) -> None:
         view, machine = self.view, self._machine
         async with trio.open_nursery() as nursery:
 
@@ -115,17 +118,17 @@ class Agent:
 
             nursery.start_soon(end_with_lease)
             nursery.start_soon(confirm_fenced, view, machine.keeper, machine.clock, session)
-            nursery.start_soon(keep_reporting, view, self._report, report, session.revision)
             nursery.start_soon(self._load.report)
             await view.bell.until(lambda: view.revision >= session.revision)
             self.joined.set()
+            nursery.start_soon(Reporter(view, self.has, lambda: self._worker.problems, session).run)
             if self._election:
                 nursery.start_soon(self._election.campaign, session)
             await view.bell.until(lambda: not is_current(view.doc, view.member, session, machine.keeper))
             nursery.cancel_scope.cancel()
 
-    def _report(self) -> Report:
-        return report_of(self.has(), self._worker.problems)
+    def _joining_report(self, stored: Report | None) -> Report:
+        return joining_report(self.has(), stored)
 
     def _allows_user(self, user: str | None) -> bool:
         return self._machine.keeper.terms.why_not_as(user) is None

@@ -37,7 +37,7 @@ class KeeperClient:
     """The real `interface.Keeper`."""
 
     def __init__(self, data_dir: Path, on_change: Callable[[], None], terms: Terms) -> None:
-        self.processes: Mapping[str, Process] = {}
+        self.processes: dict[str, Process] = {}
         self.pid = 0
         self.version = ""
         self.capabilities: tuple[str, ...] = ()
@@ -179,15 +179,17 @@ class KeeperClient:
         await trio.sleep(_RETRY_S)
 
     def _take_push(self, link: Link, message: Message) -> None:
-        known = self.processes
         if "containment" in message:  # the greeting, which lists everything
-            self._link, self.pid, self.containment, known = link, link.pid, message["containment"], {}
+            self._link, self.pid, self.containment, self.processes = link, link.pid, message["containment"], {}
             self.version = message.get("release", SILENT_VERSION)
             self.capabilities = tuple(message.get("capabilities", ()))
             gaps = message.get("unenforced", {"always": ["the running keeper is too old for limits and priorities"]})
             self.unenforced = (*gaps["always"], *(gaps.get("yielding", ()) if self.terms.yields else ()))
-        changes = msgspec.convert(message.get("processes", {}), dict[str, Process | None])
-        self.processes = {id: process for id, process in {**known, **changes}.items() if process is not None}
+        for id, process in msgspec.convert(message.get("processes", {}), dict[str, Process | None]).items():
+            if process:
+                self.processes[id] = process
+            else:
+                self.processes.pop(id, None)
         self._wake_waiters()
         self._on_change()
 

@@ -26,6 +26,9 @@ class MeshStore:
     async def read(self, *kinds: type[Record]) -> Document:
         """These tables, or all of them, at one revision."""
         spans = [(f"{kind.TABLE}/", f"{kind.TABLE}0") for kind in kinds] or [EVERYTHING]
+        return await self.read_spans(spans)
+
+    async def read_spans(self, spans: Iterable[tuple[str, str]]) -> Document:
         snapshot = await self.store.ranges([self._span(*span) for span in spans])
         return Document(self._changes(snapshot.entries))
 

@@ -11,6 +11,7 @@ from meshctl.model.members import Alive, Member, Report
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program, Reservation
 from meshctl.model.spec import Spec
+from meshctl.sched.batches import batches
 from meshctl.store.connect import open_store
 from meshctl.store.interface import Put
 from meshctl.store.mesh import MeshStore
@@ -29,6 +30,12 @@ async def write(mesh, *records, notes=(), drop=()):
     edit = Edit(await mesh.read()).put(*records).drop(*drop)
     edit.notes += notes
     assert await mesh.commit(edit)
+
+
+async def write_all(mesh, records):
+    empty = Document()
+    for batch in batches(Edit(empty).overwrite(record) for record in records):
+        await mesh.commit(batch)
 
 
 async def damage(mesh, key):

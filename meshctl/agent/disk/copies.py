@@ -7,7 +7,7 @@ import trio
 
 from meshctl.agent.disk.state_dirs import StateDirs
 from meshctl.agent.machine import Clock
-from meshctl.base.bell import Bell
+from meshctl.agent.member.view import View
 from meshctl.model.copies import Copy
 from meshctl.model.errors import MeshError
 
@@ -15,10 +15,10 @@ log = logging.getLogger(__name__)
 
 
 class Copies:
-    def __init__(self, member: str, dirs: StateDirs, clock: Clock, bell: Bell) -> None:
+    def __init__(self, view: View, dirs: StateDirs, clock: Clock) -> None:
         self.dirs = dirs
         self.by_id = {id: slots for id in dirs.ids() if (slots := dirs.copies(id))}  # by instance, then slot
-        self._member, self._clock, self._bell = member, clock, bell
+        self._view, self._clock = view, clock
         self._emptying = trio.Lock()
 
     def find(self, id: str, slot: str) -> Copy | None:
@@ -38,12 +38,14 @@ class Copies:
         try:
             await self._clock.in_thread(work)
         except OSError as error:
-            raise MeshError(f"cannot write the state of {id} on {self._member}: {error.strerror or error}") from error
+            why = error.strerror or error
+            raise MeshError(f"cannot write the state of {id} on {self._view.member}: {why}") from error
         finally:
             self.by_id[id] = found
             if not found:
                 del self.by_id[id]
-            self._bell.ring()
+            self._view.inventory.touch(id)
+            self._view.bell.ring()
 
     async def read_again(self, id: str) -> None:
         await self.change(id, lambda: None)

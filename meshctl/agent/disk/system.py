@@ -3,6 +3,7 @@
 import os
 import pwd
 import shutil
+import stat
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,11 +21,13 @@ class SystemDisk:
         return []
 
     def is_dir(self, path: str) -> bool:
-        return Path(path).is_dir()
+        with suppress(*_ABSENT):
+            return stat.S_ISDIR(os.stat(path).st_mode)
+        return False
 
     def read(self, path: str) -> bytes | None:
-        with suppress(*_ABSENT):
-            return Path(path).read_bytes()
+        with suppress(*_ABSENT), open(path, "rb", buffering=0) as file:
+            return file.readall()
         return None
 
     def write(self, path: str, data: bytes) -> None:

@@ -16,7 +16,7 @@ from meshctl.model.document import Change, Document
 from meshctl.model.edit import Edit
 from meshctl.model.groups import Survey
 from meshctl.model.leading import CandidateList, Leader, MeshTime, MoveBudget
-from meshctl.model.members import Load, Report, Standing
+from meshctl.model.members import Leftover, Load, Report, Standing
 from meshctl.model.programs import ProgramHistory
 from meshctl.store.mesh import MeshStore
 
@@ -27,7 +27,8 @@ OnTick = Callable[[float], None]
 
 # Changes to these wait for the next tick; any other wakes the leader at once.
 _UNHURRIED = tuple(
-    kind.key_of() for kind in (Load, Report, MeshTime, MoveBudget, CandidateList, Standing, ProgramHistory, Survey)
+    kind.key_of()
+    for kind in (Load, Report, Leftover, MeshTime, MoveBudget, CandidateList, Standing, ProgramHistory, Survey)
 )
 _COMPACTIONS_A_PERIOD = 8
 

@@ -63,7 +63,7 @@ class LoadWatch:
         unused = not self._keeper.processes and self._usage.keys() == {""}
         usage, now = self._usage if unused else await self._keeper.usage(), self._clock.boottime()
         sample = self._sensors.sample(sum(u.cpu_s for u in usage.values()), sum(u.mem for u in usage.values()))
-        use = {id: self._use(id, usage.get(id), now) for id in self._view.held}
+        use = {id: self._use(id, usage.get(id), now) for id in self._view.in_use}
         self._usage, self._usage_at = usage, now
         if sample is None:
             return False

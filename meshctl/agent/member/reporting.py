@@ -1,32 +1,73 @@
 """Telling the mesh what runs and lies here, whenever that changes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import trio
 
+from meshctl.agent.member.session import Session
 from meshctl.agent.member.view import View
 from meshctl.agent.retry import Retry
-from meshctl.model.members import Report
-from meshctl.sched.worker.reports import report_edit
+from meshctl.model.edit import Edit
+from meshctl.model.members import Leftover, Report
+from meshctl.sched.worker.actions import LocalState
+from meshctl.sched.worker.reports import leftovers_edit, report_edit, report_of
 
 MIN_REPORT_GAP_S = 0.02
 
 
-async def keep_reporting(view: View, present: Callable[[], Report], sent: Report, revision: int) -> None:
-    """The session began with `sent`, at `revision`. Each write is conditional on the last, so none can land late."""
-    retry, settled = Retry("report what runs here"), True
-    while True:
-        change = view.bell.next_ring
-        report = present()
-        if settled and report == sent:
-            await change.wait()
-            continue
-        async with retry.logged():
-            settled = False  # a write that fails may still commit
-            edit = report_edit(view.doc, sent, report)
-            edit.expects[report.key] = revision
-            if committed := await view.mesh.commit(edit):
-                sent, revision, settled = report, committed, True
-            else:
-                revision = (await view.mesh.read_keys([report.key])).revision_of(report.key)
+class Reporter:
+    """For one session, once the view includes its join.
+
+    Leftovers are written before the report that leaves them out, so the store lists every copy at every moment.
+    Each write is conditional on the last report, so none can land late.
+    """
+
+    def __init__(
+        self, view: View, has: Callable[[], LocalState], problems: Callable[[], Mapping[str, str]], session: Session
+    ) -> None:
+        self._view, self._has, self._problems = view, has, problems
+        self._sent, self._revision = session.report, session.revision
+        self._in_doubt = False  # a write that failed may still commit
+
+    async def run(self) -> None:
+        view, retry, compared = self._view, Retry("report what runs here"), False
+        while True:
+            change = view.bell.next_ring
+            async with retry.logged():
+                if not compared:
+                    await self._compare()
+                    compared = True
+                if not await self._write_next():
+                    await change.wait()
+
+    async def _compare(self) -> None:
+        view = self._view
+        stored = (await view.mesh.read_spans([Leftover.span_of(view.member)])).leftovers
+        view.inventory.refresh(view.doc, self._has())
+        view.inventory.compare({each.id: each for each in stored.values()})
+
+    async def _write_next(self) -> bool:
+        """Returns whether there was anything to write."""
+        doc, inventory, has = self._view.doc, self._view.inventory, self._has()
+        inventory.refresh(doc, has)
+        if inventory.unlisted:
+            edit, batch = leftovers_edit(doc, has.member, inventory)
+            if await self._commit(edit.overwrite(self._sent) if self._in_doubt else edit):
+                inventory.listed(batch)
+            return True
+        report = report_of(doc, has, inventory, self._problems())
+        if report == self._sent and not self._in_doubt:
+            return False
+        if await self._commit(report_edit(doc, self._sent, report)):
+            self._sent = report
         await trio.sleep(MIN_REPORT_GAP_S)
+        return True
+
+    async def _commit(self, edit: Edit) -> bool:
+        mesh, key = self._view.mesh, Report.key_of(self._view.member)
+        edit.expects[key], self._in_doubt = self._revision, True
+        if (committed := await mesh.commit(edit)) is None:
+            self._revision = (await mesh.read_keys([key])).revision_of(key)
+            return False
+        self._revision, self._in_doubt = committed if key in edit.writes else self._revision, False
+        return True

@@ -1,6 +1,7 @@
 """Being a member: joining, keeping the lease, and joining again when it is lost."""
 
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -26,11 +27,17 @@ class Session(NamedTuple):
     lease: int
     lease_s: float
     release: Release  # as it was published
+    report: Report  # likewise
     revision: int = 0  # at which it joined
 
 
-async def join(mesh: MeshStore, machine: Machine, member: Member, report: Report) -> Session:
-    """One transaction registers the member, its liveness, what it can do, and what it has."""
+async def join(
+    mesh: MeshStore, machine: Machine, member: Member, report_after: Callable[[Report | None], Report]
+) -> Session:
+    """One transaction registers the member, its liveness, what it can do, and what it has.
+
+    `report_after` makes the report, given the one that is stored.
+    """
     boot = machine.clock.boot_id()
     keys = [kind.key_of(member.name) for kind in (Member, Alive, Report)] + [Control.key_of(), Leader.key_of()]
     began = trio.current_time()
@@ -44,8 +51,9 @@ async def join(mesh: MeshStore, machine: Machine, member: Member, report: Report
             await trio.sleep(0.25)
             continue
         lease, release = await mesh.store.grant(doc.policy.lease), _release(member.name, machine.keeper)
-        session = Session(secrets.token_hex(8), lease, doc.policy.lease, release)
-        edit = Edit(doc).put(member, Alive(member.name, session.id, boot, machine.network))
+        report = report_after(doc.reports.get(member.name))
+        session = Session(secrets.token_hex(8), lease, doc.policy.lease, release, report)
+        edit = Edit(doc).put(member, Alive(member.name, session.id, boot, machine.network, knows_leftovers=True))
         edit.overwrite(release).overwrite(report)
         if not doc.is_up(member.name):
             edit.drop(Load.key_of(member.name))  # it takes no work on figures from before it was down

@@ -6,6 +6,7 @@ from meshctl.base.bell import Bell
 from meshctl.model.document import Document
 from meshctl.model.programs import Instance
 from meshctl.model.record import SHARED
+from meshctl.sched.worker.inventory import Inventory
 from meshctl.store.mesh import MeshStore
 
 CATCH_UP_S = 10.0
@@ -17,6 +18,7 @@ class View:
     def __init__(self, member: str, mesh: MeshStore, bell: Bell) -> None:
         self.doc = Document()
         self.revision = 0
+        self.inventory = Inventory(bell.ring)
         self.member, self.mesh = member, mesh
         self.bell = bell  # rings when this changes, or anything that the member has
 
@@ -24,11 +26,16 @@ class View:
     def held(self) -> dict[str, Instance]:
         return self.doc.held_by(self.member)
 
+    @property
+    def in_use(self) -> dict[str, Instance]:
+        """Those held that may be running, or are booked to."""
+        return self.doc.in_use_on(self.member)
+
     async def follow(self) -> None:
         async with self.mesh.follow(SHARED) as updates:
             async for update in updates:
                 for change in self.doc.changes_to(update.changes) if update.complete else update.changes:
-                    self.doc.apply(change)
+                    self.inventory.follow(self.doc, change, self.doc.apply(change))
                 self.revision = update.revision
                 self.bell.ring()
 

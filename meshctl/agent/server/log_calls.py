@@ -25,6 +25,7 @@ MAX_FOLLOWERS = MAX_READERS // 2
 PIECE_BYTES = 128 << 10
 POLL_S = 0.1
 SWEEP_EVERY_S = 30.0
+SWEEP_S_A_COPY = 0.03  # with thousands of them, a round is due less often
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -92,4 +93,4 @@ async def sweep_logs(
             orphans = ids
         except OSError as error:
             log.warning("cannot delete old output: %s", error)
-        await trio.sleep(every_s)
+        await trio.sleep(max(every_s, SWEEP_S_A_COPY * len(has().copies)))

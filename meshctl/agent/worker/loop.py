@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 
 import trio
+import trio.lowlevel
 
 from meshctl.agent.disk.copies import Copies
 from meshctl.agent.disk.locks import Locks
@@ -43,7 +44,7 @@ class Worker:
             while True:
                 change = view.bell.next_ring
                 self._outcomes.keep_only(view.doc.moves)
-                actions = next_actions(view.doc, self._has())
+                actions, more_are_due = self._decide()
                 self._drop_the_uncalled_for(actions)
                 for action in actions:
                     if self._locks.try_take(action.subjects):
@@ -51,7 +52,19 @@ class Worker:
                         if isinstance(action, do.OnMove):
                             self._long_tasks[action] = scope
                         nursery.start_soon(self._attempt, action, scope, view.revision, name=type(action).__name__)
-                await change.wait()
+                if more_are_due:
+                    await trio.lowlevel.checkpoint()
+                else:
+                    await change.wait()
+
+    def _decide(self) -> tuple[list[Action], bool]:
+        """For the live instances and a few of those at rest; and whether more of those wait their turn."""
+        doc, inventory, has = self._view.doc, self._view.inventory, self._has()
+        inventory.refresh(doc, has)
+        ids = inventory.to_visit()
+        actions = next_actions(doc, has, ids)
+        pending = {subject for action in actions for subject in action.subjects}
+        return actions, inventory.visited(ids, pending, self.problems)
 
     def _drop_the_uncalled_for(self, actions: list[Action]) -> None:
         for action, scope in self._long_tasks.items():

@@ -131,11 +131,13 @@ def why_unknown_state(tick: Tick, programs: tuple[str, ...], index: int) -> str 
     """State that the document does not know may be the only copy, so its program does not just start empty."""
     for name in programs:
         id = instance_id(name, index)
-        by_member = {} if id in tick.doc.instances else tick.view.copies.get(id, {})
+        by_member = {} if id in tick.doc.instances else tick.doc.copies_of(id)
         holders = (member for member, copies in by_member.items() if not all(map(tick.doc.is_erased, copies)))
         if member := min(holders, default=None):
             ways = f"`meshctl recover {id} --from {member}` adopts it, and `--empty` starts without it"
             return f"{member} has state for {name} that this mesh has no record of; {ways}"
+        if id not in tick.doc.instances and (listing := tick.doc.still_listing()):
+            return f"{listing[0]} has yet to list the state that it has"
     return None
 
 

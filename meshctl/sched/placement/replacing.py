@@ -79,7 +79,7 @@ def _replace(
         each.program: survivor
         for each in instances
         if doc.programs[each.program].spec.migrate != "stateless"
-        if (survivor := newest_survivor(doc, each, view.copies.get(each.ident, {})))
+        if (survivor := newest_survivor(doc, each, doc.copies_of(each.ident)))
     }
     home = holder if doc.is_up(holder) else next((member for member, _ in survivors.values()), seat)
     if home is None:

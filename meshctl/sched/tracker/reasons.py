@@ -85,7 +85,7 @@ def _guests_of_busy_members(tick: Tick) -> dict[str, str]:
     doc, table = tick.doc, tick.view.table
     guests: dict[str, str] = {}
     for member in filter(doc.is_up, (table.names[slot] for slot in table.busy.nonzero()[0].tolist())):
-        for id, instance in doc.held_by(member).items():
+        for id, instance in doc.in_use_on(member).items():
             if instance.reservation and id not in doc.move_of and instance.program in doc.programs:
                 guests.setdefault(anchor_of(doc, instance.program), member)
     return guests

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from meshctl.model.copies import Copy
 from meshctl.model.document import Change, Document
 from meshctl.model.hardware import Allocation
 from meshctl.model.leading import Control
@@ -46,7 +45,6 @@ class LeaderView:
         self.jobs: set[str] = set()
         self.kept: dict[str, Keep] = {}  # by member; made anew in each tick
         self.avoided_by: defaultdict[str, set[str]] = defaultdict(set)
-        self.copies: defaultdict[str, dict[str, list[Copy]]] = defaultdict(dict)  # by instance, then member
         self.silent: set[str] = set()  # members whose load is stale
         self.version = 0  # rises with each change that bears on where a program fits, other than in load
         self._books = Books()
@@ -188,8 +186,8 @@ class LeaderView:
             case Standing():
                 self._to_refresh.add(record.name)
                 if record.sensed:  # some may be evicted
-                    self.unsettled.update(map(program_of, self.doc.held_by(record.name)))
-                self._touch_counted(self.doc.held_by(record.name))
+                    self.unsettled.update(map(program_of, self.doc.in_use_on(record.name)))
+                self._touch_counted(self.doc.in_use_on(record.name))
             case Control():
                 self._table = None
             case _:
@@ -239,9 +237,6 @@ class LeaderView:
     def _index(self, record: Record) -> None:
         if isinstance(record, ProgramHistory) and record.reason:
             self.explained.add(record.name)
-        elif isinstance(record, Report):
-            for copy in record.copies:
-                self.copies[copy.id].setdefault(record.name, []).append(copy)
         elif isinstance(record, Program):
             for other in record.spec.apart_from:
                 self.avoided_by[other].add(record.name)
@@ -255,11 +250,6 @@ class LeaderView:
     def _unindex(self, record: Record) -> None:
         if isinstance(record, ProgramHistory):
             self.explained.discard(record.name)
-        elif isinstance(record, Report):
-            for id in {copy.id for copy in record.copies}:
-                del self.copies[id][record.name]
-                if not self.copies[id]:
-                    del self.copies[id]
         elif isinstance(record, Program):
             for other in record.spec.apart_from:
                 self.avoided_by[other].discard(record.name)

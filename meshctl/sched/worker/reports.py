@@ -1,25 +1,77 @@
-"""What a member tells the mesh, and what it asks before it lets a fenced program run."""
+"""What a member tells the mesh, and what it asks before it lets a fenced program run.
 
-from collections.abc import Mapping
+Its report has the live instances. Those at rest are written once, each by itself; see resting.py.
+"""
 
-from meshctl.model.copies import INCOMING
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import TypeVar
+
+from meshctl.model.copies import Copy
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
-from meshctl.model.members import Alive, Report
+from meshctl.model.members import Alive, Leftover, Report
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance
 from meshctl.sched.worker.acknowledge import note_exit
 from meshctl.sched.worker.actions import LocalState
+from meshctl.sched.worker.inventory import Inventory
+from meshctl.sched.worker.resting import whole_copies
 
-
-def report_of(has: LocalState, problems: Mapping[str, str]) -> Report:
-    copies = [
-        copy for _, slots in sorted(has.copies.items()) for slot, copy in sorted(slots.items()) if slot != INCOMING
-    ]
-    return Report(has.member, dict(has.processes), tuple(copies), dict(problems), has.sensed)
-
-
+# Release 0.1.0 knows no leftover and no last run, so a report repeats them for it: for its commands while they are
+# few, and as many as a record can well hold while one of its agents may lead.
+FEW = 32
+MANY = 2000
+LEFTOVERS_A_WRITE = 100
 _MAX_PENDING_NOTES = 100
+
+T = TypeVar("T")
+
+
+def report_of(doc: Document, has: LocalState, inventory: Inventory, problems: Mapping[str, str]) -> Report:
+    """For when the store has all of the inventory's leftovers."""
+    live = {id: has.processes[id] for id in sorted(inventory.live) if id in has.processes}
+    may_be_led_by_old = bool(inventory.leftovers or inventory.last_runs) and _has_an_old_member(doc)
+
+    def repeated(past: Mapping[str, T]) -> dict[str, T]:
+        return dict(islice(past.items(), MANY)) if may_be_led_by_old or len(past) <= FEW else {}
+
+    copies = _copies(has, inventory.live | repeated(inventory.leftovers).keys())
+    told = dict(islice(problems.items(), FEW)) | {id: problems[id] for id in inventory.live if id in problems}
+    return Report(has.member, repeated(inventory.last_runs) | live, copies, told, has.sensed)
+
+
+def _has_an_old_member(doc: Document) -> bool:
+    return any(not alive.knows_leftovers for alive in doc.alive.values())
+
+
+def joining_report(has: LocalState, stored: Report | None) -> Report:
+    """Made without the document, which may be of a store that has since been lost.
+
+    It lists all copies if it can. If not, it says so, and keeps those of the stored report: they may be in no leftover.
+    """
+    processes = {id: each for id, each in has.processes.items() if not each.over or len(has.processes) <= FEW}
+    if is_whole := len(has.copies) <= (FEW if stored else MANY):
+        ids = set(has.copies)
+    else:
+        ids = processes.keys() | {copy.id for copy in (stored.copies if stored else ())}
+    return Report(has.member, processes, _copies(has, ids), {}, has.sensed, partial=not is_whole)
+
+
+def _copies(has: LocalState, ids: Iterable[str]) -> tuple[Copy, ...]:
+    return tuple(copy for id in sorted(ids) for copy in whole_copies(has, id))
+
+
+def leftovers_edit(doc: Document, member: str, inventory: Inventory) -> tuple[Edit, dict[str, Leftover | None]]:
+    """The next write that brings the store in line with the inventory, and what it lists, by instance."""
+    batch = {id: inventory.leftovers.get(id) for id in islice(inventory.unlisted, LEFTOVERS_A_WRITE)}
+    edit = Edit(doc)
+    for id, leftover in batch.items():
+        if leftover:
+            edit.overwrite(leftover)
+        else:
+            edit.drop(Leftover(member, id).key)
+    return edit, batch
 
 
 def report_edit(doc: Document, old: Report, new: Report) -> Edit:

@@ -2,6 +2,7 @@
 
 from bench.findings import run_parts
 from bench.scale.applying import apply, interrupted, placing
+from bench.scale.past import finished_jobs, jobs_of_an_old_keeper, jobs_that_left
 from bench.scale.seeing import status
 
-run_parts(__doc__, [status, apply, interrupted, placing])
+run_parts(__doc__, [status, apply, interrupted, placing, finished_jobs, jobs_that_left, jobs_of_an_old_keeper])

@@ -10,13 +10,14 @@ from pathlib import Path
 import trio
 from bench.findings import Finding
 from bench.rig import rig
-from bench.scale.records import MEMBERS, PROGRAMS, idle_members, mesh_file, write
+from bench.scale.records import MEMBERS, PROGRAMS, idle_members, mesh_file
 from bench.scale.timing import against, bare, meshctl
 
 from meshctl.model.meshfile import parse_mesh_file
 from meshctl.model.programs import Instance, Program
 from meshctl.store.mesh import MeshStore
 from tests.support.mesh import MESHCTL, Mesh, wait_for
+from tests.support.seeding import write_all
 
 TARGET_S = 30
 
@@ -56,7 +57,7 @@ def placing() -> Iterator[Finding]:
 @contextmanager
 def _members() -> Iterator[Mesh]:
     with rig() as (mesh, _, _):
-        mesh.call(partial(write, records=idle_members(MEMBERS)))
+        mesh.call(partial(write_all, records=idle_members(MEMBERS)))
         yield mesh
 
 

@@ -1,19 +1,15 @@
 """A large mesh: its file, and what its agents would have written."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from meshctl.model.copies import CURRENT, Copy
-from meshctl.model.document import Document
-from meshctl.model.edit import Edit
 from meshctl.model.leading import Leader
 from meshctl.model.members import Alive, Load, Member, Report, Standing, Use
 from meshctl.model.meshfile import parse_mesh_file
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program, ProgramHistory, Reservation
 from meshctl.model.record import Record
-from meshctl.sched.batches import batches
-from meshctl.store.mesh import MeshStore
 
 MEMBERS, PROGRAMS = 1000, 10_000
 GIB = 1 << 30
@@ -55,12 +51,6 @@ def running_mesh(members: int, programs: int) -> Iterator[Record]:
         copies += [Copy(f"{each}:0", CURRENT, _LINEAGE, 1, sealed_for=_LINEAGE, superseded=True) for each, _ in gone]
         yield Report(name, processes, tuple(copies))
         yield from _member(name, dict.fromkeys(processes, Use(0.2, GIB // 5, GIB)))
-
-
-async def write(mesh: MeshStore, records: Iterable[Record]) -> None:
-    empty = Document()
-    for batch in batches(Edit(empty).overwrite(record) for record in records):
-        await mesh.commit(batch)
 
 
 def _names(count: int) -> list[str]:

@@ -1,0 +1,74 @@
+"""A member's past costs the store nothing, and is not forgotten."""
+
+import os
+import signal
+
+from meshctl.agent.stopping import stop_member
+from meshctl.model.members import Leftover
+from meshctl.sched.worker.reports import FEW
+from tests.support.finished_jobs import has_listed_all, lay_down, names, total, writes_of_a_job
+from tests.support.mesh import wait_for
+
+JOBS = 20_000
+
+
+def test_with_20000_finished_jobs_it_joins_and_one_more_writes_what_the_first_did(own_etcd, mesh_on_own_etcd):
+    etcd, mesh = own_etcd, mesh_on_own_etcd
+    mesh.start("a")
+    first = writes_of_a_job(mesh, "job-1")
+    stop_member(mesh.data_dir("a"))
+    lay_down(mesh, "a", names(JOBS))
+    mesh.spawn("a")
+    wait_for(lambda: has_listed_all(mesh, "a"), 120, 0.5)
+    later = writes_of_a_job(mesh, "job-2")
+    # How many of a process's steps fall into one report is a matter of timing, and figures differ in length.
+    assert total(later) < 1.5 * total(first)
+    assert max(map(max, later.values())) < 1.5 * max(map(max, first.values()))
+
+    etcd.kill()
+    etcd.wipe()
+    etcd.start()
+    mesh.apply(**{"old-19999": {"command": ["true"]}})
+    assert not wait_for(lambda: has_listed_all(mesh, "a"), 120, 0.5).copies
+    assert len(mesh.call(lambda store: store.read(Leftover)).leftovers) == JOBS + 2
+    wait_for(lambda: any("a has state for old-19999" in note.text for note in mesh.notes("unplaced")))
+    assert not mesh.notes("placed")
+
+
+def test_all_that_is_known_of_a_finished_job_outlasts_its_place_in_the_report(mesh, tmp_path):
+    mesh.start("a", "b")
+    for name in "ab":  # so that nothing is repeated for 0.1.0
+        stop_member(mesh.data_dir(name))
+        lay_down(mesh, name, names(FEW + 1, name), moved_to="c", in_keeper=True)
+    mesh.start("a", "b")
+    script = "echo on $MESH_MEMBER; head -c 3000000 /dev/urandom > blob; exit 7"
+    mesh.apply(on="a", job={"command": ["sh", "-c", script], "kind": "job", "max_restarts": 1})
+    assert "has failed" in mesh.cli("wait", "job", "--for", "done", status=1)
+
+    def at_rest():
+        return mesh.until(lambda doc: not any(each.copies for each in doc.reports.values()) and not doc.moves)
+
+    at_rest()
+    wait_for(lambda: not list(mesh.directory.glob("?/keeper/*.json")))
+    (shown,) = mesh.status()["programs"]["job"]["instances"]
+    assert [shown[key] for key in ("state", "exit_code", "restarts")] == ["failed", 7, 1]
+    assert shown["reason"] == "exited with status 7"
+    assert [note.text for note in mesh.notes("exited")].count("job:0 on a: exited with status 7; it has failed") == 1
+    mesh.until(lambda doc: (use := doc.instances["job:0"].last_use) and use.disk >= 3_000_000)
+
+    mesh.cli("move", "job", "b", "--wait")
+    assert at_rest().copies_of("job:0").keys() == {"a"}
+    assert mesh.run("logs", "job") == "on a\n" * 2
+    mesh.cli("state", "get", "job", tmp_path / "out")
+    assert os.path.getsize(tmp_path / "out" / "blob") == 3_000_000
+
+    mesh.signal("b", signal.SIGKILL)
+    mesh.until(lambda doc: not doc.is_up("b"))
+    assert "starts on the copy from epoch 1 on a" in mesh.cli("recover", "job", "--yes")
+    mesh.start("b")
+    mesh.until(lambda doc: doc.instances["job:0"].has_state and "b" in doc.copies_of("job:0"))
+
+    mesh.cli("sched", "set", "keep_copies_for=0s")
+    mesh.cli("rm", "job")
+    mesh.until(lambda doc: "job" not in doc.programs and not doc.copies_of("job:0"))
+    assert not list(mesh.directory.glob("?/instances/job/*"))
