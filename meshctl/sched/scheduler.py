@@ -38,8 +38,8 @@ class Scheduler:
         self.faults: list[Exception] = []  # what the last step caught; the other stages and units went on
         self._leader = leader
         self._verdicts, self._standings, self._tracker = Verdicts(), Standings(), Tracker()
-        self._groups = Groups(self._standings)
         self._stuck, self._searches = Stuck(), Searches(self._tracker.movables)
+        self._groups = Groups(self._standings, self._stuck)
         self._announced = False
         self._warned: set[str] = set()
         self._aged_at = -math.inf
@@ -108,9 +108,11 @@ class Scheduler:
                 roll_out(tick, name)
 
     def _unsettled_anchors(self) -> list[str]:
-        """In turn. A group is looked at in every tick."""
+        """In turn. A group is looked at in every tick, unless it has never found room."""
         view, programs = self.view, self.view.doc.programs
-        anchors = {anchor_of(view.doc, name) for name in view.unsettled | view.lockstep if name in programs}
+        stuck = self._stuck.anchors
+        groups = {name for name in view.lockstep if name not in stuck or view.doc.replicas_of(name)}
+        anchors = {anchor_of(view.doc, name) for name in view.unsettled | groups if name in programs}
         in_turn = sorted(anchors, key=view.turn)
         view.unsettled.clear()
         return in_turn

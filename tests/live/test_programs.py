@@ -38,6 +38,22 @@ def test_old_copies_and_removed_programs_go_after_keep_copies_for(mesh, counter)
     assert mesh.running("count").epoch == 3
 
 
+def test_a_program_is_purged_while_a_member_is_down_which_deletes_its_copy_when_it_is_back(mesh, counter):
+    mesh.start("a", "b")
+    mesh.apply(on="b", count=counter)
+    mesh.running("count")
+    mesh.cli("move", "count", "a", "--wait")
+    mesh.signal("b", signal.SIGKILL)
+    mesh.until(lambda doc: not doc.is_up("b"))
+    mesh.cli("sched", "set", "keep_copies_for=1s")
+    mesh.cli("rm", "count")
+    mesh.until(lambda doc: not doc.programs and not doc.instances and doc.erasures)
+    assert mesh.state_dir("b", "count").exists()
+    mesh.start("b")
+    mesh.until(lambda doc: not doc.erasures)
+    assert not mesh.state_dir("b", "count").exists() and not mesh.status()["unknown_copies"]
+
+
 def test_a_program_gets_its_variables_and_a_port_but_no_credentials(mesh):
     mesh.env["MESHCTL_SECRET_PROBE"] = "hunter2"
     mesh.start("a")

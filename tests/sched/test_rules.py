@@ -23,6 +23,7 @@ from meshctl.sim.simulation import simulate
 from tests.sched.test_guards import Mesh
 
 SEEDS = range(int(os.environ.get("MESHCTL_SEEDS", "25")))
+GANG = {"lockstep": True, "group_size": 2}
 NO_MOVE_FOR_GAIN = {"min_gain": 100, "reserve": 0, "tick": 5}
 
 
@@ -144,9 +145,9 @@ def test_programs_that_fit_nowhere_are_left_alone_until_load_or_the_books_could_
     mesh = Mesh({"db": {"on": "a", "cpu": 7}}, "a")
     load = mesh.doc.loads["a"]
     mesh.ledger.put(replace(load, smooth_mem=12 << 30))
-    for name, keys in {"wide": {"cpu": 7}, "deep": {"mem": "8GiB"}}.items():
+    for name, keys in {"wide": {"cpu": 7}, "deep": {"mem": "8GiB"}, "gang": GANG}.items():
         mesh.ledger.put(replace(Mesh({"p": keys}).doc.programs["p"], name=name))
-    assert mesh.kinds(1) + mesh.kinds(2) == ["unplaced", "unplaced"]
+    assert mesh.kinds(1) + mesh.kinds(2) == ["unplaced"] * 3
     with monkeypatch.context() as patch:
         patch.delattr(Placer, "place_unit")
         mesh.ledger.put(replace(load, smooth_mem=11 << 30))

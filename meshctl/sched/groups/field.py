@@ -43,15 +43,15 @@ class Field:
         view, table = tick.view, tick.view.table
         first = next(iter(gang.ranks), 0)
         self._tick, self.replica = tick, replica_of(tick.doc, gang.name, view.unit(gang.name), first, resized=True)
-        self._rejections = rejections(view, self.replica, tick.now)
+        self.rejections = rejections(view, self.replica, tick.now)
         if thorough and gang.ranks:
             for replica in rank_replicas(tick, gang, range(gang.program.spec.group_size)).values():
-                np.copyto(self._rejections, rejections(view, replica, tick.now), where=self._rejections == 0)
+                np.copyto(self.rejections, rejections(view, replica, tick.now), where=self.rejections == 0)
         ids = [id for index in gang.ranks for id in self.replica._replace(index=index).ids]
         scores = replica_terms(view, self.replica, ids).score
         held = sorted({table.slot[member] for member in gang.holders if member in table.slot})
-        self._rejections[held] = 0
-        allowed = self._rejections == 0
+        self.rejections[held] = 0
+        allowed = self.rejections == 0
         allowed[held] = False
         open_slots = np.flatnonzero(allowed)
         best = open_slots[np.argsort(-scores[open_slots], kind="stable")]
@@ -64,7 +64,7 @@ class Field:
         self._scores, self._round_trips = scores[slots], self._measured()
 
     def why_no_more(self) -> str:
-        return summary(self._tick.view.table, self._rejections) if self._rejections.any() else "the mesh has no other"
+        return summary(self._tick.view.table, self.rejections) if self.rejections.any() else "the mesh has no other"
 
     def is_measured(self, asked: Collection[str]) -> bool:
         records, names = self._tick.doc.round_trips, self._position.keys() & asked

@@ -17,6 +17,7 @@ from meshctl.sched.groups.ideal import ideal_set
 from meshctl.sched.groups.leaving import Cause, Urgency, leaving_ranks, why_bound
 from meshctl.sched.groups.surveys import Surveys
 from meshctl.sched.placement.queue import Queue
+from meshctl.sched.placement.stuck import Stuck
 from meshctl.sched.tick import Explanation, Tick
 from meshctl.sched.tracker import timers
 
@@ -27,7 +28,8 @@ class _Held(NamedTuple):
 
 
 class Proposer:
-    def __init__(self) -> None:
+    def __init__(self, stuck: Stuck) -> None:
+        self._stuck = stuck
         self._held: dict[str, _Held] = {}
         self._content_at: dict[str, float] = {}  # when nothing better was last found
         self._surveys = Surveys()
@@ -50,7 +52,7 @@ class Proposer:
         if not (causes or held) and gang.size == gang.program.spec.group_size and self._is_content(tick, gang):
             return
         field = Field(tick, gang, held.proposal.members if held else ())
-        leaving = _with_a_spare(tick, queue, gang, field, causes)
+        leaving = _with_a_spare(tick, queue, self._stuck, gang, field, causes)
         self._surveys.ask(tick, gang, field)
         last = held.proposal if held else None
         ideal = None if leaving is None else ideal_set(tick, gang, field, leaving, last)
@@ -79,7 +81,7 @@ class Proposer:
 
 
 def _with_a_spare(
-    tick: Tick, queue: Queue, gang: Gang, field: Field, causes: dict[int, Cause]
+    tick: Tick, queue: Queue, stuck: Stuck, gang: Gang, field: Field, causes: dict[int, Cause]
 ) -> dict[int, Cause] | None:
     """The ranks that must leave and can be given another member. None if the gang cannot run whatever is done."""
     free = {}
@@ -97,7 +99,8 @@ def _with_a_spare(
             tick, gang, *ranks[spares], f"{found or 'no other member can take the rank'} ({field.why_no_more()})"
         )
     if len(needed) > spares:
-        queue.keep_room(field.replica, len(needed))
+        if not queue.keep_room(field.replica, len(needed)) and not gang.ranks:
+            stuck.add(tick, field.replica, field.rejections, {gang.name: tick.explanations[gang.name]})
         return None
     leaving = dict(ranks[:spares])
     staying = {rank.holder for index, rank in gang.ranks.items() if index not in leaving}

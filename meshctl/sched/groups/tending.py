@@ -10,12 +10,13 @@ from meshctl.sched.members.standings import Standings
 from meshctl.sched.placement.queue import Queue
 from meshctl.sched.placement.replacing import handle_losses
 from meshctl.sched.placement.reserving import admit_together
+from meshctl.sched.placement.stuck import Stuck
 from meshctl.sched.tick import Tick
 
 
 class Groups:
-    def __init__(self, standings: Standings) -> None:
-        self._standings, self._proposer = standings, Proposer()
+    def __init__(self, standings: Standings, stuck: Stuck) -> None:
+        self._standings, self._proposer = standings, Proposer(stuck)
 
     def tend(self, tick: Tick, queue: Queue, name: str) -> None:
         doc = tick.doc

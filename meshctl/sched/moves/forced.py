@@ -90,7 +90,7 @@ def push_units(tick: Tick, room: RoomMaker, anchors: Sequence[str]) -> None:
     for anchor in anchors:
         tick.attempt(pushes.extend, _anchors_first(tick, anchor), program=anchor)
     rivals = _most_constrained_first(tick, pushes) if len(pushes) > 1 and has_free_slot(tick) else {}
-    for position in dict.fromkeys([*rivals, *range(len(pushes))]):
+    for position in [*(at for at in range(len(pushes)) if at not in rivals), *rivals]:
         others = (each for at, each in rivals.items() if at != position and not _is_moving(tick, each))
         tick.attempt(_try, tick, room, pushes[position], others, program=pushes[position].resident.anchor)
 
@@ -158,6 +158,10 @@ def _try(tick: Tick, room: RoomMaker, push: _Push, rivals: Iterator[_Push]) -> N
         room.wait(push.replica, None, [name], _waiting(tick, push, obstacle))
     elif obstacle := _backing_off(tick, push):
         tick.blocked(name, _waiting(tick, push, obstacle))
+    elif (obstacle := _no_slot(tick)) and (same := _waiting(tick, push, obstacle)).repeats(
+        tick.doc.histories.get(name)
+    ):
+        tick.blocked(name, same)  # where it can go is asked again when a slot is free
     elif not _count_open(tick, push, found := _rejections(tick, push)):
         why = summary(tick.view.table, found, source)
         room.wait(push.replica, found, [name], _waiting(tick, push, Obstacle(why, why)))

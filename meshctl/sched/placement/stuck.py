@@ -1,7 +1,7 @@
 """Units that fit nowhere. They keep their reason, and are not tried again until something changes that could help."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, KeysView, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -30,6 +30,10 @@ class Stuck:
         self._explanations: dict[str, Explanation] = {}
         self._version = -1  # of the view
         self._wanted: Floats | None = None  # like `room`: the least that would let one of them in
+
+    @property
+    def anchors(self) -> KeysView[str]:
+        return self._entries.keys()
 
     def add(self, tick: Tick, replica: UnitReplica, found: Rejections | None, why: Mapping[str, Explanation]) -> None:
         codes = set() if found is None else set(found.tobytes())

@@ -14,6 +14,7 @@ _SETTLING_S, _MEASURED_S = 10, 120
 _KINDS: dict[str, Callable[[int], dict[str, Any]]] = {
     "too large": lambda n: {"mem": f"{100_000 + n}MiB"},
     "no such label": lambda n: {"require": [f"rack={n}"], "ports": {"main": 2000 + n}},
+    "groups of more ranks than members": lambda n: {"lockstep": True, "group_size": 11, "mem": f"{1 + n}MiB"},
     "jobs, and no move makes room": lambda n: {"kind": "job", "mem": f"{20_000 + n}MiB"},
 }
 
