@@ -67,7 +67,12 @@ class Alive(NamedRecord, frozen=True):
     session: str = ""
     boot: str = ""
     network: str = ""  # equal for members that share their ports
-    knows_leftovers: bool = False  # 0.1.0 does not; here, as members do not follow each other's releases
+    # A session and not a flag, which 0.1.0 would carry over. It is here as members do not follow each other's releases.
+    knows_leftovers_in: str | None = None
+
+    @property
+    def knows_leftovers(self) -> bool:
+        return self.knows_leftovers_in == self.session
 
 
 class OwnerClaim(Frozen, frozen=True):

@@ -102,6 +102,7 @@ def test_a_rolling_upgrade(mesh, release, old_python, tmp_path):
     mesh.cli("rm", "gated")
     mesh.start("a")
     assert mesh.versions() == {"a": (OLD, OLD), "b": (NEW, OLD)}
+    assert [mesh.doc().alive[name].knows_leftovers for name in "ab"] == [False, True]
     assert f"on a ({OLD})" in run_gated(mesh, status=1)
 
     assert mesh.pids() == pids and mesh.pid("count") == counting

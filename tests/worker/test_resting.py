@@ -21,7 +21,7 @@ from meshctl.sched.worker.reports import FEW, MANY, joining_report, leftovers_ed
 from meshctl.sched.worker.steps import next_actions
 from tests.support.seeding import document
 
-ALIVE = Alive("a", knows_leftovers=True)
+ALIVE = Alive("a", "s", knows_leftovers_in="s")
 JOINED = (Member("a", "id", 4, 1 << 30), Release("a", "0.2.0"), ALIVE, Load("a"))
 JOB = Program("j", "L", Spec(("x",), kind="job"))
 DONE = Instance("j", 0, "L", "a", 1, generation=1, has_state=True, result=Result("done", 1, 0))

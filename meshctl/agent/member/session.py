@@ -53,7 +53,9 @@ async def join(
         lease, release = await mesh.store.grant(doc.policy.lease), _release(member.name, machine.keeper)
         report = report_after(doc.reports.get(member.name))
         session = Session(secrets.token_hex(8), lease, doc.policy.lease, release, report)
-        edit = Edit(doc).put(member, Alive(member.name, session.id, boot, machine.network, knows_leftovers=True))
+        edit = Edit(doc).put(
+            member, Alive(member.name, session.id, boot, machine.network, knows_leftovers_in=session.id)
+        )
         edit.overwrite(release).overwrite(report)
         if not doc.is_up(member.name):
             edit.drop(Load.key_of(member.name))  # it takes no work on figures from before it was down
