@@ -13,6 +13,7 @@ from meshctl.model.edit import Edit
 from meshctl.model.members import Load, Member, Use
 from meshctl.model.process import Usage
 from meshctl.sched.members.load_reports import LoadReporter
+from meshctl.sched.members.pressure import unthrottled
 
 FIRST_SAMPLE_S = 0.1
 # The kernel counts CPU time in hundredths of a second, so shorter intervals are mostly noise.
@@ -64,10 +65,11 @@ class LoadWatch:
         usage, now = self._usage if unused else await self._keeper.usage(), self._clock.boottime()
         sample = self._sensors.sample(sum(u.cpu_s for u in usage.values()), sum(u.mem for u in usage.values()))
         use = {id: self._use(id, usage.get(id), now) for id in self._view.in_use}
+        pressure = unthrottled(sample.psi_cpu, self._usage, usage, now - self._usage_at) if sample else None
         self._usage, self._usage_at = usage, now
         if sample is None:
             return False
-        sample = replace(sample, free_disk=sample.free_disk + self._space.reclaimable)
+        sample = replace(sample, psi_cpu=pressure, free_disk=sample.free_disk + self._space.reclaimable)
         self._owner.sense(sample, self._cores, now)
         self._due = self._reporter.measure(sample, use, self._view.doc.policy, now)
         if self._due:
