@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import trio
 
+from meshctl.base import pidfd
 from meshctl.model.errors import unwrapped
 from meshctl.model.members import SILENT_VERSION
 from meshctl.model.process import Launch, Process, Usage
@@ -236,8 +237,8 @@ async def _shut_down(link: Link) -> None:
     with unwrapped():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(link.run, lambda _: None)
-            with contextlib.suppress(ProcessLookupError, LinkLost), open(os.pidfd_open(link.pid), "rb") as exited:  # noqa: ASYNC230
-                signal.pidfd_send_signal(exited.fileno(), signal.SIGCONT)
+            with contextlib.suppress(ProcessLookupError, LinkLost), pidfd.open_process(link.pid) as exited:
+                pidfd.send_signal(exited, signal.SIGCONT)
                 with _answer_within(ANSWER_TIMEOUT_S):
                     longest_stop_s = await link.call("shutdown", {})
                 with _answer_within(longest_stop_s + ANSWER_TIMEOUT_S):

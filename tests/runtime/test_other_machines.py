@@ -2,9 +2,21 @@
 
 import os
 import pwd
+import signal
 
 from meshctl.agent.disk.data_dir import occupy
-from meshctl.runtime.client import open_keeper
+from meshctl.runtime.client import open_keeper, stop_keeper
+from tests.support.processes import alive
+
+
+async def test_a_keeper_is_stopped_from_a_python_without_pidfd(bare, monkeypatch):
+    async with open_keeper(bare.data_dir, lambda: None) as bare.keeper:
+        pid = (await bare.start(["sleep", "300"])).pid
+    with monkeypatch.context() as lacking:
+        lacking.delattr(os, "pidfd_open", raising=False)
+        lacking.delattr(signal, "pidfd_send_signal", raising=False)
+        assert await stop_keeper(bare.data_dir)
+    assert not alive(pid)
 
 
 async def test_a_program_has_a_home_even_if_the_agent_has_none(bare, monkeypatch):
