@@ -29,7 +29,8 @@ class Cost(NamedTuple):
 
 
 def run() -> Iterator[Finding]:
-    for members, layout in ((10, "even"), (100, "even"), (1000, "even"), (1000, "skewed"), (1000, "unplaced")):
+    large = ((1000, layout) for layout in ("even", "ports", "skewed", "unplaced"))
+    for members, layout in ((10, "even"), (100, "even"), *large):
         # A process of its own, for a true peak of memory.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             cost = pool.submit(measure, members, layout).result()
@@ -79,7 +80,9 @@ def mesh(members: int, layout: str) -> dict[str, Any]:
         use = [cores * rng.uniform(0.5, 1.5)]
         for turn in turns:
             use.append(cores * rng.uniform(0.5, 1.5) if home in turn else use[-1])
-        keys = {"cpu": cores, "mem": f"{rng.choice((1, 2, 4, 8))}GiB"}
+        keys: dict[str, object] = {"cpu": cores, "mem": f"{rng.choice((1, 2, 4, 8))}GiB"}
+        if layout == "ports" and n % 7:  # most members have most ports taken
+            keys["ports"] = {"main": 8000 + n // members}
         programs[f"p{n:05}"] = keys if layout == "unplaced" else keys | {"on": home, "use_cpu": use, "use_step": 1}
     return {
         "sim": {"duration": _TICKS},

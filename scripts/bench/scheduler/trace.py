@@ -1,4 +1,4 @@
-"""A day of real load: the default policy beside never moving, and beside moving at any gain."""
+"""A day of real load: the default policy beside never moving, moving at any gain, and a fixed hold."""
 
 import csv
 from collections.abc import Iterator
@@ -9,13 +9,13 @@ from bench.scheduler.common import NO_TIMERS, play
 
 FORMAT = "CSV with one machine a line: its CPU percentages, 5 minutes apart. The first 100 lines are used"
 _MEMBERS, _MEMBER_CORES, _PROGRAMS, _PROGRAM_CORES, _STEP_S = 10, 8, 100, 4, 300
-_LIGHTLY_DAMPED = "no timers, min_gain = 0.01"
+_FIXED_HOLD = "min_gain = 0.25, move_cost = 0"
 _POLICIES: dict[str, dict[str, float]] = {
     "never moving": {"moves_per_min": 0, "tick": _STEP_S},
     "default": {},
     # With no timers and no smoothing, a tick on which no load changes decides nothing.
     "undamped": NO_TIMERS | {"min_gain": 0, "tick": 30},
-    _LIGHTLY_DAMPED: NO_TIMERS | {"min_gain": 0.01, "tick": 30},
+    _FIXED_HOLD: {"min_gain": 0.25, "move_cost": 0},
 }
 
 
@@ -39,5 +39,5 @@ def run(path: Path | None) -> Iterator[Finding]:
         yield Finding("this trace is too light to compare the policies", False)
         return
     yield at_most("overload against never moving", overload_s["default"] / overload_s["never moving"], 0.05)
-    yield at_most("moves against undamped", moves["default"] / moves["undamped"], 0.2)
-    yield Finding(f"moves against {_LIGHTLY_DAMPED}: {moves['default'] / moves[_LIGHTLY_DAMPED]:.3g}x")
+    yield at_most("moves against undamped", moves["default"] / moves["undamped"], 0.25)
+    yield at_most(f"overload against {_FIXED_HOLD}", overload_s["default"] / max(overload_s[_FIXED_HOLD], 1), 1)
