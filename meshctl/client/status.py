@@ -30,10 +30,11 @@ from meshctl.model.moves import Move
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program
 from meshctl.sched.hardware.gpus import free_gpu_mem
-from meshctl.sched.members.owner_busy import why_busy
+from meshctl.sched.members.owner_busy import reaction_of, why_busy
 from meshctl.sched.pause import left_s, pause_of
 from meshctl.sched.states import has_finished_its_part, is_stopped_for_drain, shown_instances, state_of, why_yielding
 from meshctl.sched.view.books import Amounts, Booking, bookings_of
+from meshctl.sched.worker.yielding import OWNER
 
 
 def status_of(doc: Document, store: str, mesh: str, wall: float | None = None) -> Status:
@@ -138,6 +139,7 @@ def _member(doc: Document, member: Member, booked: dict[str, Booking]) -> Member
         containment=member.containment,
         unenforced=member.unenforced,
         owned=member.owned,
+        on_owner=member.on_owner,
         allowed_users=member.allowed_users,
         gpus=tuple(_gpus(member, {id: each.allocation for id, each in booked.items() if each.allocation})),
         version=release.version,
@@ -202,7 +204,8 @@ def _reason(doc: Document, program: Program, instance: Instance, holder: str, pr
     if instance.active and not instance.wanted(program) and not instance.finished(program):
         return "it is being stopped"
     if process and process.frozen and not process.over:
-        return f"frozen for: {', '.join(process.frozen)}"
+        text = f"frozen for: {', '.join(process.frozen)}"
+        return reaction_of(doc, program.spec, holder).explained(text, holder) if OWNER in process.frozen else text
     return why_yielding(doc, program, instance, process) or (process.reason if process else None)
 
 

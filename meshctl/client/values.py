@@ -55,6 +55,7 @@ class MemberStatus(Value, frozen=True):
     gpus: tuple[GpuStatus, ...] = ()
     version: str = ""  # of its agent, when it last joined
     keeper_version: str = ""
+    on_owner: str | None = None  # the least that any guest does while it is busy
 
 
 class Totals(Value, frozen=True):

@@ -192,12 +192,6 @@ class Document:
         history = self.history_of(program)
         return (history.reason.text if history.reason else history.last) or f"{program} waits for a leader to place it"
 
-    def busy_reason(self, member: str) -> str | None:
-        if (marks := self.marks.get(member)) and marks.claim:
-            return "its owner has claimed it"
-        standing = self.standings.get(member)
-        return standing.sensed if standing else None
-
     def held_by(self, member: str) -> dict[str, Instance]:
         return self._held_by.get(member, {})
 

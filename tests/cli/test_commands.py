@@ -14,6 +14,7 @@ from meshctl.model.members import Alive, Load, Report
 from meshctl.model.moves import Move
 from meshctl.model.notes import Note
 from meshctl.model.programs import ProgramHistory, Reason
+from meshctl.sched.members.owner_busy import why_busy
 from tests.support.seeding import GIB, member, on_store, placed, report, seed
 
 WEB = '[programs.web]\ncommand = ["serve"]\n'
@@ -99,7 +100,7 @@ def test_apply_reads_standard_input_warns_and_can_leave_stopped(cli, read, monke
         ("move web:0 b", "move web a", lambda doc: doc.requests),
         ("cordon a", "uncordon a", lambda doc: doc.marks_of("a").cordoned),
         ("drain a", "uncordon a", lambda doc: doc.marks_of("a").draining),
-        ("owner busy --member a --for 2h", "owner auto --member a", lambda doc: doc.busy_reason("a")),
+        ("owner busy --member a --for 2h", "owner auto --member a", lambda doc: why_busy(doc, "a")),
     ],
 )
 def test_a_command_and_its_undoing_are_safe_to_repeat(cli, read, do, undo, holds):

@@ -9,6 +9,7 @@ from meshctl.model.moves import Move
 from meshctl.model.notes import Note, PendingNote
 from meshctl.model.programs import Instance, Program, ProgramHistory
 from meshctl.model.record import Record
+from meshctl.sched.members.owner_busy import why_busy
 from tests.fakes.disk import EMPTY
 from tests.fakes.timeline import Timeline
 from tests.simulator.ledger import (
@@ -200,7 +201,7 @@ class LeaderAudit:
             self._check_restraint(move, at, max(self._moved_at.get(each, -math.inf) for each in programs))
         self._moved_at.update(dict.fromkeys(programs, at))
         if not move.returning:
-            require(not doc.busy_reason(move.target), TAKEOVER, f"move {move.id} goes to a busy member")
+            require(not why_busy(doc, move.target), TAKEOVER, f"move {move.id} goes to a busy member")
             self._starts.append(at)
 
     def _check_restraint(self, move: Move, at: float, moved_at: float) -> None:

@@ -117,7 +117,8 @@ def _member_row(name: str, member: MemberStatus) -> list[Cell]:
     foreign = member.sensors.foreign_cpu
     load = "-" if not member.up else "unknown" if foreign is None else f"{foreign:.1f}"
     unused = _unused(member.unused, member.capacity, member.gpus)
-    return [name, member_state_cell(member), *unused, load, member.busy or ""]
+    rule = member.on_owner and f'on_owner = "{member.on_owner}"'
+    return [name, member_state_cell(member), *unused, load, "; ".join(filter(None, (member.busy, rule)))]
 
 
 def _unused(unused: Resources, capacity: Resources, gpus: Sequence[GpuStatus]) -> list[str]:

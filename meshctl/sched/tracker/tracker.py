@@ -3,6 +3,7 @@
 import numpy as np
 
 from meshctl.model.leading import Candidate, CandidateList
+from meshctl.sched.members.owner_busy import rule_of, why_busy, with_rule
 from meshctl.sched.moves.start import begin_move, has_free_slot
 from meshctl.sched.score.best_member import choose
 from meshctl.sched.score.terms import CLEARLY
@@ -85,8 +86,8 @@ class Tracker:
 
 def _begin(tick: Tick, waiting: Waiting, target: str) -> None:
     replica, source = waiting.movable
-    if busy := tick.doc.busy_reason(source):
-        why = f"{source} is busy ({busy})"
+    if busy := why_busy(tick.doc, source):
+        why = with_rule(f"{source} is busy ({busy})", source, rule_of(tick.doc, source))
     elif waiting.motive == Motive.PREFER:
         why = f"it prefers {target}"
     else:
