@@ -31,7 +31,7 @@ from meshctl.sched.placement import replacing, retention, survivors
 from meshctl.sched.term import Term
 from meshctl.sched.tracker import timers, tracker
 from meshctl.sched.view import units
-from meshctl.sched.worker import acknowledge, holder, moving, ranks, reports, steps
+from meshctl.sched.worker import acknowledge, holder, moving, ranks, reports, resting, steps
 from tests.faults.ambushes import AMBUSHES
 from tests.simulator.gangs import TOGETHER
 from tests.simulator.ledger import DATA_PATH, MOVES_END, NO_LOST_STATE, ONE_WRITER, REASONS, TAKEOVER
@@ -103,7 +103,7 @@ GUARDS = {
     "the source keeps its copy for keep_copies_for": guard(
         NO_LOST_STATE, steps._is_spent, "came_back or copy.epoch <= instance.spare_through", "True"),
     "a pre-copy is never a survivor": guard(
-        NO_LOST_STATE, reports.report_of, " if slot != INCOMING", "",
+        NO_LOST_STATE, resting.whole_copies, " if slot != INCOMING", "",
         recovery._copies, " and copy.slot != INCOMING", "",
         survivors.newest_survivor, "copy.sealed_for and copy.intact and copy.slot != INCOMING", "copy.intact"),
     "a pre-copy never overwrites a sealed copy": guard(
