@@ -41,6 +41,13 @@ def before_first(monkeypatch, owner, name, action):
     monkeypatch.setattr(owner, name, hooked)
 
 
+async def test_the_receiver_can_tell_the_senders_fault_from_its_own(identity, source, target):
+    _, gone = await try_pass(identity, TreeSender(source / "gone"), TreeReceiver(target), True)
+    (source / "file").touch()
+    _, own = await try_pass(identity, TreeSender(source), TreeReceiver(source / "file" / "below"), True)
+    assert (gone.by_peer, own.by_peer) == (True, False)
+
+
 async def test_a_cut_connection_is_resumed(identity, source, target, ends, monkeypatch):
     sender, receiver = ends
     async with connected(identity) as (near, far):

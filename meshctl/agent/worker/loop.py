@@ -97,7 +97,8 @@ class Worker:
         if is_news and not is_foreseen:
             log.error("%s: %s failed", subject, type(action).__name__, exc_info=error)
         if move := self._move_that_needs(action):
-            self._outcomes.add(Outcome(move.id, self._view.member, "failed", move.programs, text))
+            by_source = isinstance(error, MeshError) and error.by_peer
+            self._outcomes.add(Outcome(move.id, self._view.member, "failed", move.programs, text, by_source=by_source))
         elif is_news and not isinstance(error, StoreUnreachable):
             log.warning("%s: %s", subject, text)
             self.problems = self.problems | {subject: text}

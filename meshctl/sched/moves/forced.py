@@ -131,10 +131,17 @@ def _pushes(tick: Tick, anchor: str) -> Iterator[_Push]:
         if spec.replicas != "all" and (lead := resident.away_from(doc)):
             if lead.ident not in doc.move_of:
                 yield _Push(resident, resident.replica(doc), f"it is colocated with {anchor}")
-        elif spec.lockstep or (leave := next(must_leave(tick, resident, _cannot_start(tick, resident)), None)) is None:
-            continue
-        elif leave.ground == Ground.ORDERED or (leave.ground != Ground.OWNER and spec.replicas != "all"):
-            yield _Push(resident, resident.replica(doc), leave.why, unasked=leave.ground != Ground.ORDERED)
+        elif not spec.lockstep:
+            yield from _own_push(tick, resident)
+
+
+def _own_push(tick: Tick, resident: Resident) -> Iterator[_Push]:
+    """The tracker sees to an owner. A program for every member cannot go, so only its broken rules are worth a word."""
+    leave = next(must_leave(tick, resident, _cannot_start(tick, resident)), None)
+    if leave is None or leave.ground == Ground.OWNER:
+        return
+    if leave.ground == Ground.ORDERED or resident.anchor not in tick.view.everywhere:
+        yield _Push(resident, resident.replica(tick.doc), leave.why, unasked=leave.ground != Ground.ORDERED)
 
 
 def _cannot_start(tick: Tick, resident: Resident) -> str | None:
@@ -145,27 +152,29 @@ def _cannot_start(tick: Tick, resident: Resident) -> str | None:
 def _most_constrained_first(tick: Tick, pushes: list[_Push]) -> dict[int, _Push]:
     """Those that have somewhere to go, by position: by priority, then the fewest members, then the largest."""
     view, ranked = tick.view, []
-    for position, push in enumerate(pushes):
+
+    def rank(position: int, push: _Push) -> None:
         if members := _can_go_to(tick, push):
             size = sum(push.replica.demand / view.table.mean_capacity)
             ranked.append((view.turn(push.resident.anchor).rank, members, -size, position))
+
+    for position, push in enumerate(pushes):
+        tick.attempt(rank, position, push, program=push.resident.anchor)
     return {position: pushes[position] for *_, position in sorted(ranked)}
 
 
 def _try(tick: Tick, room: RoomMaker, push: _Push, rivals: Iterator[_Push]) -> None:
-    name, source = tick.view.lead_of(push.replica.programs), push.resident.member
+    name, source, no_slot = tick.view.lead_of(push.replica.programs), push.resident.member, _no_slot(tick)
     if obstacle := _lasting_obstacle(tick, push):
         room.wait(push.replica, None, [name], _waiting(tick, push, obstacle))
     elif obstacle := _backing_off(tick, push):
         tick.blocked(name, _waiting(tick, push, obstacle))
-    elif (obstacle := _no_slot(tick)) and (same := _waiting(tick, push, obstacle)).repeats(
-        tick.doc.histories.get(name)
-    ):
+    elif no_slot and (same := _waiting(tick, push, no_slot)).repeats(tick.doc.histories.get(name)):
         tick.blocked(name, same)  # where it can go is asked again when a slot is free
     elif not _count_open(tick, push, found := _rejections(tick, push)):
         why = summary(tick.view.table, found, source)
         room.wait(push.replica, found, [name], _waiting(tick, push, Obstacle(why, why)))
-    elif obstacle := _no_slot(tick) or _in_flight(tick, push):
+    elif obstacle := no_slot or _in_flight(tick, push):
         tick.blocked(name, _waiting(tick, push, obstacle))
     else:
         tick.stage(begin_move(tick, push.replica, source, _target(tick, push, rivals), push.why, forced=True))
