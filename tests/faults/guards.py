@@ -166,7 +166,7 @@ GUARDS = {
     "a holder does not start a rank again after a reboot": guard(
         TOGETHER, ranks.ended, "part.agent != has.agent", "False"),
     "a rank never moves singly": guard(
-        TOGETHER, forced._pushes, "elif spec.lockstep:", "elif False:"),
+        TOGETHER, forced._pushes, "elif not spec.lockstep:", "else:"),
     "a group's epoch rises when a rank changes member": guard(
         ONE_WRITER, rounds.begin_round, "_rank_epochs(gang) != group.rank_epochs", "len(group.members) != gang.size"),
     "a lost lease halts no gang": guard(
