@@ -106,6 +106,32 @@ def test_the_owner_needs_no_store_and_outlasts_the_agent(own_etcd, mesh_on_own_e
     ledger.assert_counts_by_one()
 
 
+def test_the_members_rule_beats_its_guests_with_no_store(own_etcd, mesh_on_own_etcd, ledger, counter):
+    etcd, mesh = own_etcd, mesh_on_own_etcd
+    mesh.env |= BY_SIGNALS
+    stubborn = {"on_owner": "stay", "rebalance": False}
+    mesh.apply(policy=QUICK, movable=counter | stubborn, rooted={"command": ["sleep", "600"], "migrate": "never"})
+    mesh.start("a", options=("--on-owner", "freeze"))
+    movable, rooted = mesh.pid("movable"), mesh.pid("rooted")
+    etcd.pause()
+    tell(mesh, "busy")
+    wait_for(lambda: is_frozen(movable) and is_frozen(rooted))
+    etcd.resume()
+    mesh.start("b")
+    mesh.running("movable", on="b")
+    assert 'a has on_owner = "freeze"' in mesh.notes("move_done")[0].text
+    wait_for(lambda: shown(mesh, "rooted") == ("frozen", 'frozen for: owner, and a has on_owner = "freeze"'))
+    assert 'its owner has claimed it; on_owner = "freeze"' in mesh.cli("status")
+    wait_for(lambda: 'a has on_owner = "freeze"' in " ".join(mesh.cli("sched", "explain", "rooted").split()))
+
+    mesh.signal("a", signal.SIGTERM)
+    mesh.start("a", options=("--on-owner", "evict"))
+    wait_for(lambda: not psutil.pid_exists(rooted))
+    mesh.edit(operators.owner_auto, "a")
+    wait_for(lambda: mesh.pid("rooted") != rooted)
+    ledger.assert_counts_by_one()
+
+
 def test_either_way_of_auto_lifts_either_claim_and_a_claim_ends_by_itself(mesh):
     mesh.apply(guest={"command": ["sleep", "600"], "on_owner": "freeze"})
     mesh.start("a")
