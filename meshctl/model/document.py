@@ -133,6 +133,9 @@ class Document:
         entry = self.entries.get(key)
         return entry.revision if entry else 0
 
+    def has_unreadable_instance(self, program: str) -> bool:
+        return program in map(program_of, self.unreadable_ids(Instance))
+
     def unreadable_ids(self, kind: type[Record]) -> list[str]:
         table = kind.key_of()
         return sorted(key.removeprefix(table) for key in self.unreadable if key.startswith(table))

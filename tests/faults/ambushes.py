@@ -146,7 +146,8 @@ AMBUSHES = {
         nothing, c.remove_twice, "Stop", spec=ONE, moves=1, policy={"keep_copies_for": 4.0}),
     "epochs never restart": only(nothing, c.remove, "Discard", spec=ONE, moves=1, policy={"keep_copies_for": 1.0}),
     "a removed anchor has no followers": only(
-        f.watch_breaks, removal_on_a_busy_member, "lead", moves=1, policy=EAGER | {"keep_copies_for": 600.0}, pairs=1.0),
+        f.watch_breaks, removal_on_a_busy_member, "lead", moves=1, pairs=1.0,
+        policy=EAGER | {"keep_copies_for": 600.0}),
     "on_loss = wait is never replaced": only(on_holder(f.power_fails), nothing, "lead", spec=WAITS, policy=SHORT_FENCE),
     "a confirmation needs the agent's own liveness key": only(
         on_holder(f.watch_lags), on_holder(f.lease_expires), "confirm", spec=FENCED, policy=SHORT_FENCE, moves=1),

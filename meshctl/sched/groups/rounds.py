@@ -106,7 +106,7 @@ def _is_excused(tick: Tick, gang: Gang, parts: dict[int, Part]) -> bool:
 
 def _cannot_run(tick: Tick, gang: Gang) -> bool:
     doc, spec = tick.doc, gang.program.spec
-    if any(each.missing for each in gang.ranks.values()):
+    if any(each.missing or each.holder not in doc.members for each in gang.ranks.values()):
         return True
     return any(not doc.is_up(member) or reaction_of(doc, spec, member).yields for member in gang.holders)
 

@@ -1,7 +1,6 @@
 """One tick for one group."""
 
 from meshctl.model.groups import Group
-from meshctl.model.programs import Instance, program_of
 from meshctl.sched.groups.gang import gang_of, is_moving
 from meshctl.sched.groups.proposals import Proposer
 from meshctl.sched.groups.reforming import carry_on, has_unknown_state, seats_of
@@ -20,7 +19,7 @@ class Groups:
 
     def tend(self, tick: Tick, queue: Queue, name: str) -> None:
         doc = tick.doc
-        if Group.key_of(name) in doc.unreadable or name in map(program_of, doc.unreadable_ids(Instance)):
+        if Group.key_of(name) in doc.unreadable or doc.has_unreadable_instance(name) or not doc.members:
             return
         wind_down(tick, gang_of(doc, name))
         if doc.programs[name].removed:

@@ -96,6 +96,8 @@ def _purge(tick: Tick, name: str, down: list[str]) -> None:
     """Members that are up learn what to delete from these records, so they stay until those have nothing left."""
     doc = tick.doc
     instances = [instance for _, instance in sorted(doc.replicas_of(name).items())]
+    if doc.has_unreadable_instance(name):
+        return
     if any(each.holder or any(map(doc.is_up, doc.copies_of(each.ident))) for each in instances):
         return
     absent = [member for member in down if instances and _may_have_state(doc, member, name)]
