@@ -8,6 +8,7 @@ import click
 import pytest
 
 from meshctl.cli.main import meshctl
+from meshctl.model.document import _KINDS as KINDS
 from meshctl.model.meshfile import parse_mesh_file
 from meshctl.sim.reading import read_scenario
 from tests.support.manual import PAGES, ROOT, blocks
@@ -68,3 +69,12 @@ def test_links(page):
 
 def test_the_readme_lists_every_page():
     assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+
+
+def test_the_architecture_names_every_record_and_only_files_that_are_there():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    writers = page.partition("### Who writes each record")[2].partition("\n#")[0]
+    assert [table for table, kind in KINDS.items() if not re.search(f"`{table}`.*`{kind.__name__}`", writers)] == []
+    files = re.findall(r"`([\w/]+\.py)`", page)
+    assert len(files) > 30
+    assert [name for name in files if not (ROOT / name).exists() and not (ROOT / "meshctl" / name).exists()] == []
