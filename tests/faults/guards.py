@@ -38,7 +38,9 @@ from tests.simulator.ledger import DATA_PATH, MOVES_END, NO_LOST_STATE, ONE_WRIT
 from tests.simulator.run import run_seed
 
 SEEDS = Path(__file__).with_name("seeds.json")
-MOST_TRIES = 3000
+MOST_TRIES = 300
+# Without a guard many seeds never come to rest, which is seldom what is looked for.
+PATIENCE_S = 30.0
 
 
 class Guard(NamedTuple):
@@ -215,7 +217,7 @@ def find_seed(name, recorded):
     theme = AMBUSHES.get(name)
     for seed in (recorded, *range(MOST_TRIES)):
         with without(name):
-            violation = run_seed(seed, theme).violation
+            violation = run_seed(seed, theme, PATIENCE_S).violation
         if violation and violation.promise == GUARDS[name].promise and not run_seed(seed, theme).violation:
             return seed
     raise AssertionError(f"none of {MOST_TRIES} seeds shows that {name}")

@@ -13,14 +13,14 @@ from tests.simulator.machine import Machine
 from tests.simulator.mesh import Mesh
 
 # Beyond the longest back-off of a move.
-_PATIENCE_S = 900.0
+PATIENCE_S = 900.0
 
 
-async def converge(mesh: Mesh) -> None:
+async def converge(mesh: Mesh, patience_s: float) -> None:
     waited_s, step_s = 0.0, 1.0
     _heal(mesh)
     while unrest := next(_unrest(mesh), None):
-        if waited_s > _PATIENCE_S:
+        if waited_s > patience_s:
             raise Violation(MOVES_END if mesh.doc.moves else CONVERGES, unrest)
         await mesh.time.sleep(step_s)
         waited_s, step_s = waited_s + step_s, step_s * 1.1

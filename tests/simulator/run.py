@@ -19,7 +19,7 @@ from meshctl.sched.batches import MAX_KEYS, batches
 from meshctl.sched.commands.applying import apply
 from meshctl.sched.commands.operators import set_autoreform
 from tests.fakes.timeline import Timeline
-from tests.simulator.convergence import converge
+from tests.simulator.convergence import PATIENCE_S, converge
 from tests.simulator.files import pick_file
 from tests.simulator.ledger import Violation
 from tests.simulator.mesh import Mesh
@@ -44,7 +44,7 @@ class Result(NamedTuple):
             yield f"{at:8.3f} {who} {' | '.join(filter(None, map(_in_words, what)))}"
 
 
-def run_seed(seed, theme=None):
+def run_seed(seed, theme=None, patience_s=PATIENCE_S):
     """Without a `theme`, the seed picks one."""
     rng, time, errors = Random(f"plan {seed}"), Timeline(seed), []
     gangs = theme.gangs if theme else seed % GANGS_EVERY == GANGS_EVERY - 1
@@ -53,7 +53,9 @@ def run_seed(seed, theme=None):
     async def main():
         async with trio.open_nursery() as nursery:
             time.on_error = lambda error: (errors.append(error), nursery.cancel_scope.cancel())
-            await _run(Mesh(time, nursery, members), rng, theme or rng.choice(GANG_THEMES if gangs else THEMES))
+            mesh = Mesh(time, nursery, members)
+            await _strike(mesh, rng, theme or rng.choice(GANG_THEMES if gangs else THEMES))
+            await converge(mesh, patience_s)
             time.on_error = lambda error: None  # what is still planned has no mesh to strike
             nursery.cancel_scope.cancel()
 
@@ -65,7 +67,7 @@ def run_seed(seed, theme=None):
     return Result(seed, _as_violation(errors[0]) if errors else None, time)
 
 
-async def _run(mesh, rng, theme):
+async def _strike(mesh, rng, theme):
     file = pick_file(rng, theme.spec, theme.policy, theme.pairs, theme.gangs)
     mesh.operate(*apply(mesh.doc, file, "mesh.toml", mesh.token()))
     await mesh.time.sleep(0.2)
@@ -74,7 +76,6 @@ async def _run(mesh, rng, theme):
     plan = Plan(mesh, rng, theme)
     await mesh.time.sleep(plan.span_s + 2.0)
     plan.end()
-    await converge(mesh)
 
 
 @contextmanager
