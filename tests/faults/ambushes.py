@@ -81,11 +81,6 @@ def broken_but_the_last(mesh, rng, member):
         mesh.machines[move.target].keeper.broken.update(move.programs[:-1])
 
 
-def broken_on_the_target(mesh, rng, member):
-    for move in mesh.doc.moves.values():
-        mesh.machines[move.target].keeper.broken.update(move.programs if rng.random() < 0.5 else ())
-
-
 def holder_dies_in_a_move(mesh, rng, member):
     for move in mesh.doc.moves.values():
         mesh.machines[move.source].off_until = mesh.time.now + 12
@@ -136,7 +131,7 @@ AMBUSHES = {
     "a sealed source waits while it cannot read the move": only(f.move_garbles, c.move, "claim", spec=ONE),
     "the target keeps its staged copy until the claim is settled": only(f.calls_go_astray, c.move, "claim", spec=ONE),
     "the move back is tried once": only(broken_everywhere, c.move, "claim", spec=ONE),
-    "an outcome counts only for the move it names": only(broken_on_the_target, c.move, "claim", spec=ONE, moves=6),
+    "an outcome counts only for the move it names": only(nothing, c.move, "claim", spec=ONE, moves=8),
     "a verdict needs every program of the unit": only(broken_but_the_last, c.move, "claim", spec=ONE, pairs=1.0),
     "a pre-copy is never a survivor": only(holder_dies_in_a_move, c.move, "Pull", spec=FENCED, policy=SHORT_FENCE),
     "a pre-copy never overwrites a sealed copy": only(nothing, c.move, "Pull", spec=ONE, moves=6),

@@ -20,6 +20,7 @@ from meshctl.agent.member import fencing
 from meshctl.agent.member.view import View
 from meshctl.agent.server.serving import Source
 from meshctl.agent.worker.loop import Worker
+from meshctl.agent.worker.outcomes import Outcomes
 from meshctl.agent.worker.pulling import Puller
 from meshctl.model.edit import Edit
 from meshctl.sched import batches
@@ -99,7 +100,8 @@ GUARDS = {
         "        return [Write((move.id,), Edit(doc).overwrite(stale).expect(move.key))]\n"
         "    written = ",
         moving.move_steps, "    steps = ",
-        "    if outcome and outcome.stage == 'ready':\n        has.outcomes['ready'] = outcome\n    steps = "),
+        "    if outcome and outcome.stage == 'ready':\n        has.outcomes['ready'] = outcome\n    steps = ",
+        Outcomes.keep_only, "self.by_move.items() if id in moves", "self.by_move.items()"),
     "a verdict needs every program of the unit": guard(
         MOVES_END, moving._readiness, "in move.instances:", "in move.instances[-1:]:"),
     "the source keeps its copy for keep_copies_for": guard(
