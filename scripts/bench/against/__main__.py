@@ -1,6 +1,6 @@
 """Runs each part of the benchmarks for a release and for this tree in turn, and compares their figures.
 
-Each version runs its own benchmarks. Exits 1 if a figure is over 10 % worse, or only one version gives it.
+Each version runs its own benchmarks. Exits 1 if a figure is over 10 % worse, or this tree does not give it.
 """
 
 import argparse
@@ -62,7 +62,6 @@ def chosen(options: argparse.Namespace) -> Iterator[str]:
 
 
 def run(name: str, tree: Path, options: argparse.Namespace) -> list[str]:
-    """What the part has printed. If it fails, the figures that it did not reach are missing."""
     short = (options.short and PARTS[name].short) or Short()
     paths = [str(options.trace.absolute())] if name == "scheduler.trace" else []
     call = json.dumps([PARTS[name].function, short.constants, short.findings, paths])
@@ -78,11 +77,14 @@ def output_of(command: list[str], directory: Path) -> str:
     """When this is interrupted, so is the command, once, and it is given the time to end its mesh."""
     with subprocess.Popen(command, cwd=directory, stdout=subprocess.PIPE, text=True, process_group=0) as process:
         try:
-            return process.communicate()[0]
+            output = process.communicate()[0]
         except KeyboardInterrupt:
             process.send_signal(signal.SIGINT)
             process.communicate()
             raise
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, str(directory))
+    return output
 
 
 def measure(name: str, release: Path, options: argparse.Namespace) -> tuple[Figures, Figures]:
@@ -102,19 +104,20 @@ def times_worse(old: float, new: float, more_is_better: bool) -> float:
 def compare(old: Figures, new: Figures) -> int:
     """Prints each figure, and returns how many fail."""
     failed = 0
-    for key in old | new:
-        if key in old and key in new:
-            before, after = statistics.median(old[key]), statistics.median(new[key])
-            ratio = times_worse(before, after, more_is_better=key[1])
-            verdict = "ok" if ratio <= MOST_WORSE else "WORSE"
-            print(f"  {verdict:8}{ratio:5.2f}x {before:9g} -> {after:<9g} {key[0]}")
-        else:
-            verdict = "MISSING"
-            print(f"  {verdict:8}only {'the release' if key in old else 'this tree'} gives {key[0]}")
-        failed += verdict != "ok"
-    if not (old or new):
-        print("  MISSING neither version gives a figure")
-    return failed if old or new else 1
+    for key, values in old.items():
+        if key not in new:
+            print(f"  MISSING this tree does not give {key[0]}")
+            failed += 1
+            continue
+        before, after = statistics.median(values), statistics.median(new[key])
+        ratio = times_worse(before, after, more_is_better=key[1])
+        failed += (worse := ratio > MOST_WORSE)
+        print(f"  {'WORSE' if worse else 'ok':8}{ratio:5.2f}x {before:9g} -> {after:<9g} {key[0]}")
+    for key in (key for key in new if key not in old):
+        print(f"  {'new':28}{statistics.median(new[key]):<9g} {key[0]}")
+    if not old:
+        print("  MISSING the release gives no figure")
+    return failed if old else 1
 
 
 def main() -> int:
@@ -129,7 +132,11 @@ def main() -> int:
         for name in list(chosen(options)):
             print(f"== {name}")
             began = time.monotonic()
-            failed += compare(*measure(name, release, options))
+            try:
+                failed += compare(*measure(name, release, options))
+            except subprocess.CalledProcessError as error:
+                print(f"  MISSING it failed in {error.cmd}")
+                failed += 1
             print(f"  took {time.monotonic() - began:.0f} s")
     print(f"{failed} figures are over 10 % worse, or missing" if failed else "no figure is over 10 % worse")
     return int(failed > 0)

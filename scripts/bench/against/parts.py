@@ -34,7 +34,7 @@ class Part(NamedTuple):
     short: Short | None = Short()  # None: the short form leaves it out
 
     def read(self, lines: Iterable[str]) -> dict[tuple[str, bool], float]:
-        """By name, and whether more is better. A figure is also named for the size of mesh that was last given."""
+        """By name, which has the size of mesh last given, and whether more is better. Of two alike, the last counts."""
         found, size = {}, ""
         for line in lines:
             if given := _SIZE.match(line):
