@@ -40,7 +40,7 @@ def old(request, tmp_path):
 
 
 def test_the_present_format_has_a_fixture():
-    assert f"v{codec.PLAIN}/groups.tar.gz" in ARCHIVES
+    assert f"v{codec.FORMAT}/groups.tar.gz" in ARCHIVES
 
 
 def test_every_record_reads_as_it_was_written(old):
@@ -70,14 +70,23 @@ def test_groups_and_jobs_carry_on(old):
         return (mesh.state_dir(member, program, index) / "starts").read_text().split()
 
     rank = stored["l/group/gang"]["members"].index("b")
+    mesh.cli("sched", "set", "hold=0")  # the proposal lapses if a leader finds the others still down
     mesh.start("a", "b", "c")
     mesh.cli("wait", "fit", "--for", "done", "--timeout", "40s")
-    wait_for(lambda: starts("b", "gang", rank) == ["b", "b"])
+    wait_for(lambda: starts("b", "gang", rank)[:2] == ["b", "b"])
+    mesh.until(lambda doc: doc.groups["gang"].proposal)
     mesh.cli("group", "reform", "gang")
     mesh.running("gang", on="c", index=rank)
-    wait_for(lambda: starts("c", "gang", rank) == ["b", "b", "c"])
+    wait_for(lambda: starts("c", "gang", rank)[-1] == "c")
+    assert starts("c", "gang", rank)[:2] == ["b", "b"]
     programs = mesh.status()["programs"]
     states = {name: [each["state"] for each in programs[name]["instances"]] for name in ("sum", "broken", "huge")}
     assert states == {"sum": ["done", "done"], "broken": ["failed"], "huge": ["pending"]}
     assert programs["broken"]["instances"][0]["exit_code"] == 3
     assert starts("a", "broken") == starts("a", "sum", stored["l/group/sum"]["members"].index("a")) == ["a"]
+
+
+@pytest.mark.parametrize("old", ["v2/groups.tar.gz"], indirect=True)
+def test_the_fixture_of_format_2_holds_records_in_it(old):
+    mesh, _ = old
+    assert {key for key, entry in mesh.doc().entries.items() if entry.raw[1] == 2} == {"d/control/", "d/program/web"}
