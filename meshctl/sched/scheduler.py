@@ -42,7 +42,7 @@ class Scheduler:
         self._groups = Groups(self._standings, self._stuck)
         self._announced = False
         self._warned: set[str] = set()
-        self._aged_at = -math.inf
+        self._aged_at = self._listed_at = -math.inf
 
     def absorb(self, changes: Iterable[Change]) -> None:
         for change in changes:
@@ -134,9 +134,12 @@ class Scheduler:
 
     def _list_candidates(self, tick: Tick) -> None:
         stored = tick.doc.candidate_list
-        due = tick.edits or _clock_is_due(tick) or self._tracker.candidate_count != stored.total
-        if due and (listing := self._tracker.candidate_list()) != stored:
-            tick.stage(tick.edit().overwrite(listing))
+        if self._tracker.list_can_wait(stored) and tick.now - self._listed_at < SAVE_CLOCK_EVERY_S:
+            return
+        if tick.edits or _clock_is_due(tick) or self._tracker.candidate_count != stored.total:
+            self._listed_at = tick.now
+            if (listing := self._tracker.candidate_list()) != stored:
+                tick.stage(tick.edit().overwrite(listing))
 
 
 def _clock_is_due(tick: Tick) -> bool:

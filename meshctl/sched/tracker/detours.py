@@ -55,7 +55,7 @@ class Detours:
 
     def _due(self, view: LeaderView, found: Candidates, doubtful: Indices) -> Indices:
         """The longest since their last look first, and then the greatest benefit."""
-        if len(doubtful) <= MOST_LOOKS or not timers.cost_of_move(view.doc.policy, 0.0):
+        if len(doubtful) <= MOST_LOOKS or not timers.moves_cost(view.doc.policy):
             return doubtful
         urgent = found.motive[doubtful] <= Motive.RELIEF.value
         slow = doubtful[~urgent]

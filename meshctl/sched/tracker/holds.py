@@ -60,7 +60,7 @@ class Holds:
         cost, since = timers.cost_of_move(policy, held.state_bytes), self._since[units]
         rate = self._rate[units] = _rate(policy, held, cost)
         self._updated_at, owed = now, cost - self._collected[units]
-        if (relief := (held.motive == Motive.RELIEF.value) & ~held.has_job).any() and cost.any():
+        if (relief := (held.motive == Motive.RELIEF.value) & ~held.has_job).any() and timers.moves_cost(policy):
             large_since[relief] = _earliest(large_since[relief], held.source[relief])
         hold = timers.hold_s(policy, held.state_bytes, (held.motive == Motive.OWNER.value) * 1.0)
         until = np.maximum(since + hold, (now + owed / rate).round(6) * (owed > 0))

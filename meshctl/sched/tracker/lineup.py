@@ -18,6 +18,7 @@ from meshctl.sched.view.member_table import DISK, Indices
 # Only this many candidates are listed and have their waits noted, or thousands would flood the store.
 MOST_LISTED = 50
 _MOTIVES = {motive.value: motive for motive in Motive}
+_WORDS = {motive: motive.word for motive in Motive}
 
 
 class Waiting(NamedTuple):
@@ -39,7 +40,7 @@ class Waiting(NamedTuple):
     def record(self, waits_for: str) -> Candidate:
         replica, source = self.movable
         move = (replica.anchor, replica.index, source, self.target, shown(self.gain))
-        return Candidate(*move, self.hold_until, self.dwell_until, waits_for, self.motive.word, self.backoff_until)
+        return Candidate(*move, self.hold_until, self.dwell_until, waits_for, _WORDS[self.motive], self.backoff_until)
 
 
 class Lineup:
@@ -56,6 +57,14 @@ class Lineup:
         self._backoff_until = figures["backoff_until"]
         self._ready_at = np.maximum(np.maximum(self._hold_until, self._dwell_until), self._backoff_until)
         self._first_ready_at = float(self._ready_at.min(initial=np.inf))
+        slow = timers.moves_cost(tick.policy) and held.motive.min(initial=Motive.BALANCE.value) == Motive.BALANCE
+        self._first_likely_at = (
+            float(timers.likely_at(self._since, self._hold_until).min(initial=np.inf)) if slow else -np.inf
+        )
+
+    def is_all_slow(self, now: float) -> bool:
+        """Whether each is a move for balance that is not even likely yet."""
+        return now < self._first_likely_at
 
     def any_ready(self, now: float) -> bool:
         return self._first_ready_at <= now

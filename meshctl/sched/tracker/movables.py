@@ -96,7 +96,20 @@ class Movables:
             unit = _replicas(view, name) if name in anchors else []
             if unit or name in self.rows:
                 self._store(view, name, unit)
+        for anchor in {anchor_of(doc, name) for name in view.remeasured} - anchors:
+            self._remeasure(view, anchor)
         view.reshaped.clear()
+        view.remeasured.clear()
+
+    def _remeasure(self, view: LeaderView, anchor: str) -> None:
+        """Most changes are of this kind, and leave the other figures as they are."""
+        for row in self.rows.get(anchor, ()):
+            old, source = self.at[row]
+            replica = replica_of(view.doc, anchor, old.programs, old.index)
+            self.at[row] = Movable(replica, source)
+            self.figures["demand"][row] = replica.demand
+            self.figures["need"][row] = need_of(replica.amounts, self._mem_overcommit)
+            self.version += 1
 
     def _store(self, view: LeaderView, anchor: str, unit: list[Movable]) -> None:
         self.version += 1

@@ -10,7 +10,7 @@ from meshctl.sched.score.best_member import choose
 from meshctl.sched.tick import Explanation, Tick
 from meshctl.sched.tracker import timers
 from meshctl.sched.tracker.candidates import Candidates
-from meshctl.sched.tracker.lineup import Waiting
+from meshctl.sched.tracker.lineup import Lineup, Waiting
 from meshctl.sched.tracker.motives import Motive
 from meshctl.sched.tracker.movables import Movables, why_fixed
 from meshctl.sched.tracker.waits import describe_wait
@@ -21,13 +21,20 @@ MOST_SLOW_NOTED = 3
 
 _KINDS: dict[str, Kind] = {"hold": "holding", "dwell": "dwell", "budget": "budget"}
 _QUEUED = causes.of_candidate("queue")
+_STILL_QUEUED = Explanation("waiting", _QUEUED, str)  # no text, as it is not noted again
+_Noted = dict[str, str]  # the cause of each wait that stands noted, by anchor
 
 
-def explain_waits(tick: Tick, listed: list[Waiting], waits_for: Callable[[Waiting], str]) -> None:
-    if not listed:
-        return
-    costs = timers.cost_of_move(tick.policy, 0.0) > 0
-    for waiting in _likely_to_move(tick, listed) if costs else listed:
+def explain_candidates(tick: Tick, movables: Movables, lineup: Lineup, waits_for: Callable[[Waiting], str]) -> None:
+    noted = _noted_waits(tick)
+    if noted or not lineup.is_all_slow(tick.now):
+        _explain_waits(tick, lineup.listed, noted, waits_for)
+    _explain_stays(tick, movables, lineup.found, noted)
+
+
+def _explain_waits(tick: Tick, listed: list[Waiting], noted: _Noted, waits_for: Callable[[Waiting], str]) -> None:
+    costs = timers.moves_cost(tick.policy)
+    for waiting in _likely_to_move(tick, listed, noted) if costs else listed:
         (replica, source), wait = waiting.movable, waits_for(waiting)
         pays = costs and waiting.motive is Motive.BALANCE
         cause = causes.of_candidate(f"{wait}{' to pay' * pays} on {source}")
@@ -35,15 +42,13 @@ def explain_waits(tick: Tick, listed: list[Waiting], waits_for: Callable[[Waitin
         tick.explain(replica.anchor, Explanation(_KINDS.get(wait, "waiting"), cause, text, source))
 
 
-def _likely_to_move(tick: Tick, listed: list[Waiting]) -> Iterator[Waiting]:
+def _likely_to_move(tick: Tick, listed: list[Waiting], noted: _Noted) -> Iterator[Waiting]:
     """And those whose wait has been noted already. One move often ends the gain of the others on its member."""
-    noted, sources = _noted_waits(tick), set()
-    room = MOST_SLOW_NOTED - len(noted)
+    room, sources = MOST_SLOW_NOTED - len(noted), set()
     for waiting in listed:
         (replica, source), motive = waiting.movable, waiting.motive
         if motive is Motive.BALANCE and replica.anchor not in noted:
-            # A gain tends to last for as long again as it has lasted.
-            if room > 0 and source not in sources and waiting.hold_until - tick.now <= tick.now - waiting.since:
+            if room > 0 and source not in sources and timers.likely_at(waiting.since, waiting.hold_until) <= tick.now:
                 room -= 1
                 yield waiting
         elif motive is Motive.BALANCE:
@@ -54,8 +59,7 @@ def _likely_to_move(tick: Tick, listed: list[Waiting]) -> Iterator[Waiting]:
         sources.add(source)
 
 
-def _noted_waits(tick: Tick) -> dict[str, str]:
-    """The cause, by anchor."""
+def _noted_waits(tick: Tick) -> _Noted:
     reasons = ((name, tick.doc.histories[name].reason) for name in tick.view.explained)
     return {name: reason.cause for name, reason in reasons if reason and causes.is_of_candidate(reason)}
 
@@ -65,17 +69,20 @@ def _wait_text(tick: Tick, waiting: Waiting, waits_for: str) -> str:
     return f"{name} {describe_wait(tick.doc, waiting.record(waits_for), tick.now)}"
 
 
-def explain_stays(tick: Tick, movables: Movables, found: Candidates) -> None:
+def _explain_stays(tick: Tick, movables: Movables, found: Candidates, noted: _Noted) -> None:
     """For those that have been explained before, and for guests on a busy machine, whose owner sees them stay."""
-    guests, noted = _guests_of_busy_members(tick), _noted_waits(tick)
+    guests = _guests_of_busy_members(tick)
     unexplained = (noted.keys() | guests.keys()) - tick.explanations.keys()
     if not unexplained:
         return
     rows, leaving = set(found.row.tolist()), set(found.row[found.unwelcome].tolist())
     for anchor in unexplained:
-        if row := [row for row in movables.rows.get(anchor, ()) if row in (rows if anchor in noted else leaving)]:
+        own = movables.rows.get(anchor, ())
+        if noted.get(anchor) == _QUEUED and not rows.isdisjoint(own):
+            tick.explain(anchor, _STILL_QUEUED)
+        elif row := (rows if anchor in noted else leaving).intersection(own):
             text = f"{anchor} would gain from a move, and waits behind more pressing ones"
-            tick.explain(anchor, Explanation("waiting", _QUEUED, text.__str__, movables.at[row[0]].source))
+            tick.explain(anchor, Explanation("waiting", _QUEUED, text.__str__, movables.at[row.pop()].source))
         elif anchor in guests:
             _explain_guest(tick, movables, anchor, guests[anchor])
 

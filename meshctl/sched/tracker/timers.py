@@ -40,15 +40,23 @@ def hold_s(policy: Policy, state_bytes: Figure, source_is_busy: Figure) -> Figur
     return policy.hold + copy_time_s(policy, state_bytes) * (1 - source_is_busy)
 
 
+def moves_cost(policy: Policy) -> bool:
+    return policy.move_cost * policy.hold > 0
+
+
 def cost_of_move(policy: Policy, state_bytes: Figure) -> Figure:
     """What a candidate must collect, in benefit x seconds."""
-    cost = max(policy.move_cost * policy.hold, 0)
-    return (cost + copy_time_s(policy, state_bytes)) * (cost > 0)
+    return (policy.move_cost * policy.hold + copy_time_s(policy, state_bytes)) * moves_cost(policy)
 
 
 def return_after_s(policy: Policy) -> float:
     """A move to a preferred member has paid by then, however small the unit."""
     return RETURN_AFTER_COSTS * policy.move_cost * policy.hold
+
+
+def likely_at(since: Figure, hold_until: Figure) -> Figure:
+    """From when a move is likely: a gain tends to last for as long again as it has lasted."""
+    return (since + hold_until) / 2
 
 
 def group_hold_until(policy: Policy, since: float) -> float:
@@ -60,8 +68,8 @@ def group_hold_until(policy: Policy, since: float) -> float:
 
 def last_moved_at(doc: Document, programs: Iterable[str]) -> float:
     """When any of them last began a move."""
-    times = (history.moved_at for name in programs if (history := doc.histories.get(name)))
-    return max((at for at in times if at is not None), default=-math.inf)
+    times = [at for name in programs if (history := doc.histories.get(name)) and (at := history.moved_at) is not None]
+    return max(times) if times else -math.inf
 
 
 def dwell_until(policy: Policy, moved_at: Figure) -> Figure:
@@ -76,7 +84,8 @@ def dwells(doc: Document, programs: Iterable[str], now: float) -> bool:
 
 
 def backoff_until(doc: Document, programs: Iterable[str]) -> float:
-    return max((history.backoff_until or 0.0 for name in programs if (history := doc.histories.get(name))), default=0.0)
+    times = [history.backoff_until or 0.0 for name in programs if (history := doc.histories.get(name))]
+    return max(times) if times else 0.0
 
 
 def backs_off(doc: Document, programs: Iterable[str], now: float) -> bool:

@@ -14,10 +14,11 @@ from meshctl.sched.tracker.detours import Detours
 from meshctl.sched.tracker.lineup import Lineup, Waiting
 from meshctl.sched.tracker.motives import Motive, percent
 from meshctl.sched.tracker.movables import Movables
-from meshctl.sched.tracker.reasons import explain_stays, explain_waits
+from meshctl.sched.tracker.reasons import explain_candidates
 
 # Each start is followed by a new search, so this bounds the length of a tick.
 MAX_STARTS_A_TICK = 32
+FEW_CANDIDATES = 10
 
 
 class Tracker:
@@ -33,8 +34,7 @@ class Tracker:
     def update(self, tick: Tick) -> None:
         lineup = self._start(tick, self._find(tick))
         self._take_stock(tick, lineup)
-        explain_waits(tick, lineup.listed, self._waits_for)
-        explain_stays(tick, self.movables, lineup.found)
+        explain_candidates(tick, self.movables, lineup, self._waits_for)
 
     def look(self, tick: Tick) -> list[Candidate]:
         """The most pressing candidates. Nothing is started or noted."""
@@ -45,13 +45,23 @@ class Tracker:
         listed = self._lineup.listed if self._lineup else []
         return CandidateList(tuple(each.record(self._waits_for(each)) for each in listed), self.candidate_count)
 
+    def list_can_wait(self, stored: CandidateList) -> bool:
+        """A long list of slow candidates changes with every load report, and says little that is new."""
+        is_long = min(self.candidate_count, stored.total) > FEW_CANDIDATES
+        return (
+            is_long
+            and self._lineup is not None
+            and self._lineup.is_all_slow(self._now)
+            and all(each.motive == Motive.BALANCE.word for each in stored.candidates[:1])
+        )
+
     def _take_stock(self, tick: Tick, lineup: Lineup) -> None:
         self._now, self.candidate_count = tick.now, len(lineup.found.row)
         if lineup.any_ready(tick.now):
             self._mesh_wide = {owner: _mesh_wide_cause(tick, for_owner=owner) for owner in (False, True)}
 
     def _waits_for(self, waiting: Waiting) -> str:
-        return waiting.timer(self._now) or self._mesh_wide[waiting.motive == Motive.OWNER] or "turn"
+        return waiting.timer(self._now) or self._mesh_wide[waiting.motive is Motive.OWNER] or "turn"
 
     def _find(self, tick: Tick) -> Lineup:
         self.movables.refresh(tick.view)
@@ -74,12 +84,13 @@ class Tracker:
             (waiting,) = lineup.waiting([first])
             # Of members that tie, the search finds any, and this the first by name.
             choice = choose(tick.view, waiting.movable.replica, tick.now, besides=waiting.movable.source)
-            rest = lineup.found.take(np.delete(np.arange(len(lineup.found.row)), first))
+            others = np.flatnonzero(lineup.found.row != lineup.found.row[first])
             if choice.member and choice.rank > lineup.found.needed[first] - CLEARLY:
                 _begin(tick, waiting, choice.member)
-                rest = self._searcher.among(tick.view, rest.row)
+                rest = self._searcher.among(tick.view, lineup.found.row[others])
             else:
                 self._detours.doubt(lineup.found.row[first])
+                rest = lineup.found.take(others)
             lineup = self._lined_up(tick, rest)
         return lineup
 

@@ -46,7 +46,7 @@ def _obstacle(doc: Document, candidate: Candidate, now: float) -> str:
     policy = doc.policy
     match candidate.waits_for:
         case "hold":
-            pays = candidate.motive == Motive.BALANCE.word and timers.cost_of_move(policy, 0.0) > 0
+            pays = candidate.motive == Motive.BALANCE.word and timers.moves_cost(policy)
             text = f"it moves if that holds for {time_left(candidate.hold_until - now)}"
             return f"{text}, until the move has paid for itself" if pays else text
         case "dwell":

@@ -39,6 +39,7 @@ class LeaderView:
         self.doc = Document()
         self.unsettled: set[str] = set()  # programs that may need placing, admitting or a forced move
         self.reshaped: set[str] = set()  # programs whose replicas may have changed
+        self.remeasured: set[str] = set()  # programs of which only the use has
         self.explained: set[str] = set()  # programs whose history holds a reason
         self.everywhere: set[str] = set()  # programs with `replicas = "all"`
         self.lockstep: set[str] = set()
@@ -164,7 +165,7 @@ class LeaderView:
         if before != after:
             changed = [id for id in before.keys() | after.keys() if before.get(id) != after.get(id)]
             self._to_rebook.update(changed)
-            self.reshaped.update(map(program_of, changed))
+            self.remeasured.update(map(program_of, changed))
         self._to_refresh.update(record.ident for record in (old, new) if record)
         self.version += old is None or new is None
 
