@@ -4,12 +4,17 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
+import trio
+
 from meshctl.model.codec import Undecodable, decode, encode
 from meshctl.model.document import Change, Document, read_change
 from meshctl.model.edit import Edit
 from meshctl.model.notes import NOTES_KEPT, Note, NoteBatch
 from meshctl.model.record import EVERYTHING, Record
 from meshctl.store.interface import Condition, CreatedAt, Delete, Entry, Get, Op, Put, Store, Unchanged, Update
+
+# A large listing is decoded in parts, so that it does not keep an agent from renewing its lease.
+_DECODED_AT_ONCE = 4000
 
 
 class Changes(NamedTuple):
@@ -109,13 +114,20 @@ def _notes_in(entries: Iterable[Entry], since: int) -> list[Note]:
 class _Decoded:
     def __init__(self, updates: AsyncIterator[Update], mesh: MeshStore) -> None:
         self._updates, self._mesh = updates, mesh
+        self._update: Update | None = None
+        self._decoded: list[Change] = []
 
     def __aiter__(self) -> "_Decoded":
         return self
 
     async def __anext__(self) -> Changes:
-        update = await anext(self._updates)
-        return Changes(update.revision, self._mesh._changes(update.entries), update.complete)
+        update = self._update = self._update or await anext(self._updates)
+        while (done := len(self._decoded)) < len(update.entries):
+            if done:
+                await trio.lowlevel.checkpoint()
+            self._decoded += self._mesh._changes(update.entries[done : done + _DECODED_AT_ONCE])
+        changes, self._decoded, self._update = self._decoded, [], None
+        return Changes(update.revision, changes, update.complete)
 
 
 class _NewNotes:

@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 from meshctl.agent.stopping import stop_member
 from meshctl.model.members import Leftover
 from meshctl.sched.worker.reports import FEW
@@ -10,10 +12,14 @@ from tests.support.finished_jobs import has_listed_all, lay_down, names, total, 
 from tests.support.mesh import wait_for
 
 JOBS = 20_000
+# However loaded the machine is, joining again must not count as the job's writes. The benchmark has the default lease.
+POLICY = {"lease": "2m"}
 
 
+@pytest.mark.timeout(900)
 def test_with_20000_finished_jobs_it_joins_and_one_more_writes_what_the_first_did(own_etcd, mesh_on_own_etcd):
     etcd, mesh = own_etcd, mesh_on_own_etcd
+    mesh.apply(policy=POLICY)
     mesh.start("a")
     first = writes_of_a_job(mesh, "job-1")
     stop_member(mesh.data_dir("a"))
@@ -28,10 +34,10 @@ def test_with_20000_finished_jobs_it_joins_and_one_more_writes_what_the_first_di
     etcd.kill()
     etcd.wipe()
     etcd.start()
-    mesh.apply(**{"old-19999": {"command": ["true"]}})
+    mesh.apply(policy=POLICY, **{"old-19999": {"command": ["true"]}})
     assert not wait_for(lambda: has_listed_all(mesh, "a"), 120, 0.5).copies
     assert len(mesh.call(lambda store: store.read(Leftover)).leftovers) == JOBS + 2
-    wait_for(lambda: any("a has state for old-19999" in note.text for note in mesh.notes("unplaced")))
+    wait_for(lambda: any("a has state for old-19999" in note.text for note in mesh.notes("unplaced")), 120, 0.5)
     assert not mesh.notes("placed")
 
 

@@ -58,6 +58,8 @@ class Past:
     def report(self):
         """Writes it, after the leftovers. Returns it, and how many of those there were."""
         self.inventory.refresh(self.doc, self.has)
+        while self.inventory.is_behind:
+            self.inventory.refresh(self.doc, self.has)
         written = 0
         while self.inventory.unlisted:
             edit, batch = leftovers_edit(self.doc, "a", self.inventory)

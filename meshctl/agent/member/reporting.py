@@ -55,6 +55,8 @@ class Reporter:
             if await self._commit(edit.overwrite(self._sent) if self._in_doubt else edit):
                 inventory.listed(batch)
             return True
+        if inventory.is_behind:
+            return False
         report = report_of(doc, has, inventory, self._problems())
         if report == self._sent and not self._in_doubt:
             return False

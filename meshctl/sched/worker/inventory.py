@@ -18,12 +18,15 @@ from meshctl.sched.worker.resting import instances_here, is_live, leftover_of, w
 
 # So many at rest are worked on at a time.
 VISITS = 32
+# So many are sorted in one refresh, so that a long past does not keep an agent from renewing its lease.
+SORTS = 2000
 
 Queue = dict[str, None]  # a set of instances that keeps its order
 
 
 class Inventory:
     def __init__(self, on_change: Callable[[], None] = lambda: None) -> None:
+        """`on_change` is called when a refresh has found something."""
         self.live: set[str] = set()
         self.leftovers: dict[str, Leftover] = {}  # as the store should have them
         self.last_runs: dict[str, Process] = {}  # of those at rest that are held here
@@ -58,11 +61,17 @@ class Inventory:
             self.touch(*sorted(instances_here(doc, has)))
         running = {id for id, _ in has.running}
         self.touch(*sorted(id for id in self.live | running if is_live(doc, has, id) != (id in self.live)))
-        touched, self._touched, self._all_touched = self._touched, {}, False
+        touched, self._all_touched = list(islice(self._touched, SORTS)), False
         for id in touched:
+            del self._touched[id]
             self._sort(doc, has, id)
         if touched:
             self._on_change()
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether it needs another refresh to be complete."""
+        return bool(self._touched)
 
     def to_visit(self) -> list[str]:
         return [*self.live, *islice(self.unvisited, VISITS)]

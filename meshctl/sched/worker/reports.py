@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 def report_of(doc: Document, has: LocalState, inventory: Inventory, problems: Mapping[str, str]) -> Report:
-    """For when the store has all of the inventory's leftovers."""
+    """For when the inventory is not behind, and the store has all its leftovers."""
     live = {id: has.processes[id] for id in sorted(inventory.live) if id in has.processes}
     may_be_led_by_old = bool(inventory.leftovers or inventory.last_runs) and _has_an_old_member(doc)
 
