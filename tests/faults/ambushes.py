@@ -3,6 +3,8 @@
 Any change to the agent gives every seed another story, so a guard must be caught again within a few dozen tries.
 """
 
+from functools import partial
+
 from tests.simulator import commands as c
 from tests.simulator import faults as f
 from tests.simulator.themes import Theme
@@ -10,7 +12,8 @@ from tests.simulator.themes import Theme
 ONE = {"replicas": 1, "kind": "service", "migrate": "state", "exclusive": True, "can_move": (), "before_stop": ()}
 FENCED = ONE | {"on_loss": "replace"}
 WAITS = ONE | {"on_loss": "wait"}
-SHORT_FENCE = {"lease": 2.0, "fence": 1.5, "replace_after": 1.6, "tick": 0.25}
+SHORT_FENCE = {"lease": 2.0, "fence": 1.5, "replace_after": 1.6, "tick": 0.5}
+LONG_LEASE = SHORT_FENCE | {"lease": 15.0}
 EAGER = {"max_in_flight": 2, "moves_per_min": 20, "dwell": 2.0, "move_cost": 0.0}
 
 
@@ -38,10 +41,14 @@ def on_leader(event):
     return strike
 
 
+def lag(mesh, member, lag_s, span_s=12.0):
+    link = mesh.machines[member].link
+    link.stale_until, link.lag_s = mesh.time.now + span_s, lag_s
+
+
 def lag_the_leader(mesh, lag_s):
     if mesh.doc.leader:
-        link = mesh.machines[mesh.doc.leader.name].link
-        link.stale_until, link.lag_s = mesh.time.now + 8.0, lag_s
+        lag(mesh, mesh.doc.leader.name, lag_s, 8.0)
 
 
 def claim_follows_lost_lease(mesh, rng, member):
@@ -83,8 +90,8 @@ def broken_but_the_last(mesh, rng, member):
 
 def holder_dies_in_a_move(mesh, rng, member):
     for move in mesh.doc.moves.values():
-        mesh.machines[move.source].off_until = mesh.time.now + 12
-        f.power_fails(mesh, rng, move.source)
+        f.switch_off(mesh, move.source, 12.0)
+        mesh.time.after(rng.uniform(1.5, 6.0), lambda source=move.source: c.attempt(c.recover, mesh, rng, source))
         lag_the_leader(mesh, 8.0)
 
 
@@ -117,6 +124,75 @@ def load_follows(mesh, rng, member):
         mesh.time.after(delay_s, lambda: c.load_shifts(mesh, rng, holder_of(mesh, member)))
 
 
+def when(mesh, condition, act):
+    """At the first commit after which the condition holds."""
+
+    def watch(commit):
+        if condition():
+            mesh.server.watchers.remove(watch)
+            act()
+
+    mesh.server.watchers.append(watch)
+
+
+def source_dies_on_the_way_back(mesh, rng, member):
+    def returning():
+        return [move for move in mesh.doc.moves.values() if mesh.machines[move.target].disk.copies()]
+
+    def lose_source():
+        for move in returning():
+            mesh.time.after(rng.uniform(0.1, 0.3), lambda source=move.source: f.switch_off(mesh, source, 12.0))
+
+    when(mesh, returning, lose_source)
+    mesh.time.after(2.0, lambda: c.attempt(c.move, mesh, rng, member))
+
+
+def lease_ends_unseen(mesh, rng, member):
+    lag(mesh, member, 12.0)
+    f.lease_expires(mesh, rng, member)
+
+
+def replaced_unseen(mesh, rng, member):
+    lease_ends_unseen(mesh, rng, member)
+    mesh.machines[member].life.paused_until = mesh.time.now + 6.0
+
+
+def agent_dies_as_it_is_fenced(mesh, rng, member):
+    def fenced():
+        return any(each.fence_s for each in mesh.doc.held_by(member).values())
+
+    when(mesh, fenced, lambda: mesh.machines[member].crash_agent(10.0))
+    c.change_on_loss(mesh, rng, member)
+
+
+def source_dies_unseen_by_the_target(mesh, rng, member):
+    def strike(move):
+        f.switch_off(mesh, move.source, 12.0)
+        lag(mesh, move.target, 12.0)
+
+    moves = mesh.doc.moves
+    when(mesh, lambda: moves, lambda: mesh.time.after(0.3, partial(strike, moves[min(moves)])))
+
+
+def loss_is_reported_late(mesh, rng, member):
+    """By an agent that has died since, and whose successor has found the state again."""
+    machine = mesh.machines[member]
+    f.hide_directory(mesh, rng, member, 3.0)
+    machine.link.cut_until = mesh.time.now + 3.5
+    mesh.time.after(3.3, lambda: machine.crash_agent(0.2))
+    mesh.time.after(3.8, lambda: lag(mesh, member, 12.0))
+    for delay_s in range(5, 13):
+        mesh.time.after(delay_s, lambda: c.attempt(c.recover, mesh, rng, member))
+
+
+def stopped_as_it_finishes(mesh, rng, member):
+    mesh.machines[member].link.cut_until = mesh.time.now + 1.5
+    for machine in mesh.machines.values():
+        for entry in list(machine.keeper.entries.values()):
+            entry.exit(0)
+    c.stop(mesh, rng, member)
+
+
 def only(fault, command, task, **fields):
     return Theme((fault,) * 5, (command,) * 3, (task,), **fields)
 
@@ -133,8 +209,10 @@ AMBUSHES = {
     "the move back is tried once": only(broken_everywhere, c.move, "claim", spec=ONE),
     "an outcome counts only for the move it names": only(nothing, c.move, "claim", spec=ONE, moves=8),
     "a verdict needs every program of the unit": only(broken_but_the_last, c.move, "claim", spec=ONE, pairs=1.0),
-    "a pre-copy is never a survivor": only(holder_dies_in_a_move, c.move, "Pull", spec=FENCED, policy=SHORT_FENCE),
-    "a pre-copy never overwrites a sealed copy": only(nothing, c.move, "Pull", spec=ONE, moves=6),
+    "a pre-copy is never a survivor": only(
+        nothing, source_dies_unseen_by_the_target, "Kill", spec=FENCED, policy=SHORT_FENCE),
+    "a pre-copy never overwrites a sealed copy": only(
+        nothing, source_dies_on_the_way_back, "Supersede", spec=FENCED, policy=SHORT_FENCE | {"keep_copies_for": 600.0}),
     "a tombstone stays until the holder confirms the exit": only(
         nothing, on_holder(removal_while_away), "Stop", spec=WAITS, moves=1, policy={"keep_copies_for": 4.0}),
     "a tombstone ages from the latest removal": only(
@@ -143,18 +221,19 @@ AMBUSHES = {
     "a removed anchor has no followers": only(
         f.watch_breaks, removal_on_a_busy_member, "lead", moves=1, pairs=1.0,
         policy=EAGER | {"keep_copies_for": 600.0}),
-    "on_loss = wait is never replaced": only(on_holder(f.power_fails), nothing, "lead", spec=WAITS, policy=SHORT_FENCE),
+    "on_loss = wait is never replaced": only(
+        on_holder(f.directory_vanishes), nothing, "lead", spec=WAITS, moves=1),
     "a confirmation needs the agent's own liveness key": only(
-        on_holder(f.watch_lags), on_holder(f.lease_expires), "confirm", spec=FENCED, policy=SHORT_FENCE, moves=1),
+        nothing, on_holder(lease_ends_unseen), "Kill", spec=FENCED, policy=LONG_LEASE, moves=1),
     "a confirmation needs the member to be the holder": only(
-        on_holder(f.partition), on_holder(f.watch_lags), "confirm", spec=FENCED, policy=SHORT_FENCE, moves=1),
+        nothing, on_holder(replaced_unseen), "Kill", spec=FENCED, policy=SHORT_FENCE, moves=1),
     "the fence counts from when the read began": only(
         reads_are_held_up, nothing, "confirm", spec=FENCED, policy=SHORT_FENCE, moves=1),
     "the holder has acknowledged the fence": only(
         nothing, on_holder(fence_shortens_unheard), "confirm", spec=FENCED, moves=1,
         policy=SHORT_FENCE | {"fence": 8.0, "replace_after": 8.1}),
     "the keeper has the fence before it is acknowledged": only(
-        f.agent_crashes, c.change_on_loss, "SetFence", spec=WAITS, policy=SHORT_FENCE, moves=1),
+        nothing, on_holder(agent_dies_as_it_is_fenced), "Kill", spec=WAITS, policy=SHORT_FENCE, moves=1),
     "the holder acknowledges before it starts": only(f.power_fails, nothing, "Write", spec=WAITS, policy=SHORT_FENCE),
     "the leader waits for replace_after": only(
         on_holder(f.agent_crashes), nothing, "confirm", spec=FENCED, moves=1,
@@ -164,7 +243,7 @@ AMBUSHES = {
     "a replacement is conditional on no new join": only(
         holder_rejoins_unseen, c.start, "Kill", spec=FENCED, policy=SHORT_FENCE, moves=1),
     "recover waits for a holder that is up to confirm the exit": only(
-        on_holder(f.machine_stutters), nothing, "Write", spec=WAITS, moves=1),
+        nothing, on_holder(loss_is_reported_late), "Kill", spec=WAITS, policy=LONG_LEASE, moves=1),
     "missing state does not start empty": only(on_holder(f.directory_vanishes), nothing, "lead", spec=WAITS, moves=1),
     "the leader's writes are conditional on its key": only(claim_follows_lost_lease, c.move, "lead"),
     "a later write of the leader shuts out an earlier one": only(on_leader(f.calls_go_astray), c.move, "lead"),
@@ -183,7 +262,7 @@ AMBUSHES = {
     "a lost lease halts no gang": only(f.agent_crashes, nothing, "lead", gangs=True, spec=WAITS),
     "pause holds autoreform back": only(nothing, owner_comes_while_paused, "lead", gangs=True),
     "a gang that finishes as it is halted is done": only(
-        f.watch_lags, c.stop, "Write", gangs=True, spec=WAITS | {"kind": "job"}),
+        nothing, on_holder(stopped_as_it_finishes), "Kill", gangs=True, spec=WAITS | {"kind": "job"}, moves=1),
     "a job's result is recorded": only(nothing, c.move, "lead", spec=ONE | {"kind": "job"}),
     "only a program that asks for it is fenced": only(on_holder(f.partition), nothing, "lead", spec=WAITS),
     "a lost lease stops no program": only(f.lease_expires, nothing, "lead", spec=WAITS),

@@ -112,7 +112,8 @@ GUARDS = {
         survivors.newest_survivor, "copy.sealed_for and copy.intact and copy.slot != INCOMING", "copy.intact"),
     "a pre-copy never overwrites a sealed copy": guard(
         NO_LOST_STATE, Puller._pass, "(copies.dirs.state(id, INCOMING), basis)",
-        "(basis or copies.dirs.state(id, INCOMING))"),
+        "(not final and basis or copies.dirs.state(id, INCOMING))",
+        Puller._pass, "if id not in inbound.receivers:", "if True:"),
     "a tombstone stays until the holder confirms the exit": guard(
         ONE_WRITER, retention._aged_tombstone, "if instance.active:", "if False:"),
     "a tombstone ages from the latest removal": guard(

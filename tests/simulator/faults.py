@@ -51,13 +51,17 @@ def keeper_crashes(mesh: Mesh, rng: Random, member: str) -> None:
     mesh.machines[member].keeper.crash(rng.uniform(0.1, 3.0))
 
 
-def power_fails(mesh: Mesh, rng: Random, member: str) -> None:
+def switch_off(mesh: Mesh, member: str, span_s: float) -> None:
     machine = mesh.machines[member]
+    machine.off_until = max(machine.off_until, mesh.time.now + span_s)
+    machine.crash_agent(span_s)
+    machine.keeper.lose_power()
+
+
+def power_fails(mesh: Mesh, rng: Random, member: str) -> None:
     can_be_spared = sum(not each.gone_for_good for each in mesh.machines.values()) > 2
     span_s = math.inf if can_be_spared and rng.random() < 0.15 else _span(rng)
-    machine.off_until = max(machine.off_until, mesh.time.now + span_s)
-    mesh.machines[member].crash_agent(span_s)
-    machine.keeper.lose_power()
+    switch_off(mesh, member, span_s)
     if rng.random() < 0.6:
         answer = rng.choice((recover, recover, recover, forget))
         mesh.time.after(rng.uniform(1.5, 6.0), lambda: attempt(answer, mesh, rng, member))
@@ -125,7 +129,7 @@ def disk_fills(mesh: Mesh, rng: Random, member: str) -> None:
 
 
 def directory_vanishes(mesh: Mesh, rng: Random, member: str) -> None:
-    _hide_directory(mesh, rng, member, rng.choice((_span(rng), math.inf)))
+    hide_directory(mesh, rng, member, rng.choice((_span(rng), math.inf)))
     if rng.random() < 0.5:
         mesh.time.after(_span(rng), lambda: attempt(recover, mesh, rng, member))
 
@@ -133,13 +137,13 @@ def directory_vanishes(mesh: Mesh, rng: Random, member: str) -> None:
 def machine_stutters(mesh: Mesh, rng: Random, member: str) -> None:
     """For a moment its disk and its calls fail together, then its watch lags, and the operator is impatient."""
     link, now = mesh.machines[member].link, mesh.time.now
-    _hide_directory(mesh, rng, member, rng.uniform(0.2, 1.0))
+    hide_directory(mesh, rng, member, rng.uniform(0.2, 1.0))
     link.lossy_until, link.stale_until, link.lag_s = now + 0.5, now + _span(rng), LONGEST_FAULT_S
     for delay_s in (2.0, 4.0, 6.0):
         mesh.time.after(delay_s, lambda: attempt(recover, mesh, rng, member))
 
 
-def _hide_directory(mesh: Mesh, rng: Random, member: str, span_s: float) -> None:
+def hide_directory(mesh: Mesh, rng: Random, member: str, span_s: float) -> None:
     disk = mesh.machines[member].disk
     if not (copies := [copy for copy in disk.copies() if copy.intact]):
         return
