@@ -212,7 +212,8 @@ AMBUSHES = {
     "a pre-copy is never a survivor": only(
         nothing, source_dies_unseen_by_the_target, "Kill", spec=FENCED, policy=SHORT_FENCE),
     "a pre-copy never overwrites a sealed copy": only(
-        nothing, source_dies_on_the_way_back, "Supersede", spec=FENCED, policy=SHORT_FENCE | {"keep_copies_for": 600.0}),
+        nothing, source_dies_on_the_way_back, "Supersede", spec=FENCED,
+        policy=SHORT_FENCE | {"keep_copies_for": 600.0}),
     "a tombstone stays until the holder confirms the exit": only(
         nothing, on_holder(removal_while_away), "Stop", spec=WAITS, moves=1, policy={"keep_copies_for": 4.0}),
     "a tombstone ages from the latest removal": only(

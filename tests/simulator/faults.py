@@ -159,8 +159,10 @@ def copy_hangs(mesh: Mesh, rng: Random, member: str) -> None:
 
 
 def program_breaks(mesh: Mesh, rng: Random, member: str) -> None:
-    """It no longer becomes ready on this member."""
-    if mesh.doc.programs:
+    """It no longer becomes ready on this member, or on the one that it is moving to."""
+    for move in mesh.doc.moves.values():
+        mesh.machines[move.target].keeper.broken.add(rng.choice(move.programs))
+    if mesh.doc.programs and not mesh.doc.moves:
         mesh.machines[member].keeper.broken.add(rng.choice(sorted(mesh.doc.programs)))
 
 

@@ -37,7 +37,7 @@ _EVERYTHING = Theme(
     ),
 )
 _HANDOFF = Theme(
-    (*_AWAY, *_BEHIND, *_BEHIND, f.agent_restarts, f.disk_fills, f.power_fails, f.move_garbles),
+    (*_AWAY, *_BEHIND, *_BEHIND, f.agent_restarts, f.disk_fills, f.power_fails, f.move_garbles, f.program_breaks),
     (c.move, c.stop, c.remove),
     ("claim", "claim", "claim", "claim", "Pull", "Seal", "Stop", "Install", "Unseal", "lead"),
     spec={"replicas": 1},
