@@ -46,13 +46,12 @@ def test_pause_busy_dwell_the_budget_and_the_notes_outlive_a_leader(mesh, counte
 
         status = mesh.status()
         assert status["paused"] and status["members"]["c"]["busy"] and status["members"]["a"]["cordoned"]
+        assert json.loads(mesh.cli("sched", "status", "--json"))["budget"]["used"] == 1
         mesh.cli("sched", "set", "min_gain=0.1")
         wait_for(lambda: mesh.notes("dwell"))
         mesh.cli("sched", "set", "dwell=0s")
         wait_for(lambda: any("paused" in note.text for note in mesh.notes("waiting")))
         mesh.cli("sched", "resume")
-        wait_for(lambda: mesh.notes("budget"))
-        mesh.cli("sched", "set", "moves_per_min=2")
         mesh.running("count", on="b")
 
         last = mesh.notes()[-1].seq
