@@ -2,6 +2,7 @@
 
 import os
 import signal
+import tempfile
 
 import pytest
 
@@ -9,16 +10,25 @@ from meshctl.agent.stopping import stop_member
 from meshctl.model.members import Leftover
 from meshctl.sched.worker.reports import FEW
 from tests.support.finished_jobs import has_listed_all, lay_down, names, total, writes_of_a_job
-from tests.support.mesh import wait_for
+from tests.support.mesh import Mesh, wait_for
 
 JOBS = 20_000
 # However loaded the machine is, joining again must not count as the job's writes. The benchmark has the default lease.
 POLICY = {"lease": "2m"}
 
 
+@pytest.fixture
+def mesh_in_memory(own_etcd):
+    """On a disk, making and deleting so many directories can take minutes."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as directory, Mesh(own_etcd.url, directory) as mesh:
+        yield mesh
+        print(mesh.logs())
+        assert "Traceback" not in mesh.logs()
+
+
 @pytest.mark.timeout(900)
-def test_with_20000_finished_jobs_it_joins_and_one_more_writes_what_the_first_did(own_etcd, mesh_on_own_etcd):
-    etcd, mesh = own_etcd, mesh_on_own_etcd
+def test_with_20000_finished_jobs_it_joins_and_one_more_writes_what_the_first_did(own_etcd, mesh_in_memory):
+    etcd, mesh = own_etcd, mesh_in_memory
     mesh.apply(policy=POLICY)
     mesh.start("a")
     first = writes_of_a_job(mesh, "job-1")

@@ -33,30 +33,26 @@ def lay_down(mesh, member, jobs, *, moved_to=None, in_keeper=False):
     """Jobs that are done on a member whose agent is not running. 0.1.0 also left each `in_keeper`."""
     holder, epoch = (moved_to, 2) if moved_to else (member, 1)
     done = {"generation": 1, "has_state": True, "result": Result("done", 1, 0)}
-    records = []
+    records, label = [], mesh.directory / f"{member}.label"  # shared, so that they take no space
+    label.write_bytes(encode(_Label(LINEAGE, 1)))
     for name in jobs:
         history = ProgramHistory(name, f"{name} is placed on {member}: it scores best there (1.55)")
         records += [Program(name, LINEAGE, _SPEC), history, Instance(name, 0, LINEAGE, holder, epoch, **done)]
         slot = f"{mesh.data_dir(member)}/instances/{name}/0/current"
         os.makedirs(f"{slot}/state")
-        _write(f"{slot}/label", encode(_Label(LINEAGE, 1)))
+        os.link(label, f"{slot}/label")
         for mark in ("sealed", "superseded") if moved_to else ():
             os.symlink("yes", f"{slot}/{mark}")
         if in_keeper:
-            _write(f"{mesh.data_dir(member)}/keeper/{name}:0.json", _keepers_record(f"{name}:0"))
+            (mesh.data_dir(member) / "keeper" / f"{name}:0.json").write_text(_keepers_record(f"{name}:0"))
     mesh.call(partial(write_all, records=records))
-
-
-def _write(path, data):
-    with open(path, "wb") as file:
-        file.write(data)
 
 
 def _keepers_record(id):
     status = {"id": id, "lineage": LINEAGE, "epoch": 1, "generation": 1, "fence_s": None, "state": "done"}
     status |= {"restarts": 0, "was_ready": True, "exit_code": 0, "frozen": [], "started_at": 1.5, "stopped_at": 2.5}
     record = {"launch": {"id": id}, "key": id, "status": status, "holds": [], "failures": 0, "tree": None}
-    return json.dumps(record | {"format": 1, "boot_id": "earlier"}).encode()
+    return json.dumps(record | {"format": 1, "boot_id": "earlier"})
 
 
 def read(mesh, *keys):
