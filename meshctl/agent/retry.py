@@ -1,8 +1,7 @@
 """Riding out a store, or a keeper, that does not answer."""
 
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from typing import Self
 
 import trio
 
@@ -18,24 +17,25 @@ class Refused(MeshError):
 
 
 class Retry:
-    """Logs an error once, however often it repeats."""
-
     def __init__(self, doing: str) -> None:
         self._doing = doing
         self._last: str | None = None
 
-    @asynccontextmanager
-    async def logged(self) -> AsyncIterator[None]:
-        try:
-            yield
-        except (Refused, NewerFormat):
-            raise
-        except MeshError as error:
-            if str(error) != self._last:
-                log.warning("cannot %s: %s", self._doing, error)
-            self._last = str(error)
-            await trio.sleep(RETRY_S)
-        else:
-            if self._last is not None:
-                log.info("can %s again", self._doing)
+    def logged(self) -> Self:
+        """A block after which the caller tries again. Its error is logged once, however often it repeats."""
+        return self
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if error is None and self._last is not None:
+            log.info("can %s again", self._doing)
             self._last = None
+        if not isinstance(error, MeshError) or isinstance(error, Refused | NewerFormat):
+            return False
+        if str(error) != self._last:
+            log.warning("cannot %s: %s", self._doing, error)
+        self._last = str(error)
+        await trio.sleep(RETRY_S)
+        return True

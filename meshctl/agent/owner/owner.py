@@ -1,7 +1,6 @@
 """What a member knows of its owner: its own latch, and the claim. Both are kept on its disk, not in the store."""
 
 import logging
-import math
 import secrets
 from functools import partial
 
@@ -96,8 +95,10 @@ class Owner:
     async def _follow_claim(self) -> None:
         while True:
             self._follow()
-            until = self._memory.claim.until if self.claimed else None
-            with trio.move_on_after(math.inf if until is None else max(until - self._clock.boottime(), 0)) as expiry:
+            if (until := self._memory.claim.until) is None or not self.claimed:
+                await self._bell.next_ring.wait()
+                continue
+            with trio.move_on_after(max(until - self._clock.boottime(), 0)) as expiry:
                 await self._bell.next_ring.wait()
             if expiry.cancelled_caught:
                 self._bell.ring()
