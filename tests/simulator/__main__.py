@@ -1,6 +1,5 @@
 """Runs a range of seeds, or tells the story of one."""
 
-import gc
 import time
 from collections import Counter
 
@@ -29,8 +28,6 @@ def _replay(seed: int) -> int:
 
 def _sweep(seeds: range) -> int:
     counts: Counter[str] = Counter()
-    gc.freeze()
-    gc.set_threshold(200_000)  # a seed's garbage is all there at its end
     failed, began = 0, time.process_time()
     for done, seed in enumerate(seeds, 1):
         result = run_seed(seed)
