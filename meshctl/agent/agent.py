@@ -71,6 +71,7 @@ class Agent:
             claimed=self.owner.claimed,
             allows_user=self._allows_user,
             agent=self._run,
+            not_over=self._machine.keeper.running,
             owner_rule=self._member.on_owner,
             sizes=self.view.inventory.sizes,
         )

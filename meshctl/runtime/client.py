@@ -39,6 +39,7 @@ class KeeperClient:
 
     def __init__(self, data_dir: Path, on_change: Callable[[], None], terms: Terms) -> None:
         self.processes: dict[str, Process] = {}
+        self.running: dict[str, Process] = {}
         self.pid = 0
         self.version = ""
         self.capabilities: tuple[str, ...] = ()
@@ -181,7 +182,8 @@ class KeeperClient:
 
     def _take_push(self, link: Link, message: Message) -> None:
         if "containment" in message:  # the greeting, which lists everything
-            self._link, self.pid, self.containment, self.processes = link, link.pid, message["containment"], {}
+            self._link, self.pid, self.containment = link, link.pid, message["containment"]
+            self.processes, self.running = {}, {}
             self.version = message.get("release", SILENT_VERSION)
             self.capabilities = tuple(message.get("capabilities", ()))
             gaps = message.get("unenforced", {"always": ["the running keeper is too old for limits and priorities"]})
@@ -191,6 +193,10 @@ class KeeperClient:
                 self.processes[id] = process
             else:
                 self.processes.pop(id, None)
+            if process and not process.over:
+                self.running[id] = process
+            else:
+                self.running.pop(id, None)
         self._wake_waiters()
         self._on_change()
 

@@ -22,6 +22,10 @@ class Keeper(Protocol):
         """By id, as last heard. A command's effect shows here by the time that it returns."""
 
     @property
+    def running(self) -> Mapping[str, Process]:
+        """Those of `processes` that are not over, without a walk through the rest."""
+
+    @property
     def pid(self) -> int:
         """Changes when a new keeper has taken over. It knows of no earlier confirmation."""
 

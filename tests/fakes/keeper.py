@@ -123,6 +123,10 @@ class FakeKeeper:
             if entry := self._keeper.entries.get(id):
                 entry.set_frozen("snapshot", False)
 
+    @property
+    def running(self):
+        return {id: process for id, process in self.processes.items() if not process.over}
+
     async def usage(self):
         return {"": Usage(0.0, 0)} | {id: Usage(0.0, (each.pid or 0) << 20) for id, each in self.processes.items()}
 

@@ -86,6 +86,10 @@ class _SharedView(View):
 
 
 class _UsedKeeper(FakeKeeper):
+    @property
+    def running(self):
+        return {id: process for id, process in self.processes.items() if not process.over}
+
     async def usage(self):
         running = (each.id for each in self.processes.values() if each.pid)
         return {"": Usage(0.0, 0)} | dict.fromkeys(running, Usage(PROGRAM_USE.cpu * self._time.now, PROGRAM_USE.mem))

@@ -35,5 +35,5 @@ async def _confirm(view: View, keeper: Keeper, clock: Clock, session: Session, i
 def _fenced(view: View, keeper: Keeper) -> dict[str, tuple[int, int]]:
     """With the epoch and the keeper, as a change of either calls for a confirmation at once."""
     ids = [id for id, instance in view.in_use.items() if instance.fence_s is not None and instance.active]
-    ids += [id for id, process in keeper.processes.items() if process.fence_s is not None and not process.over]
+    ids += [id for id, process in keeper.running.items() if process.fence_s is not None]
     return {id: (view.held[id].epoch, keeper.pid) for id in ids if id in view.held}

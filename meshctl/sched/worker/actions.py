@@ -25,13 +25,15 @@ class LocalState(NamedTuple):
     claimed: bool = False  # by its owner
     allows_user: Callable[[str | None], bool] = lambda _: True
     agent: str = ""  # tells this run of the agent from any other
+    not_over: Mapping[str, Process] | None = None  # those of `processes`, where they are at hand
     owner_rule: OwnerRule | None = None
     sizes: Mapping[str, Mapping[Copy, int]] = {}  # by instance, of those at rest that have been measured
 
     @property
     def running(self) -> list[tuple[str, Process]]:
         """The processes that are not over, in order of their instances."""
-        return sorted((id, process) for id, process in self.processes.items() if not process.over)
+        processes = self.processes if self.not_over is None else self.not_over
+        return sorted((id, process) for id, process in processes.items() if not process.over)
 
 
 @dataclass(frozen=True)
