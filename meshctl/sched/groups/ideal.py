@@ -9,8 +9,10 @@ from meshctl.sched.groups.gang import Gang, seating
 from meshctl.sched.groups.leaving import Cause, Urgency
 from meshctl.sched.score.terms import CLEARLY
 from meshctl.sched.tick import Tick
-from meshctl.sched.tracker.motives import LARGE_GAIN, percent
+from meshctl.sched.tracker.motives import percent
 from meshctl.sched.tracker.movables import why_fixed
+
+DEFAULT_MIN_GAIN = 0.25
 
 
 def ideal_set(
@@ -42,7 +44,7 @@ def ideal_set(
 
 def _min_gain(policy: Policy) -> float:
     """A re-form stops every rank, and waits only for `hold`, so the small default is not for groups."""
-    return policy.min_gain if policy.sets_min_gain else LARGE_GAIN
+    return policy.min_gain if policy.sets_min_gain else DEFAULT_MIN_GAIN
 
 
 def _may_move_freely(tick: Tick, gang: Gang) -> bool:

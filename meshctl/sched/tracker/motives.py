@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-LARGE_GAIN = 0.25
+LARGE_GAIN = 0.2
 # An overfull member scores near zero, and a ratio to that says nothing.
 MOST_GAIN_SHOWN = 5.0
 
