@@ -2,6 +2,7 @@
 
 import re
 
+from meshctl.model.codec import FORMAT
 from meshctl.model.programs import Program
 from meshctl.store.interface import Put
 from tests.support.mesh import wait_for
@@ -71,8 +72,8 @@ def test_a_newer_format_stops_the_agent_but_not_its_programs(mesh, ledger, count
     mesh.apply(count=counter)
     mesh.running("count")
     key = f"/meshctl/{mesh.name}/{Program.key_of('future')}"
-    mesh.call(lambda store: store.store.txn([], [Put(key, b"\x92\x02\x80")]))
-    assert mesh.agents["a"].wait(30) == 1 and "has format 2" in mesh.logs()
+    mesh.call(lambda store: store.store.txn([], [Put(key, bytes([0x92, FORMAT + 1, 0x80]))]))
+    assert mesh.agents["a"].wait(30) == 1 and f"has format {FORMAT + 1}" in mesh.logs()
     assert "upgrade meshctl" in mesh.cli("status", status=1)
     count = ledger.last().count
     wait_for(lambda: ledger.last().count > count)

@@ -15,9 +15,10 @@ from meshctl.model.document import Document
 from meshctl.model.members import Alive, Member, Use
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.process import Usage
-from meshctl.model.programs import Instance
+from meshctl.model.programs import Instance, Program
 from meshctl.model.record import SHARED
 from meshctl.peer.identity import digest
+from meshctl.sched.worker.inventory import Inventory
 from meshctl.store.mesh import MeshStore
 from tests.fakes.disk import FakeDisk
 from tests.fakes.keeper import FakeKeeper, KeeperProcess
@@ -47,10 +48,24 @@ class Crowd:
             async for update in updates:
                 named = set(self.members if update.complete else ())
                 for change in self.doc.changes_to(update.changes) if update.complete else update.changes:
-                    named.update(_named_in(change.record), _named_in(self.doc.apply(change).record))
+                    named |= self._apply(change)
                 self.revision = update.revision
                 for name in named & self.members.keys():
                     self.members[name].view.bell.ring()
+
+    def _apply(self, change):
+        """Returns the members that it concerns."""
+        undo = self.doc.apply(change)
+        named = {*_named_in(change.record), *_named_in(undo.record)}
+        if isinstance(record := change.record or undo.record, Instance):
+            for name, member in self.members.items():
+                if record.ident in member.view.inventory.live or record.ident in member.view.inventory.leftovers:
+                    named.add(name)
+        elif isinstance(record, Program):
+            named.update(each.holder for each in self.doc.replicas_of(record.name).values())
+        for name in named & self.members.keys():
+            self.members[name].view.inventory.follow(self.doc, change, undo)
+        return named
 
 
 def _named_in(record):
@@ -74,6 +89,7 @@ class _Throttled(MeshStore):
 class _SharedView(View):
     def __init__(self, crowd, member):
         self.doc, self.member, self.mesh, self.bell, self._crowd = crowd.doc, member, crowd.mesh, Bell(), crowd
+        self.inventory = Inventory(self.bell.ring)
 
     @property
     def revision(self):
