@@ -15,6 +15,8 @@ from tests.support.manual import PAGES, ROOT, Terminal, blocks
 from tests.support.mesh import Mesh, wait_for
 
 DOCS = ROOT / "docs"
+# On a loaded machine every member is crowded. This rules relief out, and still lets a guest leave an owner.
+NO_RELIEF = 1.4
 ON_ONE_MACHINE = [ROOT / "README.md", DOCS / "getting-started.md"]
 
 
@@ -27,7 +29,7 @@ def test_every_session_is_played():
 def test_on_one_machine(page, tmp_path):
     state = tmp_path / "state" / "meshctl"
     mesh = Mesh(f"sqlite://{state}/store.db", tmp_path, "default")
-    mesh.ignore_real_load()
+    mesh.ignore_real_load(min_gain=NO_RELIEF)
     for text in blocks(page, "toml"):
         (tmp_path / "mesh.toml").write_text(text)
 
@@ -49,7 +51,7 @@ def free_ports(count):
 @pytest.fixture
 def mesh(etcd_url, tmp_path):
     with Mesh(etcd_url, tmp_path) as mesh:
-        mesh.ignore_real_load()
+        mesh.ignore_real_load(min_gain=NO_RELIEF)
         yield mesh
     assert "Traceback" not in mesh.logs()
 

@@ -146,12 +146,9 @@ class Mesh:
         for name in others:
             self.edit(operators.uncordon, name)
 
-    def ignore_real_load(self):
-        """Before the agents start, or a loaded machine may be latched busy by the time of the first `apply`.
-
-        Its members may be crowded too. This `min_gain` rules relief out, and still lets a guest leave an owner.
-        """
-        self.edit(operators.set_policy, {"owner_cpu": 1.0, "owner_psi": 1.0, "min_gain": 1.4})
+    def ignore_real_load(self, **more_policy):
+        """Before the agents start, or a loaded machine may be latched busy by the time of the first `apply`."""
+        self.edit(operators.set_policy, {"owner_cpu": 1.0, "owner_psi": 1.0, **more_policy})
 
     def edit(self, command, *arguments):
         """Commits `command(doc, *arguments)`, as those in `operators`."""
