@@ -1,5 +1,6 @@
 """Runs a range of seeds, or tells the story of one."""
 
+import gc
 import time
 from collections import Counter
 
@@ -28,6 +29,8 @@ def _replay(seed: int) -> int:
 
 def _sweep(seeds: range) -> int:
     counts: Counter[str] = Counter()
+    gc.freeze()
+    gc.set_threshold(50_000)  # most of a seed's objects live to its end
     failed, began = 0, time.process_time()
     for done, seed in enumerate(seeds, 1):
         result = run_seed(seed)
