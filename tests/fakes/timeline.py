@@ -84,3 +84,8 @@ class WallTimeline(Timeline):
 
     def tell(self, who, *what):
         pass
+
+    async def sleep(self, delay_s, *, cancellable=True):
+        """Not by `after`, whose task may be cancelled while this one must wait."""
+        with trio.CancelScope(shield=not cancellable):
+            await trio.sleep(delay_s)
