@@ -27,14 +27,13 @@ from meshctl.model.groups import Group
 from meshctl.model.hardware import Allocation
 from meshctl.model.members import Member
 from meshctl.model.moves import Move
-from meshctl.model.process import Process
+from meshctl.model.process import OWNER, Process
 from meshctl.model.programs import Instance, Program
 from meshctl.sched.hardware.gpus import free_gpu_mem
 from meshctl.sched.members.owner_busy import reaction_of, why_busy
 from meshctl.sched.pause import left_s, pause_of
 from meshctl.sched.states import has_finished_its_part, is_stopped_for_drain, shown_instances, state_of, why_yielding
 from meshctl.sched.view.books import Amounts, Booking, bookings_of
-from meshctl.sched.worker.yielding import OWNER
 
 
 def status_of(doc: Document, store: str, mesh: str, wall: float | None = None) -> Status:

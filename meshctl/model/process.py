@@ -6,6 +6,7 @@ from meshctl.model.frozen import Frozen
 from meshctl.model.spec import OnOwner, Ready
 
 ProcessState = Literal["starting", "running", "backoff", "stopping", "stopped", "done", "failed"]
+OWNER = "owner"  # a reason to be frozen
 
 
 class Launch(Frozen, frozen=True):

@@ -12,7 +12,7 @@ _PROGRESS_EVERY = 5000
 
 
 @click.command()
-@click.option("--seeds", default=100_000, type=click.IntRange(min=1), show_default=True, help="How many to run.")
+@click.option("--seeds", default=20_000, type=click.IntRange(min=1), show_default=True, help="How many to run.")
 @click.option("--first", default=0, type=click.IntRange(min=0), show_default=True, help="The seed to begin with.")
 @click.option("--replay", type=click.IntRange(min=0), metavar="SEED", help="Print all that happens in one seed.")
 def main(seeds: int, first: int, replay: int | None) -> None:

@@ -6,9 +6,10 @@ import trio
 
 from meshctl.agent.member.view import View
 from meshctl.agent.retry import RETRY_S, Retry
+from meshctl.model.process import OWNER
 from meshctl.runtime.interface import Keeper
 from meshctl.sched.worker.actions import Evict, ForOwner, Freeze, LocalState
-from meshctl.sched.worker.yielding import OWNER, owner_steps
+from meshctl.sched.worker.yielding import owner_steps
 
 
 async def act_for_owner(keeper: Keeper, step: ForOwner) -> None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from meshctl.model.copies import CURRENT, INCOMING, Copy
 from meshctl.model.document import Document
 from meshctl.model.moves import Move
-from meshctl.model.process import Process
+from meshctl.model.process import OWNER, Process
 from meshctl.model.programs import Instance, Program, Result, instance_id
 from meshctl.sched.view.units import anchor_of, unit_of
 from meshctl.sched.worker.acknowledge import acknowledge, finish, should_run, taken_on, wanted_fence
@@ -32,7 +32,7 @@ from meshctl.sched.worker.actions import (
 from meshctl.sched.worker.hardware import awaits_gpus, equipped, needs_other_gpus
 from meshctl.sched.worker.launch import launch_of
 from meshctl.sched.worker.ranks import ended, is_of_another_round
-from meshctl.sched.worker.yielding import OWNER, reaction_here
+from meshctl.sched.worker.yielding import reaction_here
 
 
 def current_copy(has: LocalState, instance: Instance) -> Copy | None:

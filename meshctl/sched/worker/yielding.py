@@ -1,13 +1,11 @@
 """`on_owner`, as the member itself carries it out. It needs no leader, and no more of the document than it has."""
 
 from meshctl.model.document import Document
-from meshctl.model.process import Process
+from meshctl.model.process import OWNER, Process
 from meshctl.model.programs import program_of
 from meshctl.model.spec import OnOwner
 from meshctl.sched.members.owner_busy import Reaction, busy_for, reaction
 from meshctl.sched.worker.actions import Evict, ForOwner, Freeze, LocalState, Thaw
-
-OWNER = "owner"  # the reason to be frozen
 
 
 def reaction_here(has: LocalState, on_owner: OnOwner) -> Reaction:
