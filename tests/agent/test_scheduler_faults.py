@@ -51,6 +51,18 @@ def test_a_fault_in_one_unit_is_shown_and_all_else_goes_on(mesh, package):
     assert (mesh.directory / "a.log").read_text().count("Traceback") == 1 and mesh.agents["a"].poll() is None
 
 
+def test_a_fault_in_the_workers_decision_for_one_instance_is_shown_and_the_others_are_tended(mesh, package):
+    add_to(
+        package / "sched" / "worker" / "steps.py",
+        "_plain, _step = _step, lambda doc, has, id: 1 / 0 if id == 'cursed:0' else _plain(doc, has, id)",
+    )
+    spawn_from(mesh, package, "a")
+    mesh.apply(cursed=SLEEP, fenced=SLEEP | {"on_loss": "replace"})
+    mesh.running("fenced")
+    wait_for(lambda: "ZeroDivisionError" in (mesh.status()["programs"]["cursed"]["instances"][0]["reason"] or ""))
+    assert (mesh.directory / "a.log").read_text().count("cannot decide") == 1 and mesh.agents["a"].poll() is None
+
+
 @pytest.mark.parametrize("fault", ["raise ImportError('broken')", "Term.absorb = None"], ids=["import", "view"])
 def test_a_member_whose_scheduler_cannot_run_works_on_and_lets_another_lead(mesh, package, fault):
     add_to(package / "sched" / "term.py", fault)

@@ -32,10 +32,15 @@ class Worker:
         outcomes: Outcomes,
         performer: Performer,
     ) -> None:
-        self.problems: dict[str, str] = {}  # by subject: why its last action failed
+        self._failures: dict[str, str] = {}  # by subject: why its last action failed
+        self._undecided: dict[str, str] = {}  # by instance: the fault in deciding what to do with it
         self._view, self._has, self._copies, self._locks = view, has, copies, locks
         self._outcomes, self._performer = outcomes, performer
         self._long_tasks: dict[do.OnMove, trio.CancelScope] = {}
+
+    @property
+    def problems(self) -> dict[str, str]:
+        return self._failures | self._undecided
 
     async def run(self) -> None:
         view = self._view
@@ -62,16 +67,34 @@ class Worker:
         doc, inventory, has = self._view.doc, self._view.inventory, self._has()
         inventory.refresh(doc, has)
         ids = inventory.to_visit()
-        actions = next_actions(doc, has, ids)
+        try:
+            actions, undecided = next_actions(doc, has, ids), dict[str, str]()
+        except Exception:
+            actions, undecided = self._decide_singly(has, ids)
+        if undecided != self._undecided:
+            self._undecided = undecided
+            self._view.bell.ring()
         pending = {subject for action in actions for subject in action.subjects}
-        return actions, inventory.visited(ids, pending, self.problems)
+        return actions, inventory.visited(ids, pending, self._failures)
+
+    def _decide_singly(self, has: LocalState, ids: list[str]) -> tuple[list[Action], dict[str, str]]:
+        """A fault that concerns one instance keeps none of the others waiting. An action that comes twice runs once."""
+        actions, undecided = list[Action](), {}
+        for id in sorted(ids):
+            try:
+                actions += next_actions(self._view.doc, has, [id])
+            except Exception as error:
+                undecided[id] = f"internal error: {error!r}"
+                if undecided[id] != self._undecided.get(id):
+                    log.exception("cannot decide what to do with %s", id)
+        return actions, undecided
 
     def _drop_the_uncalled_for(self, actions: list[Action]) -> None:
         for action, scope in self._long_tasks.items():
             if action not in actions:
                 scope.cancel()
-        if solved := self.problems.keys() - {subject for action in actions for subject in action.subjects}:
-            self.problems = {id: problem for id, problem in self.problems.items() if id not in solved}
+        if solved := self._failures.keys() - {subject for action in actions for subject in action.subjects}:
+            self._failures = {id: problem for id, problem in self._failures.items() if id not in solved}
             self._view.bell.ring()
 
     async def _attempt(self, action: Action, scope: trio.CancelScope, revision: int) -> None:
@@ -93,7 +116,7 @@ class Worker:
         """A fault in our own code fails its action like any other, and the member's other programs are tended."""
         subject, is_foreseen = action.subjects[0], isinstance(error, MeshError | OSError)
         text = str(error) if is_foreseen else f"internal error: {error!r}"
-        is_news = self.problems.get(subject) != text
+        is_news = self._failures.get(subject) != text
         if is_news and not is_foreseen:
             log.error("%s: %s failed", subject, type(action).__name__, exc_info=error)
         if move := self._move_that_needs(action):
@@ -101,7 +124,7 @@ class Worker:
             self._outcomes.add(Outcome(move.id, self._view.member, "failed", move.programs, text, by_source=by_source))
         elif is_news and not isinstance(error, StoreUnreachable):
             log.warning("%s: %s", subject, text)
-            self.problems = self.problems | {subject: text}
+            self._failures = self._failures | {subject: text}
             self._view.bell.ring()
         if not isinstance(action, do.OnMove):
             await trio.sleep(RETRY_S)
