@@ -70,10 +70,16 @@ def test_the_homelab(mesh):
     if missing := [name for name in ("redis-server", "redis-cli", "curl") if not shutil.which(name)]:
         pytest.skip(f"needs {', '.join(missing)}")
     mesh.env["NO_PROXY"] = mesh.env["no_proxy"] = "*"
-    mesh.start("a", "b", "c")
+    mesh.start("a", "b")
+
+    def add_the_third(command):
+        # Had it been there, the load of this machine could have put both programs on it, and nothing would move.
+        if command.startswith("meshctl wait cache"):
+            mesh.start("c")
+
     ports = dict(zip(("6400", "6379", "8080"), map(str, free_ports(3)), strict=True))
     with terminal_on(mesh, **ports) as terminal:
-        terminal.play(DOCS / "homelab.md")
+        terminal.play(DOCS / "homelab.md", add_the_third)
 
 
 def test_the_lab(mesh):

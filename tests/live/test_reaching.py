@@ -102,7 +102,9 @@ def test_a_proxy_and_a_follower_through_moves_restarts_and_an_outage(own_etcd, m
     goes_on()
 
     client.remove("talk")
-    assert follower.wait(30) == 0 and follower.stderr.read() == b""
+    assert follower.wait(30) == 0
+    # It warns of this only if the agent was away for long.
+    assert all(line.startswith(b"meshctl: waiting for the output of talk:0: ") for line in follower.stderr)
     assert followed.read_text().count("\n") == int((mesh.state_dir("a", "talk") / "count").read_text())
     assert members_in(followed.read_text()) == "ababa"
     server.terminate()
