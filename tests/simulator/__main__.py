@@ -1,14 +1,17 @@
 """Runs a range of seeds, or tells the story of one."""
 
 import gc
+import signal
 import time
 from collections import Counter
+from contextlib import contextmanager
 
 import click
 
 from tests.simulator.run import run_seed
 
 _PROGRESS_EVERY = 5000
+_MOST_CPU_S = 30
 
 
 @click.command()
@@ -20,8 +23,25 @@ def main(seeds: int, first: int, replay: int | None) -> None:
     raise SystemExit(_sweep(range(first, first + seeds)) if replay is None else _replay(replay))
 
 
+@contextmanager
+def _bounded():
+    """A task that spins keeps simulated time from passing, so only the CPU's time can end its seed."""
+
+    def give_up(*_):
+        raise TimeoutError(f"the seed has not ended after {_MOST_CPU_S} s of CPU")
+
+    before = signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _MOST_CPU_S, 1)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
 def _replay(seed: int) -> int:
-    result = run_seed(seed)
+    with _bounded():
+        result = run_seed(seed)
     click.echo("\n".join(result.story()))
     click.echo(f"seed {seed}: {result.violation or 'every promise held'}")
     return int(result.violation is not None)
@@ -33,7 +53,8 @@ def _sweep(seeds: range) -> int:
     gc.set_threshold(50_000)  # most of a seed's objects live to its end
     failed, began = 0, time.process_time()
     for done, seed in enumerate(seeds, 1):
-        result = run_seed(seed)
+        with _bounded():
+            result = run_seed(seed)
         counts.update(result.counts)
         if result.violation:
             failed += 1

@@ -21,6 +21,8 @@ from meshctl.sched.worker.owner_claim import LocalClaim, following, storing, to_
 OWNER_FILE = "owner.json"
 # Any local user can change the claim, and must not be able to flood the store by it.
 WRITE_GAP_S = 0.5
+# What is left of a claim can be so little that adding it to trio's clock changes nothing.
+SHORTEST_WAIT_S = 0.001
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +100,7 @@ class Owner:
             if (until := self._memory.claim.until) is None or not self.claimed:
                 await self._bell.next_ring.wait()
                 continue
-            with trio.move_on_after(max(until - self._clock.boottime(), 0)) as expiry:
+            with trio.move_on_after(max(until - self._clock.boottime(), SHORTEST_WAIT_S)) as expiry:
                 await self._bell.next_ring.wait()
             if expiry.cancelled_caught:
                 self._bell.ring()
