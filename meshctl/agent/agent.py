@@ -84,7 +84,7 @@ class Agent:
             nursery.start_soon(self.owner.keep)
             while True:
                 session = None
-                async with retry.logged():
+                async with retry:
                     session = self.session = await join(view.mesh, self._machine, self._member, self._joining_report)
                 if session:
                     log.info("%s joined mesh %s at %s", view.member, view.mesh.mesh, view.mesh.store.name)

@@ -54,7 +54,7 @@ class Metrics(Collector):
     async def count_moves(self) -> None:
         retry, since = Retry("read the notes for the metrics"), None
         while since is None:
-            async with retry.logged():
+            async with retry:
                 since = await self._mesh.last_seq()
         async with self._mesh.follow_notes(since) as notes:
             async for note in notes:

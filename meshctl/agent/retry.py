@@ -1,7 +1,6 @@
 """Riding out a store, or a keeper, that does not answer."""
 
 import logging
-from typing import Self
 
 import trio
 
@@ -17,13 +16,11 @@ class Refused(MeshError):
 
 
 class Retry:
+    """A block after which the caller tries again. Its error is logged once, however often it repeats."""
+
     def __init__(self, doing: str) -> None:
         self._doing = doing
         self._last: str | None = None
-
-    def logged(self) -> Self:
-        """A block after which the caller tries again. Its error is logged once, however often it repeats."""
-        return self
 
     async def __aenter__(self) -> None:
         pass

@@ -28,5 +28,5 @@ async def watch_state(view: View, copies: Copies, locks: Locks) -> None:
             copy = copies.find(id, CURRENT)
             changed = instance.missing or (copy is not None and copy.intact != copies.dirs.is_intact(id))
             if changed and id not in locks.taken:
-                async with retry.logged(), locks.locked(id):
+                async with retry, locks.locked(id):
                     await copies.read_again(id)

@@ -32,7 +32,7 @@ class Election:
             if doc.leader:
                 await self._lead(doc.revision_of(_KEY))  # it is written once, so this revision created it
                 continue
-            async with retry.logged():
+            async with retry:
                 seen = view.revision
                 # A key that cannot be read names nobody, and would outlive every election.
                 edit = Edit(doc).delete(_KEY) if _KEY in doc.entries else Edit(doc).put(Leader(view.member, session.id))
@@ -59,7 +59,7 @@ class Election:
         """The fault may lie with this machine, and then another member can lead."""
         mesh, retry = self._view.mesh, Retry("give up the lead")
         while True:
-            async with retry.logged():
+            async with retry:
                 edit = self._faults.edit(await mesh.read(SchedulerFault)).drop(_KEY)
                 await mesh.commit(edit, created={_KEY: elected_at})
                 break

@@ -102,7 +102,7 @@ class LeaderLoop:
                 return
             self._faults.caught(term.faults)
             self._on_tick(trio.current_time() - began)
-            async with retry.logged():
+            async with retry:
                 await self._commit(term, edits, seen)
                 with trio.move_on_at(began + term.doc.policy.tick):
                     await self._inbox.bell.until(lambda: self._inbox.urgent)
@@ -143,5 +143,5 @@ class LeaderLoop:
             while marks and trio.current_time() - marks[0][0] >= keep_s:
                 old = marks.popleft()[1]
             if old is not None:
-                async with retry.logged():
+                async with retry:
                     await self._mesh.store.compact(old)

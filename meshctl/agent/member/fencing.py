@@ -18,7 +18,7 @@ async def confirm_fenced(view: View, keeper: Keeper, clock: Clock, session: Sess
     while True:
         await view.bell.until(lambda: _fenced(view, keeper))
         fenced, began = _fenced(view, keeper), trio.current_time()
-        async with retry.logged():
+        async with retry:
             ids = sorted(fenced)
             for start in range(0, len(ids), MAX_TXN_OPS - 1):
                 await _confirm(view, keeper, clock, session, ids[start : start + MAX_TXN_OPS - 1])

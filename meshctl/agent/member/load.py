@@ -37,7 +37,7 @@ class LoadWatch:
         retry, pause_s = Retry("measure the load"), FIRST_SAMPLE_S
         while True:
             self._wanted = trio.Event()
-            async with retry.logged():
+            async with retry:
                 if await self._measure():
                     pause_s = min(max(self._view.doc.policy.tick, MIN_SAMPLE_S), MAX_SAMPLE_S)
             with trio.move_on_after(pause_s):
@@ -55,7 +55,7 @@ class LoadWatch:
                 await self._measured.next_ring.wait()
             self._due, now = None, self._clock.boottime()
             self._reporter.resend()  # a write that fails may still commit
-            async with retry.logged():
+            async with retry:
                 await self._view.mesh.commit(Edit(self._view.doc).overwrite(load))
                 self._reporter.sent(load, now)
 

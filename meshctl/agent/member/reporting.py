@@ -33,7 +33,7 @@ class Reporter:
         view, retry, compared = self._view, Retry("report what runs here"), False
         while True:
             change = view.bell.next_ring
-            async with retry.logged():
+            async with retry:
                 if not compared:
                     await self._compare()
                     compared = True

@@ -25,7 +25,7 @@ async def report_round_trips(view: View, sensors: Sensors) -> None:
         if unmeasured := {peer: address for peer, address in peers.items() if peer not in measured}:
             await _measure(sensors, unmeasured, measured)
         seconds = {peer: rtt_s for peer, (_, rtt_s) in sorted(measured.items())}
-        async with retry.logged():
+        async with retry:
             if is_news(sent, seconds):
                 await view.mesh.commit(Edit(view.doc).overwrite(RoundTrips(view.member, seconds)))
                 sent = seconds

@@ -91,7 +91,7 @@ async def keep_lease(mesh: MeshStore, session: Session) -> None:
     due = trio.current_time() + session.lease_s / REFRESHES_A_LEASE
     while True:
         await trio.sleep_until(due)
-        async with retry.logged():
+        async with retry:
             began = trio.current_time()
             if not await mesh.store.refresh(session.lease):
                 return

@@ -120,7 +120,7 @@ class Owner:
             if (marks := self._marks_to_write()) is None:
                 await change.wait()
                 continue
-            async with retry.logged():
+            async with retry:
                 await self._write(marks)
             await trio.sleep(WRITE_GAP_S)
 

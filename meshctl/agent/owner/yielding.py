@@ -31,7 +31,7 @@ async def yield_until(view: View, has: Callable[[], LocalState], keeper: Keeper,
             while True:
                 change = view.bell.next_ring
                 for step in owner_steps(view.doc, has()):
-                    async with retry.logged():
+                    async with retry:
                         await act_for_owner(keeper, step)
                 await change.wait()
 
