@@ -1,5 +1,6 @@
 """A transaction as data: what it writes, and what must not have changed since it was decided."""
 
+from collections.abc import Iterator
 from typing import Self
 
 from meshctl.model.document import Document
@@ -74,6 +75,16 @@ class Edit:
         record = move and (self.writes.get(Move.key_of(move)) or self.doc.moves.get(move))
         return record.source if isinstance(record, Move) else None
 
+    def records(self) -> Iterator[Record]:
+        """Those that it writes, and those that it deletes as they are stored."""
+        for key, written in self.writes.items():
+            if record := written or self.stored(key):
+                yield record
+
+    def stored(self, key: str) -> Record | None:
+        entry = self.doc.entries.get(key)
+        return entry.record if entry else None
+
     def unreadable(self) -> str | None:
         """The error of a record that this edit rests on and that cannot be read, if there is one."""
         broken = self.doc.unreadable
@@ -88,8 +99,7 @@ class Edit:
 
     def _presumes_no_move(self, key: str) -> bool:
         """Whether this write begins a move, or hands on or releases an instance that no known move has."""
-        entry, new = self.doc.entries.get(key), self.writes[key]
-        old = entry.record if entry else None
+        old, new = self.stored(key), self.writes[key]
         if not isinstance(old, Instance) or old.holder is None or old.ident in self.doc.move_of:
             return isinstance(new, Move) and old is None
         if not isinstance(new, Instance) or (new.holder, new.epoch) != (old.holder, old.epoch):

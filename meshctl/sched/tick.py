@@ -129,8 +129,8 @@ class Tick:
 
 
 def _programs_of(edit: Edit) -> Iterator[str]:
-    for key, written in edit.writes.items():
-        match written or ((entry := edit.doc.entries.get(key)) and entry.record):
+    for record in edit.records():
+        match record:
             case Instance(program=name) | Program(name=name) | Group(name=name):
                 yield name
             case Move(programs=names):

@@ -16,8 +16,8 @@ def new_needs(edits: Iterable[Edit]) -> set[str]:
     for edit in edits:
         for key, record in edit.writes.items():
             if record and (wanted := record.needs):
-                old = edit.doc.entries.get(key)
-                needs |= set(wanted).difference(old.record.needs if old and old.record else ())
+                old = edit.stored(key)
+                needs |= set(wanted).difference(old.needs if old else ())
     return needs
 
 

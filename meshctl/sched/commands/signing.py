@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.groups import Group
 from meshctl.model.members import Marks, Member, OwnerClaim
@@ -55,8 +54,8 @@ def _about(note: Note, edits: Iterable[Edit]) -> Note:
     """Names the programs and the member that the edits write to, so that `notes --program` and `--member` find it."""
     programs: dict[str, None] = {}
     for edit in edits:
-        for key, record in edit.writes.items():
-            match record or _stored(edit.doc, key):
+        for record in edit.records():
+            match record:
                 case Program(name=name) | Group(name=name):
                     programs[name] = None
                 case Instance(program=name, holder=holder):
@@ -70,8 +69,3 @@ def _about(note: Note, edits: Iterable[Edit]) -> Note:
                     note = replace(note, member=name)
     names = tuple(programs)[:MAX_PROGRAMS]
     return replace(note, program=names[0]) if len(names) == 1 else replace(note, programs=names)
-
-
-def _stored(doc: Document, key: str) -> object:
-    entry = doc.entries.get(key)
-    return entry and entry.record
