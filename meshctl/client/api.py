@@ -37,7 +37,7 @@ from meshctl.model.notes import Note
 from meshctl.model.programs import Instance, Program, ProgramHistory
 from meshctl.sched import pause
 from meshctl.sched.commands import operators, recovery
-from meshctl.sched.commands.signing import Signature, for_words, owner_words, signed
+from meshctl.sched.commands.signing import Signature, for_words, owner_words, sign, signed
 from meshctl.sched.groups.commands import reform
 from meshctl.store.connect import open_store
 from meshctl.store.mesh import MeshStore
@@ -328,7 +328,7 @@ class AsyncClient:
         async for doc in attempts(self._mesh, ()):
             edits, losses = decide(doc)
             if not begun:
-                signed(edits[0], self._signature(words), edits[1:])
+                sign(edits, self._signature(words))
             refuse_unreadable(edits)
             if accepted is None or not accepted.issuperset(losses):  # a retry may come to another answer
                 if not consent(losses):

@@ -16,7 +16,7 @@ from meshctl.model.notes import ANYONE
 from meshctl.model.programs import Program
 from meshctl.sched.batches import batches
 from meshctl.sched.commands import applying
-from meshctl.sched.commands.signing import Signature, signed
+from meshctl.sched.commands.signing import Signature, sign
 from meshctl.sched.placement.too_large import too_large
 from meshctl.store.interface import MAX_TXN_BYTES
 from meshctl.store.mesh import MeshStore
@@ -37,7 +37,7 @@ async def apply(
         edits = applying.apply(doc, file, source, lineage, stopped=stopped)
         await vet(mesh, edits)
         if edits and not written:
-            signed(edits[0], Signature(by, f"apply {source}: {_in_words(edits)}", new_token()), edits[1:])
+            sign(edits, Signature(by, f"apply {source}: {_in_words(edits)}", new_token()))
         for batch in chain.from_iterable(map(batches, _runs_that_fit(edits))):
             if not dry_run and not await commit(mesh, batch):
                 break

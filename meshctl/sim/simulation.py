@@ -14,7 +14,7 @@ from meshctl.model.members import Alive
 from meshctl.model.notes import ANYONE, Note
 from meshctl.model.programs import Instance, Reservation
 from meshctl.sched.commands.applying import apply
-from meshctl.sched.commands.signing import Signature, signed
+from meshctl.sched.commands.signing import Signature, sign
 from meshctl.sched.hardware.allotting import Lack, allot
 from meshctl.sched.members.owner_busy import reaction_of
 from meshctl.sim.leader import SimulatedLeader, Stopwatch
@@ -105,8 +105,7 @@ class Simulation:
         except MeshError as refusal:
             self._notes.append(Note("warning", f"`{command.line}` is refused: {refusal}", time=self.now))
             return
-        if edits:
-            signed(edits[0], Signature(ANYONE, command.line.removeprefix("meshctl "), id), edits[1:])
+        sign(edits, Signature(ANYONE, command.line.removeprefix("meshctl "), id))
         for edit in edits:
             self.ledger.commit(edit)
 

@@ -24,17 +24,22 @@ class Signature(NamedTuple):
     id: str  # a fresh random token
 
 
-def signed(edit: Edit, signature: Signature, rest: Sequence[Edit] = ()) -> Edit:
-    """`rest` are the command's later edits, for which the note speaks too. An edit that changes nothing gets none."""
-    if not edit:
-        return edit
-    by = _storable(signature.by)
+def signed(edit: Edit, signature: Signature) -> Edit:
+    sign([edit], signature)
+    return edit
+
+
+def sign(edits: Sequence[Edit], signature: Signature) -> None:
+    """The note goes with a command's first edit, and speaks for all. A command that changes nothing gets none."""
+    if not edits or not edits[0]:
+        return
+    edit, by = edits[0], _storable(signature.by)
     for record in list(edit.writes.values()):
         if isinstance(record, PendingNote):
             edit.overwrite(replace(record, note=replace(record.note, by=by)))
     note = Note("command", _storable(command_text(by, signature.words)), by=by)
     # The notes of one transaction are published in the order of their ids, and the cause belongs first.
-    return edit.overwrite(PendingNote(f"0-{signature.id}", _about(note, [edit, *rest])))
+    edit.overwrite(PendingNote(f"0-{signature.id}", _about(note, edits)))
 
 
 def for_words(for_s: float | None) -> str:
