@@ -140,6 +140,10 @@ class Document:
         table = kind.key_of()
         return sorted(key.removeprefix(table) for key in self.unreadable if key.startswith(table))
 
+    def all_ids(self, kind: type[Record]) -> list[str]:
+        """Of the records that can be read, and those that cannot."""
+        return sorted([*self.table(kind), *self.unreadable_ids(kind)])
+
     def is_erased(self, thing: Copy | Process) -> bool:
         """Whether it is left over from an instance that has been purged."""
         erasure = self.erasures.get(f"{thing.id}:{thing.lineage}") if self.erasures else None

@@ -23,8 +23,7 @@ def new_needs(edits: Iterable[Edit]) -> set[str]:
 
 def check_members(doc: Document, needs: Iterable[str]) -> None:
     """Members that are down count too: one that came back would have to stop, and leave its programs untended."""
-    prefix = Member.key_of()
-    members = sorted(key.removeprefix(prefix) for key in doc.entries if key.startswith(prefix))
+    members = doc.all_ids(Member)
     for need in sorted(needs):
         if lacking := [name for name in members if need not in doc.release_of(name).capabilities]:
             raise MeshError(_refusal(doc, need, lacking))

@@ -39,6 +39,6 @@ def end_unreadable(tick: Tick) -> None:
 def _drop_stray_outcomes(tick: Tick) -> None:
     """Whoever could not read a move did not know its outcomes' keys. None is written once its move is gone."""
     doc = tick.doc
-    for id in sorted({*doc.outcomes, *doc.unreadable_ids(Outcome)}):
+    for id in doc.all_ids(Outcome):
         if Move.key_of(id.rpartition(":")[0]) not in doc.entries:
             tick.stage(tick.edit().drop(Outcome.key_of(id)))

@@ -34,7 +34,7 @@ def age_state(tick: Tick) -> None:
             text = f"the state of {instance.ident} is deleted, as it was removed keep_copies_for ago"
             edit.note("removed", text, instance.program, holder)
         tick.stage(edit)
-    down = [name for name in sorted({*doc.members, *doc.unreadable_ids(Member)}) if not doc.is_up(name)]
+    down = [name for name in doc.all_ids(Member) if not doc.is_up(name)]
     if not doc.still_listing():
         for name in sorted(name for name, program in doc.programs.items() if program.removed):
             tick.attempt(_purge, tick, name, down)
