@@ -11,7 +11,7 @@ from meshctl.model.copies import Copy
 from meshctl.model.errors import MeshError
 from meshctl.model.groups import Group, RoundTrips, Survey
 from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget, Pause, SchedulerFault
-from meshctl.model.members import SILENT_VERSION, Alive, Leftover, Load, Marks, Member, Release, Report, Standing
+from meshctl.model.members import Alive, Leftover, Load, Marks, Member, Release, Report, Standing
 from meshctl.model.moves import Move, Outcome, Request, Ticket
 from meshctl.model.notes import PendingNote
 from meshctl.model.policy import Policy
@@ -189,10 +189,12 @@ class Document:
 
     def still_listing(self) -> list[str]:
         """The members that have joined, and have yet to list all their copies."""
-        return sorted(name for name in self._partial if self.is_up(name) and self.lists_leftovers(name))
+        return sorted(name for name in self._partial if self.lists_leftovers(name))
 
     def lists_leftovers(self, member: str) -> bool:
-        return self.release_of(member).version != SILENT_VERSION
+        """Whether it is up, with an agent that does so. In doubt it is, as that only makes others wait for its list."""
+        alive = self.alive.get(member)
+        return alive.knows_leftovers if alive else self.is_up(member)
 
     def why(self, program: str) -> str:
         """What the program waits for, or else what last happened to it."""

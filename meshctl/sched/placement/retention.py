@@ -88,7 +88,7 @@ def _aged_tombstone(tick: Tick, instance: Instance) -> Instance:
 def _is_only_implied(doc: Document, instance: Instance) -> bool:
     """Its holder has yet to list its state, without which the records would be purged before that is deleted."""
     holder = instance.holder or ""
-    has_it = instance.has_state and not instance.missing and doc.is_up(holder)
+    has_it = instance.has_state and not instance.missing
     return has_it and doc.lists_leftovers(holder) and holder not in doc.copies_of(instance.ident)
 
 
