@@ -144,9 +144,10 @@ class MemberTable:
         )
         taken = need_of(booked, policy.mem_overcommit)
         busy = why_busy(doc, name) is not None
+        cpu_demand, mem_demand = booked.demand
         return _Row(
             capacity=(member.cpu, member.mem),
-            used=(load.smooth_cpu + booked.demand_millicores / 1000, load.smooth_mem + booked.demand_mem),
+            used=(load.smooth_cpu + cpu_demand, load.smooth_mem + mem_demand),
             reserved=(booked.millicores / 1000, booked.mem),
             room=tuple(map(sub, limits, taken)),
             condition=self._condition(name, busy),
