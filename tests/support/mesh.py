@@ -25,6 +25,7 @@ from meshctl.store.connect import open_store
 from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings
 from tests.support.connection import Connection
+from tests.support.machines import Machine
 
 # Members share this machine with other tests, so its real load must decide nothing.
 QUIET_POLICY = {"tick": "250ms", "owner_cpu": 1, "owner_psi": 1, "min_gain": 1000, "cpu_overcommit": 100}
@@ -63,6 +64,7 @@ class Mesh:
         self._options = {"store": url, "mesh": self.name} | tls
         self.env = os.environ | {f"MESHCTL_{option.upper()}": str(value) for option, value in self._options.items()}
         self.agents, self._settings, self._connection = {}, StoreSettings(url, insecure=True, **tls), None
+        self.machines, self._mount_points = {}, None
 
     def __enter__(self):
         return self
@@ -76,12 +78,26 @@ class Mesh:
         for name in self.agents:
             if (self.data_dir(name) / "member.json").exists():
                 stop_member(self.data_dir(name))
+        for machine in self.machines.values():
+            machine.close()
+        if self._mount_points:
+            self._mount_points.rmdir()
         if self._connection:
             self._connection.close()
             self._connection = None
 
+    def add_machine(self, name, *, member=None, accounts=None, paths_of=None):
+        """From here on the agent `name` runs on a `Machine` of its own. For a clone, `member` is the name that it
+        joins under, and `paths_of` the machine whose data path it has too."""
+        if not self._mount_points:  # not in `directory`, which other users cannot reach
+            self._mount_points = Path(tempfile.mkdtemp(prefix="meshctl-machines-"))
+        directory, mount_point = self.directory / "machines" / name, self._mount_points / (paths_of or name)
+        self.machines[name] = Machine(directory, mount_point, member or name, accounts or {})
+        return self.machines[name]
+
     def data_dir(self, name):
-        return self.directory / name
+        """As the test sees it."""
+        return self.machines[name].data_dir if name in self.machines else self.directory / name
 
     def state_dir(self, member, program, index=0):
         return self.data_dir(member) / "instances" / program / str(index) / "current" / "state"
@@ -91,7 +107,10 @@ class Mesh:
             self.data_dir(name).mkdir(PASSABLE)
             (identity := self.data_dir(name) / "identity.pem").touch(0o600)
             identity.write_bytes(_identity_of(name))
-        command = [*prefix, *MESHCTL, "agent", "--name", name, "--data-dir", self.data_dir(name), *options]
+        member, data_dir = name, self.data_dir(name)
+        if machine := self.machines.get(name):
+            prefix, member, data_dir = (*machine.prefix, *prefix), machine.member, machine.own_data_dir
+        command = [*prefix, *MESHCTL, "agent", "--name", member, "--data-dir", data_dir, *options]
         with open(self.directory / f"{name}.log", "ab") as log:
             self.agents[name] = subprocess.Popen(
                 command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
@@ -100,14 +119,20 @@ class Mesh:
     def start(self, *names, options=()):
         """Returns when each has joined anew and can take work."""
         before = self.doc().alive
+        members = [self.machines[name].member if name in self.machines else name for name in names]
         for name in names:
             self.spawn(name, *options)
 
         def joined(doc):
             assert all(self.agents[name].poll() is None for name in names), self.logs()
-            return all(doc.alive.get(n) not in (None, before.get(n)) and n in doc.loads for n in names)
+            return all(doc.alive.get(n) not in (None, before.get(n)) and n in doc.loads for n in members)
 
         self.until(lambda doc: joined(doc) and doc.leader)
+
+    def reboot(self, name):
+        """Of a member on a machine of its own. Its agent is yet to be started again."""
+        self.machines[name].reboot()
+        self.agents[name].wait(20)
 
     def signal(self, name, number):
         self.agents[name].send_signal(number)
