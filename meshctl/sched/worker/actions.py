@@ -30,10 +30,11 @@ class LocalState(NamedTuple):
     sizes: Mapping[str, Mapping[Copy, int]] = {}  # by instance, of those at rest that have been measured
 
     @property
-    def running(self) -> list[tuple[str, Process]]:
-        """The processes that are not over, in order of their instances."""
-        processes = self.processes if self.not_over is None else self.not_over
-        return sorted((id, process) for id, process in processes.items() if not process.over)
+    def running(self) -> Mapping[str, Process]:
+        """The processes that are not over."""
+        if self.not_over is not None:
+            return self.not_over
+        return {id: process for id, process in self.processes.items() if not process.over}
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def core_steps(doc: Document, has: LocalState) -> list[Action]:
     held, pool = doc.held_by(has.member), _pool(doc, has.member)
     return [
         SetCores(id, cores)
-        for id, process in has.running
+        for id, process in sorted(has.running.items())
         if id in held and process.cores != (cores := _bound_cores(doc, held[id]) or pool)
     ]
 
@@ -48,7 +48,7 @@ def awaits_gpus(doc: Document, has: LocalState, instance: Instance) -> bool:
     held = doc.held_by(has.member)
     return any(
         wanted.intersection(process.gpus) and (id not in held or _is_leaving(process, held[id]))
-        for id, process in has.running
+        for id, process in has.running.items()
     )
 
 

@@ -59,8 +59,7 @@ class Inventory:
     def refresh(self, doc: Document, has: LocalState) -> None:
         if self._all_touched:
             self.touch(*sorted(instances_here(doc, has)))
-        running = {id for id, _ in has.running}
-        self.touch(*sorted(id for id in self.live | running if is_live(doc, has, id) != (id in self.live)))
+        self.touch(*sorted(id for id in self.live.union(has.running) if is_live(doc, has, id) != (id in self.live)))
         touched, self._all_touched = list(islice(self._touched, SORTS)), False
         for id in touched:
             del self._touched[id]

@@ -14,7 +14,8 @@ def reaction_here(has: LocalState, on_owner: OnOwner) -> Reaction:
 
 
 def owner_steps(doc: Document, has: LocalState) -> list[ForOwner]:
-    return [step for _, process in has.running if process.state != "stopping" and (step := _step(doc, has, process))]
+    guests = (process for _, process in sorted(has.running.items()) if process.state != "stopping")
+    return [step for process in guests if (step := _step(doc, has, process))]
 
 
 def _step(doc: Document, has: LocalState, process: Process) -> ForOwner | None:
