@@ -61,8 +61,7 @@ class FakeClock:
         self._life, self._time, self._booted_at = life, life.time, booted_at
 
     def boottime(self):
-        # trio rounds deadlines in its own time. Erring late keeps a wait for this clock from ending early, for ever.
-        return self._time.now - self._booted_at + 1e-9
+        return self._time.now - self._booted_at
 
     def boot_id(self):
         return f"{self._life.name} at {self._booted_at}"
