@@ -11,13 +11,12 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.leading import Control, Pause
 from meshctl.model.members import Member
-from meshctl.model.meshfile import MeshFile, parse_mesh_file, warnings
+from meshctl.model.meshfile import MeshFile, parse_mesh_file
 from meshctl.model.notes import ANYONE
 from meshctl.model.programs import Program
 from meshctl.sched.batches import batches
 from meshctl.sched.commands import applying
 from meshctl.sched.commands.signing import Signature, sign
-from meshctl.sched.placement.too_large import too_large
 from meshctl.store.interface import MAX_TXN_BYTES
 from meshctl.store.mesh import MeshStore
 
@@ -43,7 +42,7 @@ async def apply(
                 break
             written.append(batch)
         else:
-            return _summary(file, written, source, too_large(document_after(doc, edits), file.programs))
+            return _summary(file, written, source, applying.warnings_after(document_after(doc, edits), file))
     raise kept_changing()
 
 
@@ -76,7 +75,7 @@ def _runs_that_fit(edits: Iterable[Edit]) -> Iterator[list[Edit]]:
     yield run
 
 
-def _summary(file: MeshFile, written: Iterable[Edit], source: str, too_large: Iterable[str]) -> Applied:
+def _summary(file: MeshFile, written: Iterable[Edit], source: str, warnings: Iterable[str]) -> Applied:
     policy: tuple[FieldChange, ...] = ()
     programs: dict[str, ProgramChange] = {}
     for batch in written:
@@ -89,5 +88,5 @@ def _summary(file: MeshFile, written: Iterable[Edit], source: str, too_large: It
         policy=policy,
         programs=tuple(programs[name] for name in file.programs if name in programs),
         unchanged=tuple(name for name in file.programs if name not in programs),
-        warnings=tuple(f"{source}: {each}" for each in (*warnings(file), *too_large)),
+        warnings=tuple(f"{source}: {each}" for each in warnings),
     )

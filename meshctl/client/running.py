@@ -12,11 +12,10 @@ from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
 from meshctl.model.fields import BadField
 from meshctl.model.frozen import Frozen
-from meshctl.model.meshfile import MeshFile, parse_program, warnings
+from meshctl.model.meshfile import MeshFile, parse_program
 from meshctl.model.programs import Program
 from meshctl.sched.commands import applying
 from meshctl.sched.commands.signing import Signature, signed
-from meshctl.sched.placement.too_large import too_large
 from meshctl.sched.states import shown_instances
 from meshctl.store.mesh import MeshStore
 
@@ -41,7 +40,7 @@ async def run(
         edit = signed(_edit(doc, file, name, lineage, stopped), Signature(by, f"run {name}", new_token()))
         await vet(mesh, [edit])
         if await commit(mesh, edit):
-            return Submitted(name, action, (*warnings(file), *too_large(document_after(doc, [edit]), file.programs)))
+            return Submitted(name, action, tuple(applying.warnings_after(document_after(doc, [edit]), file)))
     raise kept_changing()
 
 

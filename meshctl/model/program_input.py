@@ -112,9 +112,14 @@ def _check_labels(spec: Spec) -> None:
             raise BadField(f"no member can have both {shown(first)} and {shown(label)}", "require")
 
 
+def related(spec: Spec) -> dict[str, tuple[str, ...]]:
+    """The other programs that it names, by key."""
+    followed = (spec.colocate_with,) if spec.colocate_with else ()
+    return {"colocate_with": followed, "apart_from": spec.apart_from, "feeds": spec.feeds}
+
+
 def _check_relations(name: str, spec: Spec) -> None:
-    related = {"colocate_with": (spec.colocate_with,), "apart_from": spec.apart_from, "feeds": spec.feeds}
-    for key, names in related.items():
+    for key, names in related(spec).items():
         if name in names:
             raise BadField("names the program itself", key)
     if spec.colocate_with in spec.apart_from:

@@ -90,6 +90,19 @@ def test_apply_reads_standard_input_warns_and_can_leave_stopped(cli, read, monke
     assert read().programs["web"].stopped
 
 
+@pytest.mark.parametrize("relation", ['colocate_with = "{}"', 'apart_from = ["{}"]', 'feeds = ["{}"]'])
+def test_apply_warns_of_a_name_that_no_program_has(cli, relation):
+    def warnings(other, beside=""):
+        file = f'{beside}\n[programs.p]\ncommand = ["x"]\n{relation.format(other)}'
+        return [each.split(": ", 1)[1] for each in json.loads(cli.apply(file, "--json"))["warnings"]]
+
+    key = relation.split()[0]
+    assert warnings("wbe", WEB) == [f"programs.p.{key}: no program is named 'wbe', so that has no effect yet"]
+    assert warnings("web") == []
+    assert cli("rm", "web").status == 0
+    assert len(warnings("web")) == 1
+
+
 @pytest.mark.parametrize(
     ("do", "undo", "holds"),
     [

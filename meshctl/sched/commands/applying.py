@@ -1,6 +1,6 @@
 """`apply`: the checks across programs, and the edits that bring the document in line with a mesh file."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -8,10 +8,13 @@ from meshctl.model.document import Change, Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput
 from meshctl.model.keys import keys_of
-from meshctl.model.meshfile import MeshFile
+from meshctl.model.meshfile import MeshFile, warnings
+from meshctl.model.names import shown
+from meshctl.model.program_input import related
 from meshctl.model.programs import Program
 from meshctl.model.spec import MAX_GROUP_SIZE, MAX_UNIT_PROGRAMS, Spec
 from meshctl.sched.commands.operators import set_policy
+from meshctl.sched.placement.too_large import too_large
 from meshctl.sched.view.units import anchor_of, unit_of
 
 _NEED_RESTART = [name for name, key in keys_of(Spec).items() if key.restarts]
@@ -29,6 +32,20 @@ def apply(doc: Document, file: MeshFile, source: str, lineage: str, *, stopped: 
     except BadInput as error:
         raise BadInput(f"{source}: {error}") from None
     return [edit for edit in edits if edit]
+
+
+def warnings_after(doc: Document, file: MeshFile) -> list[str]:
+    """What is allowed but probably not meant. `doc` has the file applied."""
+    return [*warnings(file), *_unknown_relations(doc, file.programs), *too_large(doc, file.programs)]
+
+
+def _unknown_relations(doc: Document, names: Iterable[str]) -> Iterator[str]:
+    """These are no errors, as the other program may be applied later."""
+    for name in names:
+        for key, others in related(doc.programs[name].spec).items():
+            for other in others:
+                if other not in doc.programs or doc.programs[other].removed:
+                    yield f"programs.{name}.{key}: no program is named {shown(other)}, so that has no effect yet"
 
 
 def _updated(doc: Document, name: str, spec: Spec, lineage: str, stopped: bool) -> Program:
