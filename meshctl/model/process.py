@@ -3,7 +3,7 @@
 from typing import Literal
 
 from meshctl.model.frozen import Frozen
-from meshctl.model.spec import OnOwner, Ready
+from meshctl.model.spec import OnOwner, Ready, StopScope
 
 ProcessState = Literal["starting", "running", "backoff", "stopping", "stopped", "done", "failed"]
 OWNER = "owner"  # a reason to be frozen
@@ -35,6 +35,8 @@ class Launch(Frozen, frozen=True):
     gpus: tuple[str, ...] = ()
     round: int = 0  # of its group, for a rank; the keeper never starts one again
     feeds: tuple[str, ...] = ()  # instances that a shutdown stops after it
+    needs: tuple[str, ...] = ()  # its program's capabilities
+    stop_scope: StopScope = "tree"
 
 
 class Process(Frozen, frozen=True):

@@ -15,6 +15,7 @@ MAX_UNIT_PROGRAMS = 32
 MAX_GROUP_SIZE = 32
 
 OnOwner = Literal["move", "freeze", "evict", "stay"]
+StopScope = Literal["tree", "main"]
 
 
 class Ready(Frozen, frozen=True):
@@ -77,6 +78,7 @@ class Spec(Frozen, frozen=True):
     lockstep: Annotated[bool, Key(boolean, restarts=True)] = False
     group_size: Annotated[int, Key(integer(1, MAX_GROUP_SIZE))] = 0
     min_running: Annotated[int | None, Key(integer(), needs="min_running")] = None  # None: all but one
+    stop_scope: Annotated[StopScope, Key(choice("tree", "main"), restarts=True, needs="keeper.stop_scope")] = "tree"
 
     @property
     def fenced(self) -> bool:

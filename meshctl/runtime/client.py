@@ -18,6 +18,7 @@ from meshctl.model.members import SILENT_VERSION
 from meshctl.model.process import Launch, Process, Usage
 from meshctl.runtime import preflight
 from meshctl.runtime.environment import base_environment
+from meshctl.runtime.interface import why_refused
 from meshctl.runtime.keeper.wire import SNAPSHOT, SOCKET_NAME, STOP_OPTION, Message
 from meshctl.runtime.link import KeeperError, Link, LinkLost, connect, spawn_keeper
 from meshctl.runtime.logs import log_path
@@ -118,8 +119,8 @@ class KeeperClient:
                 return -signal.SIGKILL.value, "killed, as the keeper died"
         return status, output
 
-    def why_cannot_run(self, launch: Launch, ports: Iterable[int]) -> str | None:
-        return preflight.why_cannot_run(launch, ports)
+    async def why_cannot_run(self, launch: Launch, ports: Iterable[int]) -> str | None:
+        return why_refused(self, launch) or preflight.why_cannot_run(launch, ports)
 
     def spare_port(self, taken: Container[int]) -> int:
         return preflight.spare_port(taken)
@@ -132,7 +133,7 @@ class KeeperClient:
             await self._until(lambda: self._link is None)
 
     def _describe(self, launch: Launch) -> Message:
-        if refusal := self.terms.why_not_as(launch.user):
+        if refusal := why_refused(self, launch):
             raise KeeperError(refusal)
         # What programs inherit comes from this agent, not from the one that started the keeper.
         return msgspec.structs.asdict(launch) | {

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
+from meshctl.model.capabilities import KEEPER_PREFIX
 from meshctl.model.process import Launch, Process, Usage
 from meshctl.runtime.terms import Terms
 
@@ -63,8 +64,17 @@ class Keeper(Protocol):
     async def run_hook(self, launch: Launch, command: tuple[str, ...], timeout_s: float) -> tuple[int | None, str]:
         """The exit status (None on timeout, 127 if it cannot be executed) and the tail of the output."""
 
-    def why_cannot_run(self, launch: Launch, ports: Iterable[int]) -> str | None:
+    async def why_cannot_run(self, launch: Launch, ports: Iterable[int]) -> str | None:
         """The first thing that would keep it from starting here, and from binding these ports."""
 
     def spare_port(self, taken: Container[int]) -> int:
         """One that is not in `taken`, and on which nothing listens."""
+
+
+def why_refused(keeper: Keeper, launch: Launch) -> str | None:
+    """The version gate has asked only the members of its day. One that joined later may have an older keeper."""
+    for need in launch.needs:
+        if need.startswith(KEEPER_PREFIX) and need not in keeper.capabilities:
+            remedy = "drain the member, and start its agent again after `meshctl agent stop`"
+            return f"{need.removeprefix(KEEPER_PREFIX)} needs a later keeper than {keeper.version}: {remedy}"
+    return keeper.terms.why_not_as(launch.user)

@@ -26,6 +26,7 @@ cpu_limit = 1.5
 ports = { main = "auto", admin = 81 }
 ready = { tcp = "main" }
 watts = { arm = 5, default = 20.5 }
+stop_scope = "main"
 
 [programs.stateless]
 command = "true"

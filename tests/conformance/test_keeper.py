@@ -2,6 +2,7 @@
 
 import pytest
 
+from meshctl.model.capabilities import KEEPER_PREFIX, KNOWN
 from meshctl.runtime.link import KeeperError
 from tests.conformance import fence_checks
 from tests.conformance.keepers import ID, Fake, real_bench
@@ -87,5 +88,15 @@ async def test_a_fence_can_be_put_on_and_taken_off(bench, time):
 
 async def test_hooks_give_their_status_and_a_spare_port_is_not_a_taken_one(bench, time):
     statuses = [(await bench.keeper.run_hook(bench.launch(), (name,), 30))[0] for name in ("true", "false")]
-    assert statuses == [0, 1] and bench.keeper.why_cannot_run(bench.launch(), ()) is None
+    assert statuses == [0, 1] and await bench.keeper.why_cannot_run(bench.launch(), ()) is None
     assert bench.keeper.spare_port(range(0, 65536, 2)) % 2 == 1
+
+
+async def test_a_keeper_honours_every_key_and_one_that_is_too_old_for_a_key_starts_nothing(bench, time):
+    keeper, launch = bench.keeper, bench.launch(needs=tuple(sorted(KNOWN)))
+    assert await keeper.why_cannot_run(launch, ()) is None
+    keeper.version = "0.1.0"
+    keeper.capabilities = tuple(set(keeper.capabilities) - {f"{KEEPER_PREFIX}stop_scope"})
+    assert (await keeper.why_cannot_run(launch, ())).startswith("stop_scope needs a later keeper than 0.1.0: drain")
+    with pytest.raises(KeeperError, match="stop_scope needs a later keeper"):
+        await keeper.start(launch)

@@ -5,6 +5,7 @@ from itertools import count
 
 from meshctl import __version__
 from meshctl.model.process import Usage
+from meshctl.runtime.interface import why_refused
 from meshctl.runtime.keeper.wire import CAPABILITIES
 from meshctl.runtime.link import KeeperError
 from meshctl.runtime.terms import ANY_GUEST
@@ -86,7 +87,7 @@ class FakeKeeper:
         keeper.on_change = self._expect_news
 
     async def start(self, launch):
-        if refusal := self.terms.why_not_as(launch.user):
+        if refusal := why_refused(self, launch):
             raise KeeperError(refusal)
         await self._call(lambda: self._keeper.start(launch))
 
@@ -134,8 +135,8 @@ class FakeKeeper:
         await self._life.step(self._time.about(0.3))
         return int(self._time.random() < _HOOK_ODDS.get(command[0], 0.1)), ""
 
-    def why_cannot_run(self, launch, ports):
-        return None
+    async def why_cannot_run(self, launch, ports):
+        return why_refused(self, launch)
 
     def spare_port(self, taken):
         return next(port for port in self._ports if port not in taken)

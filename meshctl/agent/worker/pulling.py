@@ -54,7 +54,7 @@ class Puller:
         inbound.beat_at = trio.current_time()
         unit = doc.unit_in(move)
         for program, instance in unit:
-            if move.phase == "copying" and (problem := self._why_cannot_run(move, program, instance)):
+            if move.phase == "copying" and (problem := await self._why_cannot_run(move, program, instance)):
                 raise MeshError(f"{program.name} cannot run on {name}: {problem}")
             await self._stage(move, program, instance)
         # A verified copy is never written again: a claim that is still in flight may rest on it.
@@ -71,7 +71,7 @@ class Puller:
             Outcome(move.id, name, "copied", move.programs, detail, sent_bytes=sent, stopped_at=stopped_at)
         )
 
-    def _why_cannot_run(self, move: Move, program: Program, instance: Instance) -> str | None:
+    async def _why_cannot_run(self, move: Move, program: Program, instance: Instance) -> str | None:
         name, doc, keeper = self._view.member, self._view.doc, self._machine.keeper
         if refusal := keeper.terms.why_not_as(program.spec.user):
             return refusal
@@ -82,7 +82,7 @@ class Puller:
         same_machine = source is not None and source.network == doc.alive.get(name, source).network
         ports = () if same_machine and instance.active else Reservation.of(program.spec).ports
         here = instance.handed_to(name, instance.epoch + 1)
-        return keeper.why_cannot_run(launch_of(program, here, self._copies.dirs.data_dir), ports)
+        return await keeper.why_cannot_run(launch_of(program, here, self._copies.dirs.data_dir), ports)
 
     async def _stage(self, move: Move, program: Program, instance: Instance) -> None:
         copies, id = self._copies, instance.ident

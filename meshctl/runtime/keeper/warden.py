@@ -97,7 +97,14 @@ class Warden:
             self._patrol.hasten_exit()
             if self._status:
                 self._signalled = True
-                self._enclosure.send_signal(self._order["signal"])
+                self._send_stop_signal(self._order["signal"])
+
+    def _send_stop_signal(self, number: int) -> None:
+        # After a crash nobody is left to pass it on.
+        if self._launch.get("stop_scope") == "main" and not self._status.get("crashed"):
+            procs.send_signal([self._status["pid"]], number)
+        else:
+            self._enclosure.send_signal(number)
 
     def _kill(self) -> None:
         if self._first and self._end["code"] is None:

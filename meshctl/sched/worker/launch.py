@@ -42,6 +42,8 @@ def launch_of(program: Program, instance: Instance, data_dir: str) -> Launch:
         mem_limit=spec.mem_limit,
         feeds=tuple(instance_id(name, instance.index) for name in spec.feeds),
         on_owner=spec.on_owner,
+        needs=program.needs,
+        stop_scope=spec.stop_scope,
     )
 
 

@@ -1,0 +1,36 @@
+"""What a program is given beyond its command: how it is stopped, and its secrets."""
+
+import sys
+from pathlib import Path
+
+from tests.support.mesh import wait_for
+
+TASK_QUEUE = {
+    "command": [sys.executable, "-S", str(Path(__file__).parents[1] / "support" / "task_queue.py")],
+    "ready": {"command": ["test", "-e", "taken"]},
+}
+
+
+def test_a_parent_with_a_busy_child_loses_no_task_in_ten_moves(mesh):
+    def tasks(member, program, kind):
+        path = mesh.state_dir(member, program) / kind
+        return path.read_text().split() if path.exists() else []
+
+    def move_in_a_task(program, source, target):
+        before = tasks(source, program, "taken")
+        wait_for(lambda: tasks(source, program, "taken") != before)
+        mesh.cli("move", program, target, "--wait")
+
+    def lost(program):
+        mesh.cli("stop", program)
+        mesh.until(lambda doc: not doc.instances[f"{program}:0"].active)
+        return set(tasks("a", program, "taken")) - set(tasks("a", program, "done"))
+
+    mesh.start("a", "b")
+    mesh.apply(on="a", main=TASK_QUEUE | {"stop_scope": "main"}, tree=TASK_QUEUE)
+    for program, round_trips in (("main", 5), ("tree", 1)):
+        mesh.running(program)
+        for source, target in ["ab", "ba"] * round_trips:
+            move_in_a_task(program, source, target)
+    assert not lost("main") and len(tasks("a", "main", "done")) >= 10
+    assert lost("tree")
