@@ -70,9 +70,8 @@ def _has_reached(doc: Document, reference: str, goal: Goal) -> bool:
         cause = f"{name}:{failed.index} has failed: {failed.reason or f'exit code {failed.exit_code}'}"
         raise MeshError(doc.why(name) if program.spec.lockstep else cause)
     if program.spec.replicas == "all":  # "every member" means those that are there
-        instances = [
-            each for each in instances if doc.is_up(each.member) and (program.stopped or each.state != "stopped")
-        ]
+        there = [each for each in instances if doc.is_up(each.member) or each.state == "done"]
+        instances = [each for each in there if program.stopped or each.state != "stopped"]
         if not instances:
             return False
     serving = goal == "ready" and not program.stopped

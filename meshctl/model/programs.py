@@ -169,6 +169,11 @@ class Instance(Record, frozen=True):
             master_port=None,
         )
 
+    def restarted_on(self, holder: str | None, epoch: int, origin: Origin | None = None) -> Self:
+        """On other state than its last. What it had finished went with that state."""
+        part = None if self.part and self.part.ending == "done" else self.part
+        return replace(self.handed_to(holder, epoch, origin=origin), reservation=None, result=None, part=part)
+
     def finished(self, program: Program) -> bool:
         return self.result is not None and self.result.generation == program.generation
 

@@ -22,10 +22,10 @@ def shown_instances(doc: Document, program: Program) -> dict[int, Instance | Non
 def state_of(doc: Document, program: Program, instance: Instance | None) -> State:
     if instance is None or instance.holder is None:
         return "pending"
+    if instance.result and instance.finished(program) and not instance.missing:
+        return instance.result.state
     if not doc.is_up(instance.holder) or instance.missing:
         return "lost"
-    if instance.result and instance.finished(program):
-        return instance.result.state
     if not instance.active and (not instance.wanted(program) or is_stopped_for_drain(doc, program, instance)):
         return "stopped"
     process = doc.process_of(instance)

@@ -6,6 +6,7 @@ import tempfile
 
 import pytest
 
+from meshctl.agent.metrics import _gauges
 from meshctl.agent.stopping import stop_member
 from meshctl.model.members import Leftover
 from meshctl.sched.worker.reports import FEW
@@ -88,3 +89,49 @@ def test_all_that_is_known_of_a_finished_job_outlasts_its_place_in_the_report(me
     mesh.cli("rm", "job")
     mesh.until(lambda doc: "job" not in doc.programs and not doc.copies_of("job:0"))
     assert not list(mesh.directory.glob("?/instances/job/*"))
+
+
+@pytest.mark.parametrize("giving_up", [("recover", "job"), ("member", "forget", "b")])
+def test_a_done_job_stays_done_while_its_member_is_off_and_runs_again_once_that_is_given_up(mesh, giving_up):
+    mesh.start("a", "b")
+    job = {"command": ["sh", "-c", "echo $MESH_MEMBER > result"], "kind": "job"}
+    mesh.apply(on="b", job=job)
+    mesh.apply(each=job | {"replicas": "all", "require": ["name=b"]})
+    for name in ("job", "each"):
+        mesh.cli("wait", name, "--for", "done")
+    mesh.signal("b", signal.SIGTERM)
+    doc = mesh.until(lambda doc: not doc.is_up("b"))
+
+    (shown,) = mesh.status()["programs"]["job"]["instances"]
+    assert [shown[key] for key in ("state", "exit_code", "reason")] == ["done", 0, "b is down"]
+    for name in ("job", "each"):
+        mesh.cli("wait", name, "--for", "done", "--timeout", "1s")
+    (states,) = (each for each in _gauges(doc) if each.name == "meshctl_instance_state")
+    assert {sample.labels["state"] for sample in states.samples} == {"done"}
+
+    assert "the job had ended, and runs again" in mesh.cli(*giving_up, "--yes")
+    mesh.cli("wait", "job", "--for", "done", "--timeout", "30s")
+    assert (mesh.state_dir("a", "job") / "result").read_text() == "a\n"
+
+
+@pytest.mark.parametrize("others", ["have ended", "still run"])
+def test_a_gang_runs_again_when_the_results_of_one_rank_are_given_up(mesh, tmp_path, others):
+    mesh.start("a", "b")
+    hold = tmp_path / "ranks.hold"
+    if others == "still run":
+        hold.touch()
+    script = f"while [ $MESH_MEMBER = a -a -e {hold} ]; do sleep 0.05; done; touch result"
+    mesh.apply(gang={"command": ["sh", "-c", script], "kind": "job", "lockstep": True, "group_size": 2})
+    doc = mesh.until(lambda doc: any(each.part and each.part.ending for each in doc.held_by("b").values()))
+    (lost,) = doc.held_by("b").values()
+    if others == "have ended":
+        mesh.cli("wait", "gang", "--for", "done")
+    mesh.start("c")
+    mesh.cli("sched", "pause")
+    mesh.signal("b", signal.SIGTERM)
+    mesh.until(lambda doc: not doc.is_up("b"))
+    mesh.cli("recover", lost.ident, "--yes")
+    hold.unlink(missing_ok=True)
+    mesh.cli("sched", "resume")
+    mesh.cli("wait", "gang", "--for", "done", "--timeout", "30s")
+    assert (mesh.state_dir("c", "gang", lost.index) / "result").exists()

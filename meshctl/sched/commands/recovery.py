@@ -111,13 +111,17 @@ def _restart(
     epoch = max([instance.epoch, *seen])
     if survivor:
         member, copy = survivor
-        new = instance.handed_to(member, epoch + 1, origin=Origin(copy.lineage, copy.epoch))
+        new = instance.restarted_on(member, epoch + 1, Origin(copy.lineage, copy.epoch))
         text = f"{instance.ident} starts on the copy from epoch {copy.epoch} on {member}"
     else:
-        new, text = instance.handed_to(None, epoch), f"{instance.ident} starts on empty state"
+        new, text = instance.restarted_on(None, epoch), f"{instance.ident} starts on empty state"
     if instance.holder:
         text += f"; what it has written on {instance.holder} (epoch {instance.epoch}) is left behind"
-    edit = Edit(doc).put(replace(new, reservation=None)).expect(program.key)
+    edit = Edit(doc).put(new).expect(program.key)
+    if instance.finished(program) and program.declares(instance.index) and program.spec.replicas != "all":
+        text += "; the job had ended, and runs again"
+        if program.spec.lockstep:  # no rank runs without the others
+            edit.put(replace(program, generation=program.generation + 1))
     for name in filter(None, (instance.holder, new.holder)):
         edit.expect(Member.key_of(name), Alive.key_of(name))
     if move := doc.move_of.get(instance.ident):

@@ -8,8 +8,6 @@ transaction is conditional on the holder not having joined again.
 from collections import defaultdict
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from meshctl.model.leading import Control
 from meshctl.model.programs import Instance, Origin
 from meshctl.model.quantities import format_duration
@@ -91,8 +89,8 @@ def _replace(
     edit = tick.edit().expect(Control.key_of(), *member_keys(holder))
     for instance in instances:
         member, copy = survivors.get(instance.program, (home, None))
-        new = instance.handed_to(member, instance.epoch + 1, origin=Origin(copy.lineage, copy.epoch) if copy else None)
-        edit.put(replace(new, reservation=None)).expect(doc.programs[instance.program].key, *member_keys(member))
+        new = instance.restarted_on(member, instance.epoch + 1, Origin(copy.lineage, copy.epoch) if copy else None)
+        edit.put(new).expect(doc.programs[instance.program].key, *member_keys(member))
         state = f"the copy from epoch {copy.epoch}; what it wrote since is lost" if copy else "empty state"
         name = _name(tick, instance)
         text = f"{name} is replaced on {member}, as {_what_happened(instance)}: it starts on {state}"
