@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from meshctl.base.accounts import operator_name
+from meshctl.base.old_cpu import require_numpy
 from meshctl.client import waiting
 from meshctl.client.differences import setting_text
 from meshctl.client.editing import Tables, attempts, change, commit, kept_changing, new_token, refuse_unreadable
@@ -223,6 +224,7 @@ class AsyncClient:
         return await self._change(words, [Control, Pause], lambda doc: operators.set_policy(doc, parsed))
 
     async def explain(self, reference: str) -> "Scores":
+        require_numpy()
         from meshctl.sched.explain import explain
 
         doc = await self._mesh.read()
@@ -230,6 +232,7 @@ class AsyncClient:
         return explain(doc, program.name, index)
 
     async def plan(self) -> list[MoveStatus]:
+        require_numpy()
         from meshctl.sched.explain import plan
 
         doc = await self._mesh.read()

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
+from meshctl.base.old_cpu import require_numpy
 from meshctl.cli.inputs import read_input
 from meshctl.cli.options import json_option, store_options
 from meshctl.cli.render.output import say, say_json
 from meshctl.model.errors import BadInput, MeshError
 from meshctl.sim.reading import read_scenario
 from meshctl.sim.result import Result, to_json
-from meshctl.sim.simulation import simulate
 from meshctl.sim.timeline import story
 
 _MAX_PLOTTED = 8
@@ -25,6 +25,9 @@ _PICTURES = ("", ".png", ".svg", ".pdf", ".jpg", ".jpeg")
 @store_options()
 def sim(files: tuple[str, ...], as_json: bool, plot: Path | None) -> None:
     """Run scenario files through the real scheduler. Needs no store."""
+    require_numpy()
+    from meshctl.sim.simulation import simulate
+
     scenarios = [read_scenario(*read_input(file)) for file in files]
     draw = _painter(plot, len(files)) if plot else None
     to_draw = []

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 import trio
 
+from meshctl.base.old_cpu import require_numpy
 from meshctl.cli.demo.ledger import check_ledger
 from meshctl.cli.demo.stage import open_stage
 from meshctl.cli.demo.story import tell
@@ -21,6 +22,7 @@ def demo() -> None:
 
     It needs no set-up, uses a temporary store of its own whatever --store says, and leaves nothing behind.
     """
+    require_numpy()  # or none of its agents would lead
     trio.run(_until_signalled)
 
 
