@@ -30,11 +30,12 @@ def agent_and_keeper(mesh: Mesh, name: str) -> list[psutil.Process]:
 
 
 @contextmanager
-def rig(nodes: int = 1) -> Iterator[Rig]:
+def rig(nodes: int = 1, *, real_load: bool = False) -> Iterator[Rig]:
     with (
         tempfile.TemporaryDirectory(prefix="meshctl-bench-") as directory,
         EtcdCluster(Path(directory, "etcd"), nodes, election_ms=1000) as etcd,
         Mesh(etcd.url, directory) as mesh,
     ):
-        mesh.ignore_real_load()
+        if not real_load:
+            mesh.ignore_real_load()
         yield Rig(mesh, etcd, Ledger(Path(directory, "ledger")))
