@@ -37,6 +37,7 @@ class Launch(Frozen, frozen=True):
     feeds: tuple[str, ...] = ()  # instances that a shutdown stops after it
     needs: tuple[str, ...] = ()  # its program's capabilities
     stop_scope: StopScope = "tree"
+    env_file: str | None = None
 
 
 class Process(Frozen, frozen=True):

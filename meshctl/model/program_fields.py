@@ -86,10 +86,10 @@ def user(value: object) -> str:
     return word(_argument(value))
 
 
-def cwd(value: object) -> str:
-    if not (path := word(value)).startswith(("/", "${MESH_STATE_DIR}")):
-        raise BadInput(f"{shown(path)} must start with '/' or '${{MESH_STATE_DIR}}'")
-    return path
+def path(value: object) -> str:
+    if not (given := word(value)).startswith(("/", "${MESH_STATE_DIR}")):
+        raise BadInput(f"{shown(given)} must start with '/' or '${{MESH_STATE_DIR}}'")
+    return given
 
 
 def _port_name(value: object) -> str:

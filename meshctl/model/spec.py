@@ -43,7 +43,7 @@ class Spec(Frozen, frozen=True):
     command: Annotated[tuple[str, ...], Key(checks.command, restarts=True)] = ()
     env: Annotated[dict[str, str], Key(checks.env, restarts=True)] = {}
     user: Annotated[str | None, Key(checks.user, restarts=True)] = None
-    cwd: Annotated[str | None, Key(checks.cwd, restarts=True)] = None
+    cwd: Annotated[str | None, Key(checks.path, restarts=True)] = None
     replicas: Annotated[int | Literal["all"], Key(checks.replicas)] = 1
     priority: Annotated[int, Key(integer(least=-(10**9)))] = 0
     migrate: Annotated[Literal["state", "stateless", "never"], Key(choice("state", "stateless", "never"))] = "state"
@@ -79,6 +79,7 @@ class Spec(Frozen, frozen=True):
     group_size: Annotated[int, Key(integer(1, MAX_GROUP_SIZE))] = 0
     min_running: Annotated[int | None, Key(integer(), needs="min_running")] = None  # None: all but one
     stop_scope: Annotated[StopScope, Key(choice("tree", "main"), restarts=True, needs="keeper.stop_scope")] = "tree"
+    env_file: Annotated[str | None, Key(checks.path, restarts=True, needs="keeper.env_file")] = None
 
     @property
     def fenced(self) -> bool:

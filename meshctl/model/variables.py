@@ -41,6 +41,7 @@ def _expanded_texts(spec: "Spec") -> Iterator[tuple[tuple[str, ...], str]]:
     texts: dict[tuple[str, ...], tuple[str, ...]] = {
         ("command",): spec.command,
         ("cwd",): (spec.cwd or "",),
+        ("env_file",): (spec.env_file or "",),
         ("can_move",): spec.can_move,
         ("before_stop",): spec.before_stop,
         ("ready", "command"): (ready.command if ready else None) or (),

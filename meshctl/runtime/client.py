@@ -120,7 +120,11 @@ class KeeperClient:
         return status, output
 
     async def why_cannot_run(self, launch: Launch, ports: Iterable[int]) -> str | None:
-        return why_refused(self, launch) or preflight.why_cannot_run(launch, ports)
+        return (
+            why_refused(self, launch)
+            or await self._why_cannot_read_env_file(launch)
+            or preflight.why_cannot_run(launch, ports)
+        )
 
     def spare_port(self, taken: Container[int]) -> int:
         return preflight.spare_port(taken)
@@ -131,6 +135,15 @@ class KeeperClient:
         await stop_keeper(self._data_dir)
         with _answer_within(ANSWER_TIMEOUT_S):
             await self._until(lambda: self._link is None)
+
+    async def _why_cannot_read_env_file(self, launch: Launch) -> str | None:
+        """A hook that does nothing reads it just as a start would, with the rights of the program's user."""
+        if not launch.env_file or preflight.arrives_with_state(launch, launch.env_file):
+            return None
+        status, output = await self.run_hook(
+            msgspec.structs.replace(launch, cwd="/", env={}), ("/bin/sh", "-c", ":"), ANSWER_TIMEOUT_S
+        )
+        return None if status == 0 else output or f"env_file {launch.env_file!r} could not be read in time"
 
     def _describe(self, launch: Launch) -> Message:
         if refusal := why_refused(self, launch):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from meshctl.model.process import Launch
 from meshctl.runtime.environment import base_environment
+from meshctl.runtime.keeper.wire import Refused
 
 # Below the range that Linux gives to outgoing connections.
 AUTO_PORTS = range(20000, 32000)
@@ -37,22 +38,34 @@ def _user_problem(user: str | None) -> str | None:
 
 
 def _cwd_problem(launch: Launch) -> str | None:
-    if _arrives_with_state(launch, launch.cwd) or os.path.isdir(launch.cwd):
+    if arrives_with_state(launch, launch.cwd) or os.path.isdir(launch.cwd):
         return None
     return f"the working directory {launch.cwd!r} does not exist"
 
 
 def _executable_problem(launch: Launch) -> str | None:
     name = launch.command[0]
-    search_path = (base_environment() | launch.env)["PATH"]
+    search_path = (base_environment() | _env_file_of(launch) | launch.env)["PATH"]
     folders = [""] if "/" in name else search_path.split(os.pathsep)
     candidates = [os.path.join(launch.cwd, folder, name) for folder in folders]
-    if any(_arrives_with_state(launch, path) or shutil.which(path) for path in candidates):
+    if any(arrives_with_state(launch, path) or shutil.which(path) for path in candidates):
         return None
     return f"{name!r} is not an executable file" if "/" in name else f"{name!r} is not on the PATH ({search_path})"
 
 
-def _arrives_with_state(launch: Launch, path: str) -> bool:
+def _env_file_of(launch: Launch) -> dict[str, str]:
+    """It may set PATH. Whether the program's user can read it is for the keeper to say."""
+    if not launch.env_file:
+        return {}
+    from meshctl.runtime.keeper import env_file
+
+    try:
+        return env_file.read(launch.env_file)
+    except Refused:
+        return {}
+
+
+def arrives_with_state(launch: Launch, path: str) -> bool:
     state_dir = launch.env.get("MESH_STATE_DIR")
     return state_dir is not None and Path(path).is_relative_to(state_dir)
 

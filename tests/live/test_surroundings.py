@@ -34,3 +34,22 @@ def test_a_parent_with_a_busy_child_loses_no_task_in_ten_moves(mesh):
             move_in_a_task(program, source, target)
     assert not lost("main") and len(tasks("a", "main", "done")) >= 10
     assert lost("tree")
+
+
+def test_a_secret_stays_out_of_the_store_and_a_target_without_it_stops_nothing(mesh, tmp_path):
+    secret, script = "hunter2-secret", 'echo "$PASSWORD" > seen; exec sleep 300'
+    (tmp_path / "a.env").write_text(f"PASSWORD={secret}-a")
+    mesh.start("a", "b")
+    spec = {"command": ["sh", "-c", script], "env_file": f"{tmp_path}/${{MESH_MEMBER}}.env"}
+    mesh.apply(on="a", web=spec | {"before_stop": ["sh", "-c", 'echo "wrong: $PASSWORD"; test -e agreed']})
+    pid = mesh.pid("web")
+    refusal = mesh.cli("move", "web", "b", "--wait", status=1)
+    assert f"web cannot run on b: cannot read env_file '{tmp_path}/b.env': No such file" in refusal
+    (tmp_path / "b.env").write_text(f"PASSWORD={secret}-b")
+    assert "wrong: (hidden)" in mesh.cli("move", "web", "b", "--wait", status=1)
+    assert mesh.pid("web") == pid
+    (mesh.state_dir("a", "web") / "agreed").touch()
+    mesh.cli("move", "web", "b", "--wait")
+    assert (mesh.state_dir("b", "web") / "seen").read_text() == f"{secret}-b\n"
+    stored = [entry.raw for entry in mesh.doc().entries.values()]
+    assert secret not in f"{stored} {mesh.notes()} {mesh.run('export')} {mesh.logs()}"

@@ -8,12 +8,14 @@ No file is renamed or rewritten, so a reader's place is an epoch and an offset, 
 
 import contextlib
 import os
+from collections.abc import Iterable
 from typing import NamedTuple
 
 LOG_BYTES = 16 << 20
 SEGMENT_BYTES = 2 << 20
 MAX_SEGMENTS = 64
 TAIL_BYTES = 2048
+_SHORTEST_SECRET = 4  # hiding every "1" or "on" would only garble the text
 
 
 class Segment(NamedTuple):
@@ -45,10 +47,22 @@ class Output:
     def __init__(self, log: str | None, epoch: int) -> None:
         self._log, self._epoch = log, epoch
         self._segment: Segment | None = None
-        self.tail = b""
+        self._tail = b""
+        self._secrets: list[bytes] = []
+
+    def hide(self, secrets: Iterable[str]) -> None:
+        """In the tail, which may end up in a note. The log stays on the member, and is kept as it was written."""
+        lines = {line for secret in secrets for line in os.fsencode(secret).splitlines()}
+        self._secrets = sorted((line for line in lines if len(line) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+    def tail(self) -> str:
+        tail = self._tail
+        for secret in self._secrets:
+            tail = tail.replace(secret, b"(hidden)")
+        return tail.decode(errors="replace")
 
     def write(self, data: bytes) -> None:
-        self.tail = (self.tail + data)[-TAIL_BYTES:]
+        self._tail = (self._tail + data)[-TAIL_BYTES:]
         if self._log is not None:
             with contextlib.suppress(OSError):
                 self._append(self._log, data)

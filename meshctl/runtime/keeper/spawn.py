@@ -17,11 +17,20 @@ CANNOT_EXECUTE = 127
 _CATCHABLE = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
 
 
-def spawn(launch: Message, token: str, enclosure: Enclosure, output: int, errors: int) -> int:
+def read_secrets(launch: Message) -> dict[str, str]:
+    """The variables of its `env_file`."""
+    if not launch.get("env_file"):
+        return {}
+    from meshctl.runtime.keeper import env_file
+
+    return env_file.read(launch["env_file"], _account(launch["user"]))
+
+
+def spawn(launch: Message, secrets: dict[str, str], token: str, enclosure: Enclosure, output: int, errors: int) -> int:
     """Returns the child's pid. `errors` is closed at its exec, or is told why there was none."""
     account = _account(launch["user"])
     names = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name} if account else {}
-    env = launch["base_env"] | names | launch["env"] | {TREE_VARIABLE: token}
+    env = launch["base_env"] | names | secrets | launch["env"] | {TREE_VARIABLE: token}
     groups = os.getgrouplist(account.pw_name, account.pw_gid) if account else []
     if account:
         os.fchown(output, account.pw_uid, account.pw_gid)  # lets the program open /dev/stdout

@@ -19,7 +19,7 @@ from meshctl.runtime.keeper.enclosure import enclose
 from meshctl.runtime.keeper.loop import Alarm, Channel, Loop
 from meshctl.runtime.keeper.output import Output
 from meshctl.runtime.keeper.patrol import Patrol
-from meshctl.runtime.keeper.spawn import CANNOT_EXECUTE, spawn
+from meshctl.runtime.keeper.spawn import CANNOT_EXECUTE, read_secrets, spawn
 from meshctl.runtime.keeper.wire import Message, Refused
 
 _PIPE_BYTES = 1 << 20  # the most that a pipe holds, so one read empties it
@@ -45,6 +45,7 @@ class Warden:
         self._patrol = Patrol(self._loop, launch, cgroups, self._enclosure, self._order_kill)
         self._order: Message = {"deadline": None, "hold": True, "signal": None, "kill": False}
         self._frozen = self._signalled = self._ended = False
+        self._secrets: dict[str, str] | None = None
         self._first: int | None = None
         self._status: Message = {}
         self._end: Message = {"code": None, "error": None}
@@ -62,7 +63,7 @@ class Warden:
         if self._listener:
             with contextlib.suppress(OSError), open(f"{self._token}.end", "w") as file:
                 json.dump(self._end, file)  # for the next keeper, should this one not live to record it
-        self._keeper.send({"end": self._end | {"output": self._output.tail.decode(errors="replace")}})
+        self._keeper.send({"end": self._end | {"output": self._output.tail()}})
 
     def _take_order(self, order: Message) -> None:
         self._order = order | {"kill": order["kill"] or self._order["kill"]}
@@ -91,8 +92,10 @@ class Warden:
         if self._frozen:
             self._frozen = False
             self._enclosure.thaw()
-        if self._first is None:
-            self._start()
+        if self._secrets is None:
+            self._read_secrets()
+        elif self._first is None:
+            self._start(self._secrets)
         elif self._order["signal"] and not self._signalled:
             self._patrol.hasten_exit()
             if self._status:
@@ -112,19 +115,31 @@ class Warden:
         self._enclosure.kill()
         self._patrol.hasten_exit()
 
-    def _start(self) -> None:
+    def _read_secrets(self) -> None:
+        try:
+            self._secrets = read_secrets(self._launch)
+        except Refused as error:
+            self._give_up(error)
+        else:
+            self._output.hide(self._secrets.values())
+            self._obey()  # the file may have been slow, and the fence have run out meanwhile
+
+    def _start(self, secrets: dict[str, str]) -> None:
         self._output_pipe, output = os.pipe()
         self._error_pipe, errors = os.pipe()
         for pipe, reader in ((self._output_pipe, self._take_output), (self._error_pipe, self._take_errors)):
             os.set_blocking(pipe, False)
             self._loop.readers[pipe] = reader
         try:
-            self._first = spawn(self._launch, self._token, self._enclosure, output, errors)
+            self._first = spawn(self._launch, secrets, self._token, self._enclosure, output, errors)
         except (Refused, OSError) as error:
-            self._end = {"code": CANNOT_EXECUTE, "error": str(error)}
-            self._ended = True
+            self._give_up(error)
         os.close(output)
         os.close(errors)
+
+    def _give_up(self, error: Exception) -> None:
+        self._end = {"code": CANNOT_EXECUTE, "error": str(error)}
+        self._ended = True
 
     def _read(self, pipe: int) -> bytes | None:
         """Empty, once, at the end of the pipe; None if there is nothing to read."""

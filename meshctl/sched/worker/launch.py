@@ -44,6 +44,7 @@ def launch_of(program: Program, instance: Instance, data_dir: str) -> Launch:
         on_owner=spec.on_owner,
         needs=program.needs,
         stop_scope=spec.stop_scope,
+        env_file=spec.env_file and expand(spec.env_file, variables),
     )
 
 
