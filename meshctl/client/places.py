@@ -9,6 +9,7 @@ from meshctl.model.frozen import Frozen
 from meshctl.model.names import shown, suggestion
 from meshctl.model.programs import Instance, Program
 from meshctl.sched.commands import operators
+from meshctl.sched.reaching import is_serving
 from meshctl.sched.worker.launch import ports_of
 from meshctl.store.mesh import MeshStore
 
@@ -28,7 +29,8 @@ async def where(mesh: MeshStore, reference: str, port: str | None) -> list[Place
         doc, program = watch.doc, operators.find_replicas(watch.doc, reference)[0]
         if port is not None:
             choose_port(program, port)
-        ready = [each for each in watch.instances if doc.is_up(each.holder) and is_serving(doc, program, each)]
+        up = [each for each in watch.instances if doc.is_up(each.holder)]
+        ready = [each for each in up if is_serving(doc, program, each, doc.process_of(each))]
         if not ready:
             raise MeshError(f"{reference} is not running anywhere: {_why_not(watch, program)}")
         return [place_of(doc, program, each, port) for each in ready]
@@ -43,16 +45,6 @@ def choose_port(program: Program, name: str | None) -> str:
     if name is not None and name not in names:
         raise BadInput(f"{program.name} has no port {shown(name)}{suggestion(name, names)}; it has {', '.join(names)}")
     return name or names[0]
-
-
-def is_serving(doc: Document, program: Program, instance: Instance) -> bool:
-    """Whether it was ready when its holder last reported, and nothing has told it to stop."""
-    process, move = doc.process_of(instance), doc.move_of.get(instance.ident)
-    if process is None or process.state != "running" or process.frozen or instance.holder not in doc.members:
-        return False
-    leaving = move is not None and move.phase != "copying" and move.source == instance.holder
-    restarting = process.generation < instance.generation
-    return instance.wanted(program) and instance.booked and not (leaving or restarting or instance.missing)
 
 
 def place_of(doc: Document, program: Program, instance: Instance, only_port: str | None = None) -> Place:

@@ -6,32 +6,23 @@ from contextlib import asynccontextmanager
 import trio
 
 from meshctl.base.bell import Bell
-from meshctl.model.document import Change, Document
+from meshctl.model.document import Document
 from meshctl.model.errors import StoreUnreachable, unwrapped
-from meshctl.model.members import Alive, Member, Report
+from meshctl.model.members import Alive, Member
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.names import split_instance
 from meshctl.model.programs import Instance, Program, ProgramHistory
-from meshctl.model.record import Record
 from meshctl.sched.commands import operators
 from meshctl.store.interface import DEADLINE_S
 from meshctl.store.mesh import MeshStore
-
-# With more holders, one watch of all reports costs less than one each.
-MAX_REPORT_WATCHES = 8
-
-Span = tuple[str, str]
+from meshctl.store.spans import Span, SpanWatch, one_key, reports_of, whole_table
 
 
-class ProgramWatch:
-    """Its document stands still through an outage. Its watches are separate, so one may be a moment behind another."""
-
+class ProgramWatch(SpanWatch):
     def __init__(self, mesh: MeshStore, doc: Document, reference: str, readiness: bool) -> None:
-        self.doc, self.bell = doc, Bell()
+        super().__init__(mesh, doc, Bell(), self._spans)
         self.name, self.index = split_instance(reference)
-        self._mesh, self._readiness = mesh, readiness
-        self._watches: dict[Span, trio.CancelScope] = {}
-        self._listed: set[Span] = set()
+        self._readiness = readiness
 
     @property
     def program(self) -> Program | None:
@@ -43,52 +34,14 @@ class ProgramWatch:
         replicas = sorted(self.doc.replicas_of(self.name).items())
         return [each for index, each in replicas if each.holder and self.index in (None, index)]
 
-    def is_complete(self) -> bool:
-        return self._spans() <= self._listed
-
-    def adjust_watches(self, nursery: trio.Nursery) -> None:
-        wanted = self._spans()
-        for span in self._watches.keys() - wanted:
-            self._watches.pop(span).cancel()
-            self._listed.discard(span)
-            self._forget(span)
-        for span in wanted - self._watches.keys():
-            self._watches[span] = trio.CancelScope()
-            nursery.start_soon(self._watch, span, self._watches[span], nursery)
-
     def _spans(self) -> set[Span]:
         replicas = Instance.key_of(self.name)
-        spans = {
-            _only(Program.key_of(self.name)),
-            (f"{replicas}:", f"{replicas};"),
-            _all(Member),
-            _all(Alive),
-        }
+        own = {one_key(Program.key_of(self.name)), (f"{replicas}:", f"{replicas};")}
+        spans = own | {whole_table(Member), whole_table(Alive)}
         if not self._readiness:
             return spans
-        spans |= {_all(Move), _all(Outcome)}
         holders = {each.holder for each in self.instances if each.holder}
-        if len(holders) > MAX_REPORT_WATCHES:
-            return spans | {_all(Report)}
-        return spans | {_only(Report.key_of(holder)) for holder in holders}
-
-    async def _watch(self, span: Span, scope: trio.CancelScope, nursery: trio.Nursery) -> None:
-        with scope:
-            async with self._mesh.follow(span) as updates:
-                async for update in updates:
-                    if scope.cancel_called:
-                        return
-                    if update.complete:
-                        self._forget(span)
-                    for change in update.changes:
-                        self.doc.apply(change)
-                    self._listed.add(span)
-                    self.adjust_watches(nursery)
-                    self.bell.ring()
-
-    def _forget(self, span: Span) -> None:
-        for key in [key for key in self.doc.entries if span[0] <= key < span[1]]:
-            self.doc.apply(Change(key, None, 0))
+        return spans | {whole_table(Move), whole_table(Outcome)} | reports_of(holders)
 
 
 @asynccontextmanager
@@ -109,11 +62,3 @@ async def watching(mesh: MeshStore, reference: str, *, readiness: bool = True) -
                 raise StoreUnreachable(f"cannot reach the store {mesh.store.name}: it has stopped answering")
             yield watch
             nursery.cancel_scope.cancel()
-
-
-def _only(key: str) -> Span:
-    return key, f"{key} "  # no name has a space, or anything that sorts before one
-
-
-def _all(kind: type[Record]) -> Span:
-    return f"{kind.TABLE}/", f"{kind.TABLE}0"

@@ -1,8 +1,6 @@
 """`where` and `proxy`."""
 
-import resource
 import signal
-from contextlib import suppress
 from functools import partial
 
 import click
@@ -51,6 +49,7 @@ def proxy(program: str, listen: str, port: str | None, wait_for: float) -> None:
     New connections are held through a move. Open ones end when the old process closes them.
     """
     from meshctl.client import connect
+    from meshctl.peer.forwarding.proxy import allow_all_files
 
     async def serve() -> None:
         async with connect(store_settings(), mesh_name()) as mesh:
@@ -64,15 +63,9 @@ def proxy(program: str, listen: str, port: str | None, wait_for: float) -> None:
                 nursery.cancel_scope.cancel()
 
     announce = partial(_announce, program)
-    _allow_all_files()
+    allow_all_files()
     trio.run(until_terminated)
 
 
 def _announce(program: str, address: str) -> None:
     say(f"proxy for {program} listens on {address}")
-
-
-def _allow_all_files() -> None:
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with suppress(OSError, ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
