@@ -141,6 +141,10 @@ class Latch:
         self._toward_busy = False
         self._since: float | None = None
 
+    @property
+    def is_running(self) -> bool:
+        return self._since is not None
+
     def step(self, sensed: Sensed, load: Load, cores: float, policy: Policy, now: float) -> Sensed:
         if sensed.reason is None:
             toward = heat(load, cores, policy)

@@ -16,19 +16,30 @@ class Standings:
         self._latches: defaultdict[str, Latch] = defaultdict(Latch)
         self._heard: dict[str, tuple[int, float]] = {}
         self._absent: dict[str, tuple[int, float]] = {}
+        self._due: set[str] = set()  # the others stand as they do until one of their records changes, or goes stale
 
     def absent_for(self, member: str, now: float) -> float:
         """How long this leader has itself seen the member down, without its having joined again."""
         return now - self._absent[member][1] if member in self._absent else 0.0
 
     def update(self, tick: Tick) -> None:
-        for name in tick.view.table.names:
-            self._update(tick, tick.doc.members[name])
-        for name in self._heard.keys() - tick.doc.members.keys():
-            for timers in (self._latches, self._heard, self._absent):
-                timers.pop(name, None)
+        view, known = tick.view, tick.view.table.slot
+        stale = {name for name, (_, at) in self._heard.items() if tick.now - at > LOAD_STALE_S}
+        self._due |= view.restated | (stale - view.silent)
+        view.restated.clear()
+        for name in sorted(self._due):
+            if name not in known:
+                self._forget(name)
+            elif self._update(tick, tick.doc.members[name]):
+                self._due.remove(name)
 
-    def _update(self, tick: Tick, member: Member) -> None:
+    def _forget(self, name: str) -> None:
+        self._due.remove(name)
+        for timers in (self._latches, self._heard, self._absent):
+            timers.pop(name, None)
+
+    def _update(self, tick: Tick, member: Member) -> bool:
+        """Returns whether it is settled: nothing was to be written, and neither its latch nor a claim is timed."""
         doc, name = tick.doc, member.name
         up = doc.is_up(name)
         if up:
@@ -51,6 +62,8 @@ class Standings:
         marks = doc.marks.get(name)
         if up != old.up or sensed.reason != old.sensed or old.claim or (marks and marks.claim):
             _record(tick, old, replace(old, up=up, sensed=sensed.reason, by_pressure=sensed.by_pressure))
+            return False
+        return name not in self._latches or not self._latches[name].is_running
 
 
 def _restart_on_change(timers: dict[str, tuple[int, float]], name: str, revision: int, now: float) -> float:

@@ -19,6 +19,7 @@ from meshctl.sched.view.unit_replica import UnitReplica
 from meshctl.sched.view.units import anchor_of, unit_of
 
 _NO_HISTORY = ProgramHistory("")
+_OF_A_MEMBER = {kind.TABLE for kind in (Member, Alive, Marks, Standing, Load, Report)}
 
 
 class Turn(NamedTuple):
@@ -40,6 +41,7 @@ class LeaderView:
         self.unsettled: set[str] = set()  # programs that may need placing, admitting or a forced move
         self.reshaped: set[str] = set()  # programs whose replicas may have changed
         self.remeasured: set[str] = set()  # programs of which only the use has
+        self.restated: set[str] = set()  # members whose standing may have changed
         self.explained: set[str] = set()  # programs whose history holds a reason
         self.everywhere: set[str] = set()  # programs with `replicas = "all"`
         self.lockstep: set[str] = set()
@@ -142,13 +144,18 @@ class LeaderView:
         """Returns the change that undoes this one."""
         undo = self.doc.apply(change)
         old, new = undo.record, change.record
+        table, _, ident = change.key.rpartition("/")
+        if table in _OF_A_MEMBER:
+            self.restated.add(ident)
+        elif table == Control.TABLE:
+            self.restated.update(self.doc.members)
         if isinstance(old or new, Load):
             self._load_changed(old, new)
             return undo
         if isinstance(old or new, Report):
             self._report_changed(old, new)
         if change.error or undo.error:
-            self._touch_unreadable(change.key)
+            self._touch_unreadable(table, ident)
         if isinstance(history := old or new, ProgramHistory) and _setbacks_and_dwell(old) != _setbacks_and_dwell(new):
             self.reshaped.add(history.name)
         if old is not None:
@@ -207,9 +214,8 @@ class LeaderView:
             if (program := self.doc.programs.get(name)) and counts_replicas(program):
                 self.reshaped.add(name)
 
-    def _touch_unreadable(self, key: str) -> None:
+    def _touch_unreadable(self, table: str, ident: str) -> None:
         """It has become unreadable, or has ceased to be."""
-        table, _, ident = key.rpartition("/")
         self.version += 1
         if table in (Alive.TABLE, Marks.TABLE):
             self._touch_member(ident)
