@@ -32,9 +32,9 @@ def table_as_values(table):
 def movables_as_values(view, movables):
     movables.refresh(view)
     assert movables.all_rows().tolist() == sorted(movables.at)
-    figures = sorted(set(movables.figures.dtype.names) - {"source", "rules", "unit"})  # those go by order of arrival
+    figures = sorted(set(movables.figures._fields) - {"source", "rules", "unit"})  # those go by order of arrival
     return {
-        anchor: (movables.of(anchor), [movables.column(figure, rows).tolist() for figure in figures])
+        anchor: (movables.of(anchor), [getattr(movables.figures, figure)[..., rows].tolist() for figure in figures])
         for anchor, rows in movables.rows.items()
     }
 

@@ -87,39 +87,44 @@ class Searcher:
     def among(self, view: LeaderView, rows: Indices) -> Candidates:
         if not len(rows) or not view.table.open.any():
             return NO_CANDIDATES
-        rules, source = self._movables.column("rules", rows), self._movables.source_slots(view.table, rows)
-        order = np.argsort(rules, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(rules[order])) + 1)
         used = _used_after_moves(view)
-        placed = [self._score_in_place(view, used, rows[group], source[group]) for group in groups]
-        # Across the groups: replicas of one unit can ask for different things, as while it is being resized.
-        is_worst = self._worst_placed(rows[order], placed)
-        chosen = np.split(is_worst, np.cumsum([len(group) for group in groups[:-1]], dtype=np.intp))
-        found = [_gains(view, each, np.flatnonzero(worst)) for each, worst in zip(placed, chosen, strict=True)]
+        placed = [self._score_in_place(view, used, group) for group in self._by_rules(rows)]
+        found = [_gains(view, *each) for each in zip(placed, self._worst_placed(placed), strict=True)]
         return found[0] if len(found) == 1 else Candidates._make(map(np.concatenate, zip(*found, strict=True)))
 
-    def _score_in_place(self, view: LeaderView, used: Floats, rows: Indices, source: Indices) -> _Alike:
-        table, policy, column = view.table, view.doc.policy, self._movables.column
-        rules, demand = self._movables.at[rows[0]].replica.rules, column("demand", rows)
+    def _by_rules(self, rows: Indices) -> list[Indices]:
+        rules = self._movables.figures.rules[rows]
+        if not np.count_nonzero(rules != rules[0]):
+            return [rows]
+        order = np.argsort(rules, kind="stable")
+        return np.split(rows[order], np.flatnonzero(np.diff(rules[order])) + 1)
+
+    def _score_in_place(self, view: LeaderView, used: Floats, rows: Indices) -> _Alike:
+        table, policy, figures = view.table, view.doc.policy, self._movables.figures
+        rules, demand = self._movables.at[rows[0]].replica.rules, figures.demand.take(rows, axis=1)
+        source = self._movables.source_slots(table, rows)
         bonus, (size, mix) = prefer_bonus(table, rules), size_and_mix(table, demand)
         used, capacity = used.T.take(source, axis=1), table.capacity.T.take(source, axis=1)
-        unwelcome, crowded = (table.busy[source] > 0) & column("minds_owner", rows), _crowded(demand, used / capacity)
+        unwelcome, crowded = (table.busy[source] > 0) & figures.minds_owner[rows], _crowded(demand, used / capacity)
         here = terms(demand, mix, used - demand, capacity, bonus[source], unwelcome * 1.0)
         rank = here.rank(home_pull(policy, rules, bonus[source]) * ~unwelcome) if rules.homing else here.score
-        needed = _needed(policy, here.score, unwelcome, crowded, column("has_job", rows)) + (rank - here.score)
-        replicas = UnitReplicas(demand, mix, column("need", rows), source, needed)
+        needed = _needed(policy, here.score, unwelcome, crowded, figures.has_job[rows]) + (rank - here.score)
+        replicas = UnitReplicas(demand, mix, figures.need.take(rows, axis=1), source, needed)
         return _Alike(rules, bonus, rows, replicas, here.score, rank, size, unwelcome, crowded)
 
-    def _worst_placed(self, rows: Indices, placed: list[_Alike]) -> Flags:
-        """True for one row a unit: one on a busy member, or else the lowest in rank."""
-        index = self._movables.column("index", rows)
-        if not index.any():
-            return np.ones(len(rows), dtype=bool)
-        unit, is_worst = self._movables.column("unit", rows), np.zeros(len(rows), dtype=bool)
+    def _worst_placed(self, placed: list[_Alike]) -> list[Indices]:
+        """The positions in each group of one row a unit: one on a busy member, or else the lowest in rank.
+
+        Across the groups: replicas of one unit can ask for different things, as while it is being resized."""
+        figures, rows = self._movables.figures, np.concatenate([each.rows for each in placed])
+        if not np.count_nonzero(index := figures.replica[rows]):
+            return [np.arange(len(each.rows)) for each in placed]
+        unit, is_worst = figures.unit[rows], np.zeros(len(rows), dtype=bool)
         rank, welcome = np.concatenate([e.rank for e in placed]), ~np.concatenate([e.unwelcome for e in placed])
         order = np.lexsort((index, rank, welcome, unit))
         is_worst[order[np.flatnonzero(np.diff(unit[order], prepend=-1))]] = True
-        return is_worst
+        ends = np.cumsum([len(each.rows) for each in placed])
+        return [np.flatnonzero(each) for each in np.split(is_worst, ends[:-1])]
 
 
 def _used_after_moves(view: LeaderView) -> Floats:

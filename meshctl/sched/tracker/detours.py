@@ -36,11 +36,11 @@ class Detours:
 
     def applied(self, view: LeaderView, found: Candidates, now: float) -> Candidates:
         """The same object as last time, if nothing has changed."""
-        count = len(self._movables.figures)
+        count = len(self._movables.figures.unit)
         if view.table is not self._table or count != len(self._by_row):
             self._table, self._last = view.table, None
             self._by_row, self._looked_at = np.zeros(count, _DETOUR), np.full(count, -1.0)
-        doubtful = np.flatnonzero(self._movables.column("may_conflict", found.row))
+        doubtful = self._movables.figures.may_conflict[found.row].nonzero()[0]
         if not len(doubtful):
             return found
         for position in self._due(view, found, doubtful).tolist():

@@ -35,10 +35,10 @@ class Holds:
         self._updated_at = 0.0
 
     def grow_to(self, count: int) -> None:
-        more = (0, count - len(self._source))
-        self._source = np.pad(self._source, more, constant_values=_NO_SOURCE)
+        more = np.zeros(count - len(self._source))
+        self._source = np.concatenate([self._source, np.full(len(more), _NO_SOURCE)])
         self._since, self._large_since, self._collected, self._rate = (
-            np.pad(each, more) for each in (self._since, self._large_since, self._collected, self._rate)
+            np.concatenate([each, more]) for each in (self._since, self._large_since, self._collected, self._rate)
         )
 
     def end(self, unit: int) -> None:

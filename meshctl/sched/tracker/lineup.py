@@ -47,14 +47,19 @@ class Lineup:
     def __init__(self, tick: Tick, movables: Movables, found: Candidates) -> None:
         """Also brings the holds up to date: `found` must be all the candidates."""
         self.found, self._at, self._names = found, movables.at, tick.view.table.names
-        figures = movables.figures.take(found.row)
-        is_large, state_bytes = found.unwelcome | (found.gain > LARGE_GAIN), figures["need"][:, DISK]
+        figures, rows = movables.figures, found.row
         self._held = held = Held(
-            figures["unit"], figures["source"], found.motive, found.benefit, state_bytes, is_large, figures["has_job"]
+            unit=figures.unit[rows],
+            source=figures.source[rows],
+            motive=found.motive,
+            benefit=found.benefit,
+            state_bytes=figures.need[DISK][rows],
+            is_large=found.unwelcome | (found.gain > LARGE_GAIN),
+            has_job=figures.has_job[rows],
         )
         self._since, self._hold_until = movables.holds.update(tick.policy, held, tick.now)
-        self._dwell_until = np.maximum(timers.dwell_until(tick.policy, figures["moved_at"]), 0)
-        self._backoff_until = figures["backoff_until"]
+        self._dwell_until = np.maximum(timers.dwell_until(tick.policy, figures.moved_at[rows]), 0)
+        self._backoff_until = figures.backoff_until[rows]
         self._ready_at = np.maximum(np.maximum(self._hold_until, self._dwell_until), self._backoff_until)
         self._first_ready_at = float(self._ready_at.min(initial=np.inf))
         slow = timers.moves_cost(tick.policy) and held.motive.min(initial=Motive.BALANCE.value) == Motive.BALANCE

@@ -1,36 +1,41 @@
 """The replicas that the leader may move by itself, as the rows of arrays that are updated by the change."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from meshctl.model.spec import Spec
 from meshctl.sched.moves.residents import needed_replicas
 from meshctl.sched.tracker import timers
 from meshctl.sched.tracker.holds import Holds
 from meshctl.sched.view.leader_view import LeaderView
-from meshctl.sched.view.member_table import Indices, MemberTable, Need, need_of
+from meshctl.sched.view.member_table import Flags, Floats, Indices, MemberTable, Need, need_of
 from meshctl.sched.view.unit_replica import Rules, UnitReplica, replica_of
 from meshctl.sched.view.units import anchor_of, why_immovable
 
 _NONE = -1
-_FIGURES = np.dtype(
-    [
-        ("demand", float, 2),  # cores, bytes
-        ("need", float, len(Need._fields)),
-        ("minds_owner", bool),
-        ("has_job", bool),
-        ("may_conflict", bool),
-        ("moved_at", float),
-        ("backoff_until", float),
-        ("index", np.intp),
-        ("source", np.intp),  # a number for each member
-        ("rules", np.intp),  # a number for each distinct Rules
-        ("unit", np.intp),  # the row of the unit's first replica; _NONE where a row is free
-    ],
-    align=True,
-)
+
+
+class Figures(NamedTuple):
+    """The rows are the last axis of each."""
+
+    demand: Floats  # cores, bytes
+    need: Floats
+    minds_owner: Flags
+    has_job: Flags
+    may_conflict: Flags
+    moved_at: Floats
+    backoff_until: Floats
+    replica: Indices  # its index
+    source: Indices  # a number for each member
+    rules: Indices  # a number for each distinct Rules
+    unit: Indices  # the row of the unit's first replica; _NONE where a row is free
+
+    @classmethod
+    def free(cls, count: int) -> "Figures":
+        vectors = (np.zeros((length, count)) for length in (2, len(Need._fields)))
+        kinds = (bool, bool, bool, float, float, np.intp, np.intp, np.intp, np.intp)
+        return cls._make([*vectors, *(np.full(count, _NONE, kind) for kind in kinds)])
 
 
 class Movable(NamedTuple):
@@ -61,7 +66,7 @@ def _fixing_setting(spec: Spec) -> str | None:
 
 class Movables:
     def __init__(self) -> None:
-        self.figures = np.empty(0, _FIGURES)
+        self.figures = Figures.free(0)
         self.holds = Holds()
         self.at: dict[int, Movable] = {}  # by row
         self.rows: dict[str, list[int]] = {}  # by anchor, in order of index
@@ -75,15 +80,11 @@ class Movables:
         return [self.at[row] for row in self.rows.get(anchor, ())]
 
     def all_rows(self) -> Indices:
-        return np.flatnonzero(self.figures["unit"] != _NONE)
-
-    def column(self, figure: str, rows: Indices) -> NDArray[Any]:
-        """One figure of these rows. The rows are its last axis."""
-        return np.ascontiguousarray(self.figures[figure][rows].T)
+        return (self.figures.unit != _NONE).nonzero()[0]
 
     def source_slots(self, table: MemberTable, rows: Indices) -> Indices:
         slots = np.array([table.slot.get(name, -1) for name in self._source_numbers], dtype=np.intp)
-        return slots.take(self.column("source", rows))
+        return slots[self.figures.source[rows]]
 
     def refresh(self, view: LeaderView) -> None:
         doc = view.doc
@@ -105,11 +106,13 @@ class Movables:
         """Most changes are of this kind, and leave the other figures as they are."""
         for row in self.rows.get(anchor, ()):
             old, source = self.at[row]
-            replica = replica_of(view.doc, anchor, old.programs, old.index)
-            self.at[row] = Movable(replica, source)
-            self.figures["demand"][row] = replica.demand
-            self.figures["need"][row] = need_of(replica.amounts, self._mem_overcommit)
+            self._measure(row, Movable(replica_of(view.doc, anchor, old.programs, old.index), source))
             self.version += 1
+
+    def _measure(self, row: int, movable: Movable) -> None:
+        self.at[row] = movable
+        self.figures.demand[:, row] = movable.replica.demand
+        self.figures.need[:, row] = need_of(movable.replica.amounts, self._mem_overcommit)
 
     def _store(self, view: LeaderView, anchor: str, unit: list[Movable]) -> None:
         self.version += 1
@@ -121,34 +124,30 @@ class Movables:
         if not unit:
             return
         self.rows[anchor] = rows
-        doc, programs = view.doc, unit[0].replica.programs
+        doc, figures, programs = view.doc, self.figures, unit[0].replica.programs
         moved_at, backoff_until = timers.last_moved_at(doc, programs), timers.backoff_until(doc, programs)
         for row, movable in zip(rows, unit, strict=True):
-            replica, source = self.at[row] = movable
-            self.figures[row] = (
-                replica.demand,
-                need_of(replica.amounts, self._mem_overcommit),
-                replica.minds_owner,
-                not view.jobs.isdisjoint(programs),
-                view.may_conflict(replica),
-                moved_at,
-                backoff_until,
-                replica.index,
-                self._source_numbers.setdefault(source, len(self._source_numbers)),
-                self._rules_numbers.setdefault(replica.rules, len(self._rules_numbers)),
-                rows[0],
-            )
+            self._measure(row, movable)
+            replica, source = movable
+            figures.minds_owner[row] = replica.minds_owner
+            figures.has_job[row] = not view.jobs.isdisjoint(programs)
+            figures.may_conflict[row] = view.may_conflict(replica)
+            figures.moved_at[row], figures.backoff_until[row] = moved_at, backoff_until
+            figures.replica[row], figures.unit[row] = replica.index, rows[0]
+            figures.source[row] = self._source_numbers.setdefault(source, len(self._source_numbers))
+            figures.rules[row] = self._rules_numbers.setdefault(replica.rules, len(self._rules_numbers))
 
     def _take_row(self) -> int:
         if not self._free:
-            count = len(self.figures)
-            self.figures = np.concatenate([self.figures, np.full(count + 16, _NONE, _FIGURES)])
-            self.holds.grow_to(len(self.figures))
-            self._free = list(range(len(self.figures) - 1, count - 1, -1))
+            count = len(self.figures.unit)
+            pairs = zip(self.figures, Figures.free(count + 16), strict=True)
+            self.figures = Figures._make(np.concatenate(pair, axis=-1) for pair in pairs)
+            self.holds.grow_to(len(self.figures.unit))
+            self._free = list(range(len(self.figures.unit) - 1, count - 1, -1))
         return self._free.pop()
 
     def _give_back(self, row: int) -> None:
-        self.figures["unit"][row] = _NONE
+        self.figures.unit[row] = _NONE
         self.holds.end(row)
         del self.at[row]
         self._free.append(row)
