@@ -97,7 +97,8 @@ def push_units(tick: Tick, room: RoomMaker, anchors: Sequence[str]) -> None:
 
 def _anchors_first(tick: Tick, anchor: str) -> Iterator[_Push]:
     """Followers do not go to an anchor that is about to leave. If they cannot go to it, it comes to them."""
-    pushes = list(_pushes(tick, anchor))
+    if not (pushes := list(_pushes(tick, anchor))):
+        return
     leads = {push.replica.index: push for push in pushes if anchor in push.replica.programs}
     followers = [push for push in pushes if anchor not in push.replica.programs]
     leaving = {index for index, push in leads.items() if followers and _can_go_to(tick, push)}
@@ -126,7 +127,7 @@ def _anchor_instead(tick: Tick, follower: _Push) -> _Push | None:
 def _pushes(tick: Tick, anchor: str) -> Iterator[_Push]:
     doc, spec = tick.doc, tick.doc.programs[anchor].spec
     for _, resident in sorted(residents_of(tick.view, anchor).items()):
-        if not doc.is_up(resident.member) or any(part.ident in doc.move_of for part in resident.parts):
+        if not doc.is_up(resident.member) or (doc.moves and any(part.ident in doc.move_of for part in resident.parts)):
             continue
         if spec.replicas != "all" and (lead := resident.away_from(doc)):
             if lead.ident not in doc.move_of:

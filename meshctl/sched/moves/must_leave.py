@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from meshctl.sched.members.owner_busy import reaction_of, rule_of, with_rule
+from meshctl.sched.members.owner_busy import reaction_of, rule_of, why_busy, with_rule
 from meshctl.sched.moves.apart import why_separated
 from meshctl.sched.moves.residents import Resident
 from meshctl.sched.tick import Tick
@@ -37,6 +37,11 @@ def must_leave(tick: Tick, resident: Resident, cannot_start: str | None = None) 
         yield Leave(Ground.CANNOT_START, cannot_start)
     for why in _unwelcome(tick, resident):
         yield Leave(Ground.UNWELCOME, why)
+    if why_busy(tick.doc, resident.member):
+        yield from _for_owner(tick, resident)
+
+
+def _for_owner(tick: Tick, resident: Resident) -> Iterator[Leave]:
     for part in resident.parts:
         program, member = tick.doc.programs[part.program], resident.member
         if part.wanted(program) and (reaction := reaction_of(tick.doc, program.spec, member)).leaves:
@@ -68,6 +73,9 @@ def _orders(tick: Tick, resident: Resident) -> Iterator[str]:
 
 def _unwelcome(tick: Tick, resident: Resident) -> Iterator[str]:
     doc, member = tick.doc, resident.member
+    record = doc.members.get(member)
+    if not (why_busy(doc, member) or (record and record.allowed_users)):
+        return
     for part in resident.parts:
         program = doc.programs[part.program]
         if not part.wanted(program):
@@ -76,7 +84,7 @@ def _unwelcome(tick: Tick, resident: Resident) -> Iterator[str]:
             yield reaction.explained(f"it is evicted, as {member} is busy ({reaction.busy})", member)
         elif reaction.leaves and (rule := rule_of(doc, member)) and _is_fixed(tick, resident):
             yield with_rule(f"{member} is busy ({reaction.busy})", member, rule)
-        if member in doc.members and not doc.members[member].allows(program.spec.user):
+        if record and not record.allows(program.spec.user):
             yield f"{member} does not allow the user of {program.name}"
 
 

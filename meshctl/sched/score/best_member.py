@@ -30,7 +30,7 @@ def choose(
     allowed = found == 0
     if besides in table.slot:
         allowed[table.slot[besides]] = False
-    if not allowed.any():
+    if not np.count_nonzero(allowed):
         return Choice(None, 0.0, found)
     if view.kept:  # if it can, it stays out of the way of those that wait
         elsewhere = allowed.copy()

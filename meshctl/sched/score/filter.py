@@ -105,14 +105,15 @@ def rejections(view: LeaderView, replica: UnitReplica, now: float | None) -> Rej
         for lack, rejection in LACKING.items():
             found[lacks == lack.value] = rejection
     short = np.maximum(table.room.T, 0) < needs(view, replica).T
-    for column in np.flatnonzero(short.any(axis=1)).tolist()[::-1]:
+    for column in reversed(np.nonzero(short.any(axis=1))[0].tolist()):
         found[short[column]] = _SHORT[column]
     for term in replica.rules.forbid:
         found[table.labelled(term)] = Rejection.FORBID
     for term in replica.rules.require:
         found[~table.labelled(term)] = Rejection.REQUIRE
     found[table.refusing(replica.rules.users)] = Rejection.USER
-    np.copyto(found, _BY_CONDITION.take(table.condition), casting="unsafe", where=~table.open)
+    if len(closed := table.closed):
+        found[closed] = _BY_CONDITION[table.condition[closed]]
     if replica.pin:
         elsewhere = np.ones(len(found), dtype=bool)
         elsewhere[[table.slot[name] for name in replica.pin if name in table.slot]] = False

@@ -106,7 +106,7 @@ class Searcher:
         bonus, (size, mix) = prefer_bonus(table, rules), size_and_mix(table, demand)
         used, capacity = used.T.take(source, axis=1), table.capacity.T.take(source, axis=1)
         unwelcome, crowded = (table.busy[source] > 0) & figures.minds_owner[rows], _crowded(demand, used / capacity)
-        here = terms(demand, mix, used - demand, capacity, bonus[source], unwelcome * 1.0)
+        here = terms(demand, mix, used - demand, capacity, bonus[source], unwelcome.astype(float))
         rank = here.rank(home_pull(policy, rules, bonus[source]) * ~unwelcome) if rules.homing else here.score
         needed = _needed(policy, here.score, unwelcome, crowded, figures.has_job[rows]) + (rank - here.score)
         replicas = UnitReplicas(demand, mix, figures.need.take(rows, axis=1), source, needed)

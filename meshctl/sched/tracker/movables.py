@@ -45,14 +45,14 @@ class Movable(NamedTuple):
 
 def why_fixed(view: LeaderView, anchor: str, *, as_a_group: bool = False) -> str | None:
     """Why the leader never moves this unit by itself."""
-    programs = view.doc.programs
+    programs, unit = view.doc.programs, view.unit(anchor)
     if programs[anchor].spec.lockstep and not as_a_group:
         return "it is a lockstep group, which changes members only by a re-form"
     if programs[anchor].spec.pin:
         return "it is pinned"
-    if immovable := why_immovable(view.doc, view.unit(anchor), it=anchor):
+    if immovable := why_immovable(view.doc, unit, it=anchor):
         return immovable
-    for name in view.unit(anchor):
+    for name in unit:
         if setting := _fixing_setting(programs[name].spec):
             return f"{'it' if name == anchor else name} has {setting}"
     return None
@@ -80,7 +80,7 @@ class Movables:
         return [self.at[row] for row in self.rows.get(anchor, ())]
 
     def all_rows(self) -> Indices:
-        return (self.figures.unit != _NONE).nonzero()[0]
+        return np.flatnonzero(self.figures.unit != _NONE)
 
     def source_slots(self, table: MemberTable, rows: Indices) -> Indices:
         slots = np.array([table.slot.get(name, -1) for name in self._source_numbers], dtype=np.intp)

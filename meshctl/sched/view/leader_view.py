@@ -75,8 +75,6 @@ class LeaderView:
         return self._table
 
     def unit(self, anchor: str) -> tuple[str, ...]:
-        if not self.doc.followers_of(anchor):
-            return (anchor,)
         if anchor not in self._units:
             self._units[anchor] = unit_of(self.doc, anchor)
         return self._units[anchor]
@@ -150,7 +148,7 @@ class LeaderView:
         elif table == Control.TABLE:
             self.restated.update(self.doc.members)
         if isinstance(old or new, Load):
-            self._load_changed(old, new)
+            self._load_changed(ident, old, new)
             return undo
         if isinstance(old or new, Report):
             self._report_changed(old, new)
@@ -166,14 +164,14 @@ class LeaderView:
             self._touch(new)
         return undo
 
-    def _load_changed(self, old: Record | None, new: Record | None) -> None:
+    def _load_changed(self, member: str, old: Record | None, new: Record | None) -> None:
         before = old.use if isinstance(old, Load) else {}
         after = new.use if isinstance(new, Load) else {}
         if before != after:
             changed = [id for id in before.keys() | after.keys() if before.get(id) != after.get(id)]
             self._to_rebook.update(changed)
             self.remeasured.update(map(program_of, changed))
-        self._to_refresh.update(record.ident for record in (old, new) if record)
+        self._to_refresh.add(member)
         self.version += old is None or new is None
 
     def _touch(self, record: Record) -> None:
@@ -195,7 +193,7 @@ class LeaderView:
                 self._to_refresh.add(record.name)
                 if record.sensed:  # some may be evicted
                     self.unsettled.update(map(program_of, self.doc.in_use_on(record.name)))
-                self._touch_counted(self.doc.in_use_on(record.name))
+                    self._touch_counted(self.doc.in_use_on(record.name))
             case Control():
                 self._table = None
             case _:
@@ -237,6 +235,7 @@ class LeaderView:
             related.add(anchor_of(self.doc, program.spec.colocate_with))
         if len(related) > 1:
             self._units.clear()
+        self._units.pop(program.name, None)
         self.unsettled.update(related, program.spec.apart_from)
         self.reshaped.update(related, program.spec.apart_from)
         self._to_rebook.update(instance.ident for instance in self.doc.replicas_of(program.name).values())

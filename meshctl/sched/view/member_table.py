@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from meshctl.model.document import Document
 from meshctl.model.members import Alive, Load, Marks
+from meshctl.model.policy import Policy
 from meshctl.sched.hardware.shortages import Shortages
 from meshctl.sched.members.owner_busy import why_busy
 from meshctl.sched.view.books import NOTHING, Amounts, Books, bookable, watts_on
@@ -65,10 +66,11 @@ class MemberTable:
         self.slot = {name: slot for slot, name in enumerate(self.names)}
         count = len(self.names)
         # One row a member, stored by column: NumPy is quick along the long axis.
-        self.capacity = np.zeros((count, 2), order="F")  # cores, bytes
-        self.used = np.zeros((count, 2), order="F")  # by other tenants, plus the demand of all that is booked
-        self.reserved = np.zeros((count, 2), order="F")
-        self.room = np.zeros((count, len(Need._fields)), order="F")  # below zero where a member is overbooked
+        self._amounts = np.zeros((count, 6 + len(Need._fields)), order="F")
+        self.capacity = self._amounts[:, 0:2]  # cores, bytes
+        self.used = self._amounts[:, 2:4]  # by other tenants, plus the demand of all that is booked
+        self.reserved = self._amounts[:, 4:6]
+        self.room = self._amounts[:, 6:]  # below zero where a member is overbooked
         self.condition = np.zeros(count, dtype=np.intp)
         self.busy = np.zeros(count)
         self._labelled: dict[str, Flags] = {}
@@ -82,8 +84,9 @@ class MemberTable:
 
     def refresh(self, members: set[str]) -> None:
         self.version += self.shortages.refresh(members)
+        policy = self._doc.policy
         for name in members:
-            if name in self.slot and (row := self._row(name)) != (old := self._stored.get(name)):
+            if name in self.slot and (row := self._row(name, policy)) != (old := self._stored.get(name)):
                 self._store(name, row)
                 self.version += 1
                 if old and (old.condition == Condition.DOWN) != (row.condition == Condition.DOWN):
@@ -99,6 +102,11 @@ class MemberTable:
         # `.value`: NumPy is slow to convert an enum.
         open: Flags = self.condition == Condition.OPEN.value
         return open
+
+    @property
+    def closed(self) -> Indices:
+        """The slots of those that are not open."""
+        return self.condition.nonzero()[0]
 
     @property
     def mean_capacity(self) -> Floats:
@@ -131,11 +139,11 @@ class MemberTable:
 
     def _store(self, name: str, row: _Row) -> None:
         slot, self._stored[name] = self.slot[name], row
-        self.capacity[slot], self.used[slot], self.reserved[slot] = row.capacity, row.used, row.reserved
-        self.room[slot], self.condition[slot], self.busy[slot] = row.room, row.condition.value, row.busy
+        self._amounts[slot] = row.capacity + row.used + row.reserved + row.room
+        self.condition[slot], self.busy[slot] = int(row.condition), row.busy
 
-    def _row(self, name: str) -> _Row:
-        doc, policy = self._doc, self._doc.policy
+    def _row(self, name: str, policy: Policy) -> _Row:
+        doc = self._doc
         member, load, booked = doc.members[name], doc.loads.get(name, _NO_LOAD), self._books.totals.get(name, NOTHING)
         limits = (
             *bookable(member, policy),
