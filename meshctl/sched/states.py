@@ -60,10 +60,11 @@ def _rank_state(rank: Instance, process: Process | None) -> State:
 
 
 def why_yielding(doc: Document, program: Program, instance: Instance, process: Process | None) -> str | None:
+    if process and not process.over and process.state != "stopping":
+        return None
     holder = instance.holder or ""
     reaction = reaction_of(doc, program.spec, holder, by_report=True)
-    runs = process and not process.over and process.state != "stopping"
-    if runs or not (reaction.yields and instance.wanted(program)):
+    if not (reaction.yields and instance.wanted(program)):
         return None
     what = "evicted" if reaction.is_evicted else "not started"
     return reaction.explained(f"{what}, as {holder} is busy: {reaction.busy}", holder)
