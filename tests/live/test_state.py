@@ -89,6 +89,7 @@ def test_a_program_thaws_if_its_agent_dies_during_a_copy(mesh, ledger, counter, 
 def test_a_client_without_a_ticket_is_refused(mesh, counter):
     mesh.start("a")
     mesh.apply(count=counter)
+    mesh.running("count")
 
     async def call_with_another_secret(store):
         async with call_holder(store, "count") as holder:
