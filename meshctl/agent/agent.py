@@ -15,11 +15,12 @@ from meshctl.agent.disk.watching import watch_state
 from meshctl.agent.leader.election import Election
 from meshctl.agent.leader.loop import OnTick
 from meshctl.agent.machine import Machine
+from meshctl.agent.member.bookmark import Bookmark
 from meshctl.agent.member.fencing import confirm_fenced
 from meshctl.agent.member.load import LoadWatch
 from meshctl.agent.member.reporting import Reporter
 from meshctl.agent.member.round_trips import report_round_trips
-from meshctl.agent.member.session import Session, is_current, join, keep_lease
+from meshctl.agent.member.session import Session, is_current, join, keep_lease, leave
 from meshctl.agent.member.view import View
 from meshctl.agent.owner.owner import Owner
 from meshctl.agent.owner.yielding import yield_until
@@ -33,6 +34,7 @@ from meshctl.agent.worker.performing import Performer
 from meshctl.agent.worker.pulling import Puller
 from meshctl.model.members import Member, Report
 from meshctl.sched.worker.actions import LocalState
+from meshctl.sched.worker.behind import has_later_epochs, was_passed_over
 from meshctl.sched.worker.reports import joining_report
 
 log = logging.getLogger(__name__)
@@ -48,6 +50,7 @@ class Agent:
         self.copies = Copies(view, StateDirs(machine.disk, member.data_dir), machine.clock)
         self.owner = Owner(view, machine, member.data_dir)
         self.session: Session | None = None
+        self._bookmark = Bookmark(view, machine, member.data_dir)
         self.joined = trio.Event()  # set once the view includes the first join
         self._member, self._machine = member, machine
         self._run = secrets.token_hex(4)
@@ -74,6 +77,7 @@ class Agent:
             not_over=self._machine.keeper.running,
             owner_rule=self._member.on_owner,
             sizes=self.view.inventory.sizes,
+            store_is_behind=self.view.store_is_behind,
         )
 
     async def stay_a_member(self) -> None:
@@ -82,13 +86,19 @@ class Agent:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(view.follow)
             nursery.start_soon(self.owner.keep)
+            nursery.start_soon(self._bookmark.keep)
             while True:
                 session = None
                 async with retry:
-                    session = self.session = await join(view.mesh, self._machine, self._member, self._joining_report)
+                    session = await join(view, self._machine, self._member, self._bookmark, self._joining_report)
                 if session:
+                    self.session = session
                     log.info("%s joined mesh %s at %s", view.member, view.mesh.mesh, view.mesh.store.name)
                     await self._serve_session(session)
+
+    async def leave(self, *, for_good: bool) -> None:
+        if self.session:
+            await leave(self.view.mesh, self.session, self._machine.site, self._bookmark, for_good=for_good)
 
     async def work(self) -> None:
         """A member registers first, then reads what it holds, and only then acts."""
@@ -120,13 +130,24 @@ class Agent:
             nursery.start_soon(end_with_lease)
             nursery.start_soon(confirm_fenced, view, machine.keeper, machine.clock, session)
             nursery.start_soon(self._load.report)
-            await view.bell.until(lambda: view.revision >= session.revision)
+            await self._see_own_join(session)
             self.joined.set()
-            nursery.start_soon(Reporter(view, self.has, lambda: self._worker.problems, session).run)
+            nursery.start_soon(Reporter(view, self.has, lambda: self._worker.problems, session, self._bookmark).run)
             if self._election:
                 nursery.start_soon(self._election.campaign, session)
-            await view.bell.until(lambda: not is_current(view.doc, view.member, session, machine.keeper))
+            await view.bell.until(lambda: not is_current(view, session, machine.keeper))
+            view.store_is_behind |= was_passed_over(view.doc, view.member)
             nursery.cancel_scope.cancel()
+
+    async def _see_own_join(self, session: Session) -> None:
+        """By the record and not by the view's revision, which may be one of a store that has since gone back."""
+        view = self.view
+        await view.bell.until(lambda: view.doc.revision_of(self._member.key) == session.revision)
+        if session.found_behind:
+            view.store_is_behind = False
+            view.bell.ring()
+        elif not (self.joined.is_set() or view.doc.catch_up.open) and has_later_epochs(view.doc, self.has()):
+            view.find_store_behind()
 
     def _joining_report(self, stored: Report | None) -> Report:
         return joining_report(self.has(), stored)

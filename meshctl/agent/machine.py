@@ -9,6 +9,7 @@ import trio
 from meshctl.agent.disk.interface import Disk
 from meshctl.agent.member.sensors import Sensors
 from meshctl.base import clock
+from meshctl.model.members import Site
 from meshctl.runtime.interface import Keeper
 from meshctl.transfer.peers import Peers
 
@@ -43,3 +44,4 @@ class Machine(NamedTuple):
     clock: Clock
     sensors: Sensors
     network: str  # equal for members that share their ports
+    site: Site

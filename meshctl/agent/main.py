@@ -19,9 +19,9 @@ from meshctl.agent.machine import Machine, SystemClock
 from meshctl.agent.member.address import advertised_address, listen_address
 from meshctl.agent.member.hardware import Hardware
 from meshctl.agent.member.sensors import SystemSensors
-from meshctl.agent.member.session import leave
 from meshctl.agent.member.view import View
 from meshctl.agent.owner.socket import OwnerSocket
+from meshctl.agent.retry import Displaced
 from meshctl.agent.server.log_calls import sweep_logs
 from meshctl.agent.settings import AgentSettings
 from meshctl.agent.stopping import STOP_MEMBER
@@ -32,6 +32,7 @@ from meshctl.model.members import Member
 from meshctl.peer.channel import listen
 from meshctl.peer.identity import digest, load_identity
 from meshctl.probe.machine import describe
+from meshctl.probe.site import site_of
 from meshctl.runtime.client import KeeperClient, has_keeper, open_keeper
 from meshctl.runtime.terms import Terms, own_user
 from meshctl.store.connect import open_store
@@ -105,7 +106,8 @@ class _Process:
     async def run(self, member: Member, view: View, peers: TlsPeers, signals: AsyncIterator[int]) -> None:
         keeper, agent, for_good = self._keeper, None, False
         network = f"{boot_id()}/{Path('/proc/self/ns/net').stat().st_ino}"
-        machine = Machine(keeper, SystemDisk(), peers, SystemClock(), self._sensors, network)
+        site = site_of(member.name, self._settings.data_dir)
+        machine = Machine(keeper, SystemDisk(), peers, SystemClock(), self._sensors, network, site)
         try:
             metrics = self._serve_metrics(view)
             agent = Agent(member, view, machine, metrics.ticks.observe if metrics else lambda _: None)
@@ -114,12 +116,16 @@ class _Process:
                     nursery.start_soon(metrics.count_moves)
                 await nursery.start(OwnerSocket(view.mesh.mesh, self._store_url, member.name, agent.owner).serve)
                 nursery.start_soon(agent.stay_a_member)
-                if for_good := await self._work_until(agent, signals) == STOP_MEMBER:
+                if await self._work_until(agent, signals) == STOP_MEMBER:
                     await keeper.shutdown()  # the member is up until its last program has exited
+                    for_good = True
                 nursery.cancel_scope.cancel()
+        except* Displaced:
+            await keeper.shutdown()
+            raise
         finally:
-            if agent and agent.session:
-                await leave(view.mesh, agent.session, for_good=for_good)
+            if agent:
+                await agent.leave(for_good=for_good)
             if not for_good and not keeper.processes:  # it has nothing to keep
                 with trio.move_on_after(2, shield=True):
                     await keeper.shutdown()

@@ -15,6 +15,10 @@ class Refused(MeshError):
     """The mesh will not have this member. Trying again cannot help."""
 
 
+class Displaced(Refused):
+    """The member is another copy of this data directory, so whatever runs here is a second writer."""
+
+
 class Retry:
     """A block after which the caller tries again. Its error is logged once, however often it repeats."""
 

@@ -11,7 +11,7 @@ from meshctl.base.accounts import operator_name
 from meshctl.base.old_cpu import require_numpy
 from meshctl.client import waiting
 from meshctl.client.differences import setting_text
-from meshctl.client.editing import Tables, attempts, change, commit, kept_changing, new_token, refuse_unreadable
+from meshctl.client.editing import Tables, attempts, change, commit, kept_changing, new_token, vet
 from meshctl.client.notes import NoteFilter, Reader
 from meshctl.client.sched_status import sched_status_of
 from meshctl.client.status import leader_of, move_status, status_of
@@ -27,7 +27,7 @@ from meshctl.client.values import (
 )
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
-from meshctl.model.errors import MeshError
+from meshctl.model.errors import BadInput, MeshError
 from meshctl.model.groups import Group
 from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget, Pause
 from meshctl.model.members import Marks, Member, OwnerClaim
@@ -304,20 +304,35 @@ class AsyncClient:
         await put_state(self._mesh, reference, Path(directory), replace, self._by)
 
     async def recover(
-        self, reference: str, consent: Consent, *, source: str | None = None, empty: bool = False
+        self,
+        reference: str,
+        consent: Consent,
+        *,
+        source: str | None = None,
+        empty: bool = False,
+        epoch: int | None = None,
     ) -> bool:
         """`consent` is shown what would be lost. False if it refused, and then nothing has changed."""
         split_instance(reference)
         id = new_token()
         words = f"recover {reference}" + (f" --from {source}" if source else " --empty" if empty else "")
+        if epoch is not None:
+            if source is None:
+                raise BadInput("--epoch picks one of a member's copies, so it needs --from")
+            words += f" --epoch {epoch}"
         return await self._recover(
-            words, lambda doc: recovery.recover(doc, reference, id, source, empty=empty), consent
+            words, lambda doc: recovery.recover(doc, reference, id, source, empty=empty, epoch=epoch), consent
         )
 
     async def forget(self, member: str, consent: Consent) -> bool:
         """As `recover`, for all that a member holds; then the member is removed."""
         words = f"member forget {member}"
         return await self._recover(words, lambda doc: recovery.forget(doc, member, new_token()), consent)
+
+    async def accept(self, member: str, consent: Consent) -> bool:
+        """As `recover`: lets a copy of a member's data directory join in its place."""
+        words = f"member accept {member}"
+        return await self._recover(words, lambda doc: recovery.accept(doc, member, new_token()), consent)
 
     def _signature(self, words: str) -> Signature:
         return Signature(self._by, words, new_token())
@@ -332,7 +347,7 @@ class AsyncClient:
             edits, losses = decide(doc)
             if not begun:
                 sign(edits, self._signature(words))
-            refuse_unreadable(edits)
+            await vet(self._mesh, edits)
             if accepted is None or not accepted.issuperset(losses):  # a retry may come to another answer
                 if not consent(losses):
                     return False

@@ -65,3 +65,4 @@ class Client:
     put_state = _blocking(AsyncClient.put_state)
     recover = _blocking(AsyncClient.recover)
     forget = _blocking(AsyncClient.forget)
+    accept = _blocking(AsyncClient.accept)

@@ -32,6 +32,7 @@ from meshctl.model.programs import Instance, Program
 from meshctl.sched.hardware.gpus import free_gpu_mem
 from meshctl.sched.members.owner_busy import reaction_of, why_busy
 from meshctl.sched.pause import left_s, pause_of
+from meshctl.sched.placement.survivors import why_missing
 from meshctl.sched.states import has_finished_its_part, is_stopped_for_drain, shown_instances, state_of, why_yielding
 from meshctl.sched.view.books import Amounts, Booking, bookings_of
 
@@ -195,7 +196,7 @@ def _reason(doc: Document, program: Program, instance: Instance, holder: str, pr
     if not doc.is_up(holder):
         return f"{holder} is down"
     if instance.missing:
-        return f"its state directory is missing on {holder}"
+        return why_missing(doc, instance, "state directory")
     if (report := doc.reports.get(holder)) and instance.ident in report.problems:
         return report.problems[instance.ident]
     if is_stopped_for_drain(doc, program, instance):

@@ -10,8 +10,9 @@ from meshctl.model.policy import Policy
 from meshctl.model.spec import Spec
 
 TIMED_PAUSE = "sched pause --for"
+RECALL = "recover --from, of a program that runs"
 # Those that a record's own `needs` names, and no key's declaration.
-_OF_RECORDS: tuple[str, ...] = (TIMED_PAUSE,)
+_OF_RECORDS: tuple[str, ...] = (TIMED_PAUSE, RECALL)
 # It deletes what an `Erasure` names. The leader asks this before it purges past a member that is down.
 ERASURE = "erasure"
 # One that begins so is the keeper's to give, as a keeper may be older than its agent.

@@ -10,8 +10,8 @@ from meshctl.model.codec import Undecodable, decode
 from meshctl.model.copies import Copy
 from meshctl.model.errors import MeshError
 from meshctl.model.groups import Group, RoundTrips, Survey
-from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget, Pause, SchedulerFault
-from meshctl.model.members import Alive, Leftover, Load, Marks, Member, Release, Report, Standing
+from meshctl.model.leading import CandidateList, CatchUp, Control, Leader, MeshTime, MoveBudget, Pause, SchedulerFault
+from meshctl.model.members import Alive, Leftover, Load, Marks, Member, Release, Report, Site, Standing
 from meshctl.model.moves import Move, Outcome, Request, Ticket
 from meshctl.model.notes import PendingNote
 from meshctl.model.policy import Policy
@@ -24,14 +24,15 @@ R = TypeVar("R", bound=Record)
 _KINDS: dict[str, type[Record]] = {
     kind.TABLE: kind
     for kind in (
-        *(Control, Pause, Leader, MeshTime, MoveBudget, CandidateList, PendingNote, SchedulerFault),
-        *(Member, Release, Alive, Marks, Standing, Load, Report, Leftover),
+        *(Control, Pause, Leader, MeshTime, MoveBudget, CandidateList, PendingNote, SchedulerFault, CatchUp),
+        *(Member, Release, Site, Alive, Marks, Standing, Load, Report, Leftover),
         *(Program, Instance, ProgramHistory, Erasure, Move, Outcome, Request, Ticket),
         *(Group, Survey, RoundTrips),
     )
 }
 _DEFAULT_CONTROL = Control()
 _UNREADABLE_CONTROL = Control(paused=True)
+_NO_CATCH_UP = CatchUp()
 
 
 class Change(Struct, frozen=True):
@@ -128,6 +129,18 @@ class Document:
         """Not one from before the present leader."""
         fault = self.table(SchedulerFault).get("")
         return fault.text if fault and (self.leader is None or self.leader.name == fault.leader) else None
+
+    @property
+    def catch_up(self) -> CatchUp:
+        return self.table(CatchUp).get("", _NO_CATCH_UP)
+
+    @property
+    def is_catching_up(self) -> bool:
+        """Not under a leader of 0.1.0, which would never close the catch-up."""
+        return self.catch_up.open and (self.leader is None or self.lists_leftovers(self.leader.name))
+
+    def next_epoch(self, instance: Instance) -> int:
+        return max(instance.epoch, self.catch_up.floor) + 1
 
     def revision_of(self, key: str) -> int:
         entry = self.entries.get(key)
@@ -234,6 +247,10 @@ class Document:
         listed = {change.key for change in listing}
         gone = [Change(key, None, 0) for key in self.entries if key not in listed]
         return gone + [change for change in listing if self.entries.get(change.key) != change]
+
+    def has_gone_back(self, listing: list[Change], seen: int) -> bool:
+        """Whether this complete listing has another past than the document, which is as of revision `seen`."""
+        return any(each.revision <= seen and each.revision != self.revision_of(each.key) for each in listing)
 
     def _add(self, record: Record) -> None:
         ident = record.ident

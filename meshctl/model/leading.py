@@ -37,6 +37,17 @@ class Leader(Record, frozen=True):
     session: str = ""
 
 
+class CatchUp(Record, frozen=True):
+    """A member opens this when it finds the store behind. The leader closes it once it knows what the disks hold."""
+
+    TABLE = "d/catchup"
+    open: bool = False
+    noticed_by: str = ""
+    floor: int = 0  # every new epoch lies above it
+    absent: tuple[str, ...] = ()  # members that were not heard
+    in_doubt: tuple[str, ...] = ()  # moves that one of those may have claimed, so that their sources stay sealed
+
+
 class SchedulerFault(Record, frozen=True):
     """An exception in the scheduler, for as long as it keeps coming."""
 

@@ -59,6 +59,20 @@ class Release(NamedRecord, frozen=True):
     capabilities: tuple[str, ...] = ()
 
 
+class Site(NamedRecord, frozen=True):
+    """Where a member's data directory was when it last joined. None: the agent could not read it."""
+
+    TABLE = "l/site"
+    machine: str | None = None  # a digest of the machine's id
+    hardware: str | None = None  # a digest of its firmware's UUID, which a cloned virtual machine does not share
+    path: str = ""
+    inode: int = 0
+    born_ns: int | None = None
+    mount: str = ""  # the boot and the device
+    stopped: bool = False  # by `agent stop`: nothing runs there
+    given_up: bool = False  # by an operator's word: any copy of the directory may join in its place
+
+
 class Alive(NamedRecord, frozen=True):
     """Lives as long as the agent's lease."""
 

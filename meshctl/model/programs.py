@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from msgspec.structs import replace
 
+from meshctl.model.capabilities import RECALL
 from meshctl.model.frozen import Frozen
 from meshctl.model.hardware import Allocation
 from meshctl.model.keys import needs_of
@@ -65,6 +66,13 @@ class Origin(Frozen, frozen=True):
     epoch: int
 
 
+class Recall(Frozen, frozen=True):
+    """An operator's word that an instance is to stop, and go back to this copy."""
+
+    member: str
+    origin: Origin
+
+
 class Result(Frozen, frozen=True):
     state: Literal["done", "failed"]
     generation: int
@@ -119,6 +127,11 @@ class Instance(Record, frozen=True):
     master_port: int | None = None  # rank 0's, for the next round
 
     moves: int = 0  # how often it has gone from one member to another
+    recall: Recall | None = None
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (RECALL,) if self.recall else ()
 
     @property
     def ident(self) -> str:
@@ -155,6 +168,7 @@ class Instance(Record, frozen=True):
             self,
             holder=holder,
             epoch=epoch,
+            epoch_lead=max(self.epoch_lead - max(epoch - self.epoch - 1, 0), 0),  # a leap counts toward it
             moves=self.moves + (None not in (holder, self.holder) and holder != self.holder),
             arrived_by=None,
             origin=origin,
@@ -172,14 +186,16 @@ class Instance(Record, frozen=True):
     def restarted_on(self, holder: str | None, epoch: int, origin: Origin | None = None) -> Self:
         """On other state than its last. What it had finished went with that state."""
         part = None if self.part and self.part.ending == "done" else self.part
-        return replace(self.handed_to(holder, epoch, origin=origin), reservation=None, result=None, part=part)
+        return replace(
+            self.handed_to(holder, epoch, origin=origin), reservation=None, result=None, part=part, recall=None
+        )
 
     def finished(self, program: Program) -> bool:
         return self.result is not None and self.result.generation == program.generation
 
     def wanted(self, program: Program) -> bool:
         """Whether the operator wants it running."""
-        return program.declares(self.index) and not program.stopped and not self.finished(program)
+        return program.declares(self.index) and not (program.stopped or self.recall or self.finished(program))
 
 
 class Erasure(Record, frozen=True):

@@ -5,12 +5,13 @@ is timers that may restart at a takeover.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from meshctl.model.document import Change
 from meshctl.model.edit import Edit
 from meshctl.model.notes import Note
 from meshctl.sched import pause
+from meshctl.sched.catching_up import CatchingUp
 from meshctl.sched.groups.tending import Groups
 from meshctl.sched.members.standings import Standings
 from meshctl.sched.moves.forced import push_units, serve_requests
@@ -19,6 +20,7 @@ from meshctl.sched.moves.verdicts import Verdicts
 from meshctl.sched.placement.first import Placer
 from meshctl.sched.placement.making_room import RoomMaker, Searches
 from meshctl.sched.placement.queue import Queue
+from meshctl.sched.placement.recalls import serve_recalls
 from meshctl.sched.placement.replacing import handle_losses
 from meshctl.sched.placement.reserving import admit, release, roll_out
 from meshctl.sched.placement.retention import age_state
@@ -40,6 +42,7 @@ class Scheduler:
         self._verdicts, self._standings, self._tracker = Verdicts(), Standings(), Tracker()
         self._stuck, self._searches = Stuck(), Searches(self._tracker.movables)
         self._groups = Groups(self._standings, self._stuck)
+        self._catching_up = CatchingUp()
         self._announced = False
         self._warned: set[str] = set()
         self._aged_at = self._listed_at = -math.inf
@@ -65,12 +68,14 @@ class Scheduler:
         self._warned.update(note.text for note in notes if note.kind == "warning")
 
     def _decide(self, tick: Tick) -> None:
-        stages = (
+        stages: tuple[Callable[[Tick], None], ...] = (
             *(self._announce, _publish_pending_notes, _time_pause),
             *(end_unreadable, self._verdicts.update, self._standings.update),
             *(self._groups.disband_former, self._settle, self._stuck.explain, self._track, self._age),
             *(Tick.note_changed_reasons, self._warn, self._list_candidates, _save_clock),
         )
+        if tick.doc.catch_up.open:
+            stages = (self._announce, _publish_pending_notes, self._catching_up.update, self._warn, _save_clock)
         for stage in stages:
             tick.attempt(stage, tick)
 
@@ -86,6 +91,7 @@ class Scheduler:
         self._stuck.forget(anchors)
         for anchor in anchors:
             for name in self.view.unit(anchor):
+                tick.attempt(serve_recalls, tick, name, program=name)
                 tick.attempt(release, tick, name, program=name)
         queue = Queue(tick)
         room = RoomMaker(tick, queue, self._searches, self._stuck)

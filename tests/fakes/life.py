@@ -7,6 +7,8 @@ and hears nothing until it wakes, and a dead one nothing ever again.
 import trio
 from trio.lowlevel import current_task
 
+WALL_AT_START = 1_800_000_000
+
 
 class Died(BaseException):
     """The process was killed in the middle of blocking work."""
@@ -67,7 +69,7 @@ class FakeClock:
         return f"{self._life.name} at {self._booted_at}"
 
     def wall(self):
-        return self._time.now
+        return WALL_AT_START + self._time.now
 
     async def in_thread(self, work, *, abandon_on_cancel=False):
         await trio.lowlevel.checkpoint_if_cancelled()

@@ -119,7 +119,9 @@ class FakeStore:
         delay_s = time.about(LATENCY_S)
         reply = self._send(request, delay_s)
         await self._life.step(delay_s + time.about(LATENCY_S), request.ops)
-        if isinstance(reply[0], LeaseGone):
+        while not reply:  # on a real clock, timers that are overdue fire in any order
+            await self._life.step(LATENCY_S)
+        if isinstance(reply[0], Exception):
             raise reply[0]
         return reply[0]
 
@@ -138,13 +140,15 @@ class FakeStore:
 
     def _send(self, request, delay_s):
         """It lands whether or not its sender lives."""
-        reply = []
+        reply, restores = [], self._server.restores
 
         def land():
             self._server.in_flight -= 1
             try:
+                if self._server.restores != restores:
+                    raise StoreUnreachable("the store has been replaced")
                 reply.append(self._server.txn(request))
-            except LeaseGone as refusal:
+            except (LeaseGone, StoreUnreachable) as refusal:
                 reply.append(refusal)
 
         self._server.in_flight += 1

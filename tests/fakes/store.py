@@ -25,6 +25,7 @@ class StoreServer:
         self.history = []  # revision n is at n - 2, as an empty store is at revision 1
         self.watchers = []  # each is told of every commit
         self.in_flight = 0
+        self.restores = 0
         self.lease_of = {}  # by key
         self._time = time
         self._lease_numbers = count(1)
@@ -50,6 +51,19 @@ class StoreServer:
         self._leases.pop(lease, None)
         keys = [key for key, owner in self.lease_of.items() if owner == lease]
         self.txn(Request([], [Delete(key) for key in keys], "lease", self._time.now))
+
+    def back_up(self):
+        return dict(self.entries), len(self.history), dict(self.lease_of), dict(self._leases)
+
+    def restore(self, backup):
+        """Its leases begin anew, as in etcd. Whoever watches must list again."""
+        entries, commits, lease_of, leases = backup
+        self.entries, self.lease_of, self._leases = dict(entries), dict(lease_of), dict(leases)
+        del self.history[commits:]
+        self.restores += 1
+        for lease in leases:
+            self.refresh(lease)
+            self._expire_in_time(lease)
 
     def read(self, spans):
         keys = sorted(self.entries)

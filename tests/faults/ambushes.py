@@ -193,12 +193,25 @@ def stopped_as_it_finishes(mesh, rng, member):
     c.stop(mesh, rng, member)
 
 
+def target_dies_before_a_restore(mesh, rng, member):
+    def switch_off_the_holder():
+        f.switch_off(mesh, holder_of(mesh, member), 40.0)
+
+    f.store_is_restored(mesh, rng, member)
+    mesh.time.after(1.0, switch_off_the_holder)
+
+
 def only(fault, command, task, **fields):
     return Theme((fault,) * 5, (command,) * 3, (task,), **fields)
 
 
 # fmt: off
 AMBUSHES = {
+    "a member says that the store is behind": only(f.store_is_restored, c.move, "Pull", spec=FENCED),
+    "an instance goes to its newest copy": only(f.store_is_restored, c.move, "Pull", spec=FENCED),
+    "no epoch from before a restore is given again": only(
+        nothing, target_dies_before_a_restore, "Pull", spec=FENCED, policy=SHORT_FENCE, moves=1),
+    "an instance goes back to an earlier copy only when it has exited": only(c.go_back, c.move, "Supersede", spec=ONE),
     "the claim is conditional on the move": only(claim_follows_lost_lease, c.move, "claim", spec=ONE),
     "an abort is conditional on the move": only(claim_follows_lost_lease, c.move, "claim", spec=ONE),
     "any other change of holder deletes the move": only(holder_dies_in_a_move, c.move, "Pull", spec=WAITS),

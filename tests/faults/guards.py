@@ -22,17 +22,18 @@ from meshctl.agent.server.serving import Source
 from meshctl.agent.worker.loop import Worker
 from meshctl.agent.worker.outcomes import Outcomes
 from meshctl.agent.worker.pulling import Puller
+from meshctl.model.document import Document
 from meshctl.model.edit import Edit
-from meshctl.sched import batches
+from meshctl.sched import batches, catching_up
 from meshctl.sched.commands import recovery
 from meshctl.sched.groups import proposals, rounds
 from meshctl.sched.members import standings
 from meshctl.sched.moves import forced, verdicts
-from meshctl.sched.placement import replacing, retention, survivors
+from meshctl.sched.placement import recalls, replacing, retention, survivors
 from meshctl.sched.term import Term
 from meshctl.sched.tracker import timers, tracker
 from meshctl.sched.view import units
-from meshctl.sched.worker import acknowledge, holder, moving, ranks, reports, resting, steps
+from meshctl.sched.worker import acknowledge, behind, holder, moving, ranks, reports, resting, steps
 from tests.faults.ambushes import AMBUSHES
 from tests.simulator.gangs import TOGETHER
 from tests.simulator.ledger import DATA_PATH, MOVES_END, NO_LOST_STATE, ONE_WRITER, REASONS, TAKEOVER
@@ -147,7 +148,9 @@ GUARDS = {
     "a replacement is conditional on no new join": guard(
         ONE_WRITER, replacing._replace, ", *member_keys(holder))", ")"),
     "recover waits for a holder that is up to confirm the exit": guard(
-        ONE_WRITER, recovery.recover, "if instance and instance.active and doc.is_up(instance.holder):", "if False:"),
+        ONE_WRITER, recovery.recover, "if instance and is_held and instance.missing and instance.active:", "if False:"),
+    "an instance goes back to an earlier copy only when it has exited": guard(
+        ONE_WRITER, recalls.serve_recalls, "instance.active or ", ""),
     "missing state does not start empty": guard(
         NO_LOST_STATE, holder._obtain_state, "if instance.has_state:", "if False:"),
     # The leader's writes, and a takeover.
@@ -190,6 +193,13 @@ GUARDS = {
         "runs = should_run(program, instance) and doc.is_up(has.member)"),
     "a replacement is noted": guard(
         REASONS, replacing._replace, 'edit.note("lost", ', "(lambda *_: None)("),
+    # A restored store.
+    "a member says that the store is behind": guard(
+        ONE_WRITER, behind.opened, "open=True, noticed_by=member, floor=floor", "open=False"),
+    "an instance goes to its newest copy": guard(
+        NO_LOST_STATE, catching_up._follow_disks, "copy.epoch > old.epoch", "False"),
+    "no epoch from before a restore is given again": guard(
+        ONE_WRITER, Document.next_epoch, "max(instance.epoch, self.catch_up.floor)", "instance.epoch"),
 }
 # fmt: on
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from meshctl.model.leading import Leader, MeshTime, MoveBudget
+from meshctl.model.leading import CatchUp, Leader, MeshTime, MoveBudget
 from meshctl.model.members import Alive, Load, Standing
 from meshctl.model.moves import Move
 from meshctl.model.notes import Note, PendingNote
@@ -61,6 +61,9 @@ class HolderAudit:
         for instance in touched:
             self._follow(instance)
 
+    def store_is_restored(self) -> None:
+        self._down_since = {name: math.inf if self._doc.is_up(name) else 0.0 for name in self._doc.members}
+
     def _follow(self, instance: Instance) -> None:
         """Keeps up with what would be a cause to stop or fence it."""
         id, program = instance.ident, self._doc.programs.get(instance.program)
@@ -82,6 +85,12 @@ class HolderAudit:
             if new.missing and not old.missing:
                 self._check_missing(new)
             return
+        catches_up = self._doc.catch_up.open or CatchUp.key_of() in txn.writes
+        if new and catches_up and (given := self._ledger.epochs.get((new.ident, new.epoch))):
+            self._time.counts["epochs taken from the disks"] += 1
+            require(given.holder == new.holder, ONE_WRITER, f"epoch {new.epoch} of {new.ident} is used twice")
+            require(any(note.kind == "recovered" for note in txn.notes), REASONS, f"{new.ident} is found with no note")
+            return
         if old and old.holder:
             self._close(txn, old, new)
         if new and new.holder:
@@ -91,7 +100,7 @@ class HolderAudit:
         self._time.counts["states missing"] += 1
         id, holder, origin, ledger = instance.ident, instance.holder or "", instance.origin, self._ledger
         # An origin is chosen from a report, so it may have gone, or been adopted by a later epoch, since.
-        epochs = range(origin.epoch if origin else instance.epoch, instance.epoch + 1)
+        epochs = [n for each, n in ledger.epochs if each == id and (origin or instance).epoch <= n <= instance.epoch]
         by_fault = any(ledger.was_mislaid(holder, id, epoch) for epoch in epochs)
         by_fault |= origin is not None and (holder, id, origin.epoch) in ledger.discarded
         require(by_fault, NO_LOST_STATE, f"the state of {id} is missing on {holder}, and no fault took it")
@@ -107,7 +116,7 @@ class HolderAudit:
         move = self._doc.move_of.get(id)
         require(not move or move.key in txn.writes, MOVES_END, f"{id} has a new holder, but its move goes on")
         kinds = {note.kind for note in notes_of(txn) if note.program == old.program}
-        if txn.author == OPERATOR:
+        if txn.author == OPERATOR or old.recall:
             self._time.counts["recoveries"] += 1
             require("recovered" in kinds, REASONS, f"{id} is recovered with no note")
         elif new and new.holder:
@@ -176,6 +185,9 @@ class LeaderAudit:
                 self._time.counts["elections"] += 1
             elif (isinstance(new, Load) and not new.person) or (isinstance(old, Alive) and new is None):
                 self._may_be_free.add(key.rpartition("/")[2])
+
+    def store_is_restored(self) -> None:
+        self._note_seq = self._doc.mesh_time.note_seq
 
     def _check_turn(self, txn: Txn, old: Record | None, new: MeshTime) -> None:
         leader = self._doc.leader

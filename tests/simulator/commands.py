@@ -176,3 +176,10 @@ def recover(mesh: Mesh, rng: Random, member: str) -> None:
 def forget(mesh: Mesh, rng: Random, member: str) -> None:
     if mesh.machines[member].off:
         mesh.operate(*recovery.forget(mesh.doc, member, mesh.token()).edits)
+
+
+def go_back(mesh: Mesh, rng: Random, member: str) -> None:
+    """To an earlier copy, of an instance whose holder is up."""
+    instance = _instance(mesh, rng, member)
+    if mesh.doc.is_up(instance.holder) and (members := sorted(mesh.doc.copies_of(instance.ident))):
+        mesh.operate(*recovery.recover(mesh.doc, instance.ident, mesh.token(), rng.choice(members)).edits)

@@ -62,8 +62,8 @@ def _unrest(mesh: Mesh) -> Iterator[str]:
     doc = mesh.doc
     for record in (*doc.moves.values(), *doc.outcomes.values(), *doc.pending_notes.values()):
         yield f"{record} is still there"
-    if doc.leader is None or mesh.server.in_flight:
-        yield "there is no leader, or a write is on its way"
+    if doc.leader is None or mesh.server.in_flight or mesh.has_backup or doc.catch_up.open:
+        yield "there is no leader, a write is on its way, or a restore is not over"
     for machine in mesh.machines.values():
         if not machine.gone_for_good:
             yield from _unrest_on(mesh, machine)

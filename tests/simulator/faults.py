@@ -10,6 +10,7 @@ from meshctl.model.members import Marks, Member, Report
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.programs import Instance, Program, ProgramHistory
 from tests.simulator.commands import attempt, forget, recover
+from tests.simulator.commands import move as ask_for_move
 from tests.simulator.mesh import Mesh
 from tests.simulator.records import PREFIX
 
@@ -80,6 +81,25 @@ def store_outage(mesh: Mesh, rng: Random, member: str) -> None:
     until = mesh.time.now + _span(rng)
     for name in mesh.machines:
         _cut_off(mesh, name, until)
+
+
+def store_is_restored(mesh: Mesh, rng: Random, member: str) -> None:
+    """A backup is taken now. Later the store goes away, and comes back as that."""
+    if mesh.has_backup or mesh.doc.catch_up.open:
+        return
+    backup, outage_s, mesh.has_backup = mesh.server.back_up(), _span(rng), True
+
+    def go_away() -> None:
+        for name in mesh.machines:
+            _cut_off(mesh, name, mesh.time.now + outage_s)
+        mesh.time.after(outage_s, restore)
+
+    def restore() -> None:
+        mesh.restore(backup)
+        mesh.has_backup = False
+
+    attempt(ask_for_move, mesh, rng, member)
+    mesh.time.after(rng.uniform(0.1, rng.choice((1.0, 8.0))), go_away)
 
 
 def _cut_off(mesh: Mesh, member: str, until: float) -> None:

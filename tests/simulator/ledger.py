@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from meshctl.model.copies import INCOMING, Copy
 from meshctl.model.process import Launch
+from meshctl.model.programs import ProgramHistory
 from tests.fakes.disk import EMPTY, Folder
 from tests.fakes.timeline import Timeline
 
@@ -37,6 +38,8 @@ class Epoch:
     closed: bool = False  # it was handed on, and must never run again
     ended_at: float = math.inf
     running: bool = False
+    has_run: bool = False
+    may_reopen: bool = False  # the store has lost its end
     was_ready: bool = False
     rested: bool = False  # at some time it was not meant to run
     may_be_fenced: bool = False
@@ -73,9 +76,25 @@ class Ledger:
 
     def runs(self, member: str, launch: Launch) -> None:
         epoch = self._epoch(launch)
+        if epoch.closed and epoch.may_reopen:
+            self._reopen(launch)
         if epoch.closed or epoch.holder != member:
             raise Violation(ONE_WRITER, f"{launch.id} runs on {member} in epoch {launch.epoch}, which is not its own")
-        epoch.running = True
+        epoch.running = epoch.has_run = True
+
+    def store_is_restored(self) -> None:
+        self.garbled.add(ProgramHistory)  # dwell and the budget go back with the store
+        self._launched_on = dict.fromkeys(self._launched_on, 0)
+        for epoch in self.epochs.values():
+            epoch.may_reopen = epoch.closed
+
+    def _reopen(self, launch: Launch) -> None:
+        """As long as no later epoch has run, or ever does."""
+        later = [each for (id, number), each in self.epochs.items() if id == launch.id and number > launch.epoch]
+        if not any(each.has_run for each in later):
+            for each in later:
+                each.closed, each.may_reopen = True, False
+            self._epoch(launch).closed = False
 
     def writes(self, launch: Launch, folder: Folder) -> None:
         if folder.there:

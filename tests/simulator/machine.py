@@ -10,7 +10,7 @@ from meshctl.agent.disk.state_dirs import StateDirs
 from meshctl.agent.machine import Machine as Parts
 from meshctl.agent.member.view import View
 from meshctl.base.bell import Bell
-from meshctl.model.members import Member
+from meshctl.model.members import Member, Site
 from meshctl.peer.identity import digest
 from meshctl.store.mesh import MeshStore
 from tests.fakes.disk import FakeDisk
@@ -54,7 +54,9 @@ class Machine:
         reach = {"address": address, "fingerprint": address, "secret_digest": digest(peers.secret)}
         member = Member(self.name, self.name, CORES, 8 << 30, data_dir=DATA_DIR, **reach)
         view = View(self.name, MeshStore(FakeStore(self.link, life), MESH), bell)
-        self.agent = Agent(member, view, Parts(keeper, self.disk, peers, clock, self.sensors, self.name))
+        self.agent = Agent(
+            member, view, Parts(keeper, self.disk, peers, clock, self.sensors, self.name, Site(self.name))
+        )
         self._scope = trio.CancelScope()
         self._mesh.nursery.start_soon(_run, self.agent, self._scope)
 

@@ -32,15 +32,14 @@ class Mesh:
         self.time, self.nursery, self.server, self.network = time, nursery, StoreServer(time), {}
         records, self.ledger = Records(time, self.server), Ledger(time)
         self.doc, self.gangs = records.doc, GangAudit(time, records)
-        records.auditors += [
-            HolderAudit(time, records, self.ledger),
-            LeaderAudit(time, records, self.ledger),
-            self.gangs,
-        ]
+        self._records = records
+        self._audits = HolderAudit(time, records, self.ledger), LeaderAudit(time, records, self.ledger)
+        records.auditors += [*self._audits, self.gangs]
         self.machines = {name: Machine(name, self) for name in members}
         self.operator_link = Link(time, self.server)
         self.before_step = None  # while there are traps, is told the member and the step's name
         self._operator = MeshStore(FakeStore(self.operator_link, Life(time, OPERATOR)), MESH)
+        self.has_backup = False
         self._tokens = 0
         for machine in self.machines.values():
             machine.start_agent()
@@ -60,6 +59,16 @@ class Mesh:
 
         if any(edits):
             self.nursery.start_soon(commit)
+
+    def restore(self, backup):
+        self.time.tell("the store", "is restored")
+        self.time.counts["restores"] += 1
+        self.server.restore(backup)
+        self._records.read_again()
+        for checker in (self.ledger, *self._audits):
+            checker.store_is_restored()
+        for machine in self.machines.values():
+            machine.link.reconnect()
 
     def announce_step(self, member, ops):
         if self.before_step:

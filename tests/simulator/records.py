@@ -29,6 +29,12 @@ class Records:
     def revision(self):
         return self._server.revision
 
+    def read_again(self):
+        entries = [(key.removeprefix(PREFIX), entry) for key, entry in self._server.entries.items()]
+        listing = [read_change(key, entry.value, entry.revision) for key, entry in entries if not key.startswith("n/")]
+        for change in self.doc.changes_to(listing):
+            self.doc.apply(change)
+
     def _read(self, commit):
         changes, notes = [], []
         for entry in commit.entries:

@@ -53,7 +53,7 @@ _FENCE = Theme(
 )
 _STATE = Theme(
     (f.directory_vanishes, f.directory_vanishes, f.machine_stutters, f.power_fails, f.calls_go_astray, *_AWAY),
-    (c.remove, c.remove, c.remove_twice, c.change_replicas, c.change_command, c.owner_arrives, c.recover),
+    (c.remove, c.remove, c.remove_twice, c.change_replicas, c.change_command, c.owner_arrives, c.recover, c.go_back),
     ("Write", "Write", "Write", "Adopt", "Create", "Install", "Stop", "Discard", "claim"),
     moves=2,
     policy={"keep_copies_for": 4.0, "max_in_flight": 2},
@@ -66,8 +66,14 @@ _TAKEOVER = Theme(
     moves=1,
     spec={"replicas": 1},
 )
+_RESTORE = Theme(
+    (*[f.store_is_restored] * 4, *_BEHIND, f.agent_restarts, f.agent_restarts, f.agent_crashes),
+    (c.move, c.stop, c.change_command, c.go_back),
+    ("claim", "Pull", "Seal", "Install", "Supersede", "Start", "lead", "join"),
+    spec={"kind": "service"},  # a job that has finished since the backup runs again
+)
 
-THEMES = (*[_EVERYTHING] * 3, *[_HANDOFF] * 2, *[_FENCE] * 2, *[_STATE] * 2, _TAKEOVER)
+THEMES = (*[_EVERYTHING] * 3, *[_HANDOFF] * 2, *[_FENCE] * 2, *[_STATE] * 2, _TAKEOVER, _RESTORE)
 
 _GANG = _EVERYTHING._replace(
     commands=(*_EVERYTHING.commands, c.resize_group, c.resize_group, c.toggle_lockstep, c.toggle_autoreform, c.reform),

@@ -94,6 +94,18 @@ class EtcdCluster:
     def wipe(self, node=0):
         shutil.rmtree(self.directory / f"node{node}", ignore_errors=True)
 
+    def back_up(self):
+        """Of a cluster of one."""
+        self.pause()
+        subprocess.run(["cp", "-a", "--sparse=always", "node0", "backup"], cwd=self.directory, check=True)
+        self.resume()
+
+    def restore(self):
+        self.kill()
+        self.wipe()
+        (self.directory / "backup").rename(self.directory / "node0")
+        self.start()
+
     def is_leader(self, node):
         return "\netcd_server_is_leader 1" in self.monitor(node, "/metrics")
 

@@ -12,7 +12,7 @@ from meshctl.agent.machine import Machine
 from meshctl.agent.member.view import View
 from meshctl.base.bell import Bell
 from meshctl.model.document import Document
-from meshctl.model.members import Alive, Member, Use
+from meshctl.model.members import Alive, Member, Site, Use
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.process import Usage
 from meshctl.model.programs import Instance, Program
@@ -131,7 +131,7 @@ class LightMember:
         self.processes, keeper = process.processes, _UsedKeeper(process, life, self.view.bell.ring)
         reach = {"address": name, "fingerprint": name, "secret_digest": digest(peers.secret)}
         member = Member(name, name, CORES, MEMORY, labels={"kind": "light"}, data_dir="/data", **reach)
-        machine = Machine(keeper, disk, peers, FakeClock(life), self.sensors, name)
+        machine = Machine(keeper, disk, peers, FakeClock(life), self.sensors, name, Site(name))
         agent = Agent(member, self.view, machine, may_lead=False)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(agent.stay_a_member)

@@ -49,7 +49,7 @@ class Election:
                 nursery.cancel_scope.cancel()
 
             nursery.start_soon(end_with_key)
-            await LeaderLoop(view.mesh, self._clock, view.member, elected_at, self._faults, self._on_tick).run()
+            await LeaderLoop(view, self._clock, elected_at, self._faults, self._on_tick).run()
             nursery.cancel_scope.cancel()
         if view.doc.revision_of(_KEY) == elected_at:
             await self._resign(elected_at)

@@ -10,6 +10,7 @@ import trio
 
 from meshctl.agent.leader.faults import Faults
 from meshctl.agent.machine import Clock
+from meshctl.agent.member.view import View
 from meshctl.agent.retry import Retry
 from meshctl.base.bell import Bell
 from meshctl.model.document import Change, Document
@@ -31,6 +32,7 @@ _UNHURRIED = tuple(
     for kind in (Load, Report, Leftover, MeshTime, MoveBudget, CandidateList, Standing, ProgramHistory, Survey)
 )
 _COMPACTIONS_A_PERIOD = 8
+_CLOCK = MeshTime.key_of()
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +48,14 @@ class _Inbox:
         self._complete = False
 
     async def fill(self, mesh: MeshStore) -> None:
+        """Returns if the store has gone back, as its listing then lacks a write of the leader's."""
+        clock_revision = 0
         async with mesh.follow() as updates:
             async for update in updates:
+                revisions = [change.revision for change in update.changes if change.key == _CLOCK]
+                if update.complete and max(revisions, default=0) < clock_revision:
+                    return
+                clock_revision = revisions[-1] if revisions else clock_revision
                 if update.complete:
                     self._changes, self._complete = {}, True
                 self._changes.update((change.key, change) for change in update.changes)
@@ -62,18 +70,23 @@ class _Inbox:
 
 
 class LeaderLoop:
-    def __init__(
-        self, mesh: MeshStore, clock: Clock, name: str, elected_at: int, faults: Faults, on_tick: OnTick
-    ) -> None:
+    def __init__(self, view: View, clock: Clock, elected_at: int, faults: Faults, on_tick: OnTick) -> None:
         """`elected_at` is the revision that created the leader's key. `on_tick` is told how long each pass took."""
-        self._mesh, self._clock, self._name, self._faults, self._on_tick = mesh, clock, name, faults, on_tick
+        self._mesh, self._clock, self._name, self._faults, self._on_tick = (
+            view.mesh,
+            clock,
+            view.member,
+            faults,
+            on_tick,
+        )
+        self._on_store_behind = view.find_store_behind
         self._while_elected = {Leader.key_of(): elected_at}
         self._inbox = _Inbox()
 
     async def run(self) -> None:
         """Returns only if the scheduler cannot go on at all."""
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._inbox.fill, self._mesh)
+            nursery.start_soon(self._follow)
             try:
                 term = await self._clock.in_thread(self._begin_term, abandon_on_cancel=True)
             except Exception as error:
@@ -83,6 +96,10 @@ class LeaderLoop:
                 nursery.start_soon(self._compact_history, term.doc)
                 await self._lead(term)
             nursery.cancel_scope.cancel()
+
+    async def _follow(self) -> None:
+        await self._inbox.fill(self._mesh)
+        self._on_store_behind()  # which ends the session, and this term with it
 
     def _begin_term(self) -> "Term":
         from meshctl.sched.term import Term  # loads NumPy; see `pinning`

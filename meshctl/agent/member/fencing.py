@@ -19,7 +19,7 @@ async def confirm_fenced(view: View, keeper: Keeper, clock: Clock, session: Sess
         await view.bell.until(lambda: _fenced(view, keeper))
         fenced, began = _fenced(view, keeper), trio.current_time()
         async with retry:
-            ids = sorted(fenced)
+            ids = sorted(fenced.keys() - _kept_frozen(view, keeper))
             for start in range(0, len(ids), MAX_TXN_OPS - 1):
                 await _confirm(view, keeper, clock, session, ids[start : start + MAX_TXN_OPS - 1])
             with trio.move_on_at(began + min(CONFIRM_EVERY_S, view.doc.policy.fence / 3)):
@@ -30,6 +30,12 @@ async def _confirm(view: View, keeper: Keeper, clock: Clock, session: Session, i
     read_began = clock.boottime()
     read = await view.mesh.read_keys(keys_to_confirm(view.member, ids))
     await keeper.confirm(confirmed_epochs(read, view.member, session.id), read_began)
+
+
+def _kept_frozen(view: View, keeper: Keeper) -> set[str]:
+    """A store that is behind may name this member as the holder of what has since been replaced."""
+    is_behind = view.store_is_behind or view.doc.is_catching_up
+    return {id for id, process in keeper.running.items() if "fence" in process.frozen} if is_behind else set()
 
 
 def _fenced(view: View, keeper: Keeper) -> dict[str, tuple[int, int]]:

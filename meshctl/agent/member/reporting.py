@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import trio
 
+from meshctl.agent.member.bookmark import Bookmark
 from meshctl.agent.member.session import Session
 from meshctl.agent.member.view import View
 from meshctl.agent.retry import Retry
@@ -23,9 +24,14 @@ class Reporter:
     """
 
     def __init__(
-        self, view: View, has: Callable[[], LocalState], problems: Callable[[], Mapping[str, str]], session: Session
+        self,
+        view: View,
+        has: Callable[[], LocalState],
+        problems: Callable[[], Mapping[str, str]],
+        session: Session,
+        bookmark: Bookmark,
     ) -> None:
-        self._view, self._has, self._problems = view, has, problems
+        self._view, self._has, self._problems, self._bookmark = view, has, problems, bookmark
         self._sent, self._revision = session.report, session.revision
         self._in_doubt = False  # a write that failed may still commit
 
@@ -71,5 +77,8 @@ class Reporter:
         if (committed := await mesh.commit(edit)) is None:
             self._revision = (await mesh.read_keys([key])).revision_of(key)
             return False
-        self._revision, self._in_doubt = committed if key in edit.writes else self._revision, False
+        self._in_doubt = False
+        if key in edit.writes:
+            self._revision = committed
+            self._bookmark.move_to(committed)
         return True

@@ -6,17 +6,23 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import trio
+from msgspec.structs import replace
 
 from meshctl import __version__
 from meshctl.agent.machine import Machine
-from meshctl.agent.retry import Refused, Retry
+from meshctl.agent.member.bookmark import Bookmark
+from meshctl.agent.member.view import View
+from meshctl.agent.retry import Displaced, Refused, Retry
 from meshctl.model import capabilities
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
-from meshctl.model.leading import Control, Leader
-from meshctl.model.members import Alive, Load, Member, Release, Report
+from meshctl.model.leading import CatchUp, Control, Leader
+from meshctl.model.members import Alive, Load, Member, Release, Report, Site
+from meshctl.model.programs import Instance
 from meshctl.runtime.interface import Keeper
+from meshctl.sched.members import sites
+from meshctl.sched.worker import behind
 from meshctl.store.mesh import MeshStore
 
 REFRESHES_A_LEASE = 3
@@ -29,40 +35,67 @@ class Session(NamedTuple):
     release: Release  # as it was published
     report: Report  # likewise
     revision: int = 0  # at which it joined
+    found_behind: bool = False  # whether its join said that the store is behind
 
 
 async def join(
-    mesh: MeshStore, machine: Machine, member: Member, report_after: Callable[[Report | None], Report]
+    view: View, machine: Machine, member: Member, bookmark: Bookmark, report_after: Callable[[Report | None], Report]
 ) -> Session:
-    """One transaction registers the member, its liveness, what it can do, and what it has.
+    """One transaction registers the member, its liveness, what it can do, what it has, and that the store is behind.
 
     `report_after` makes the report, given the one that is stored.
     """
-    boot = machine.clock.boot_id()
-    keys = [kind.key_of(member.name) for kind in (Member, Alive, Report)] + [Control.key_of(), Leader.key_of()]
+    mesh, name = view.mesh, member.name
+    while True:
+        doc = await _read_when_free(mesh, machine, member)
+        await _check_site(mesh, doc, member, machine.site, bookmark)
+        is_behind = view.store_is_behind or behind.has_lost_writes(doc, name, bookmark.revision)
+        lease, release = await mesh.store.grant(doc.policy.lease), _release(name, machine.keeper)
+        report = report_after(doc.reports.get(name))
+        session = Session(secrets.token_hex(8), lease, doc.policy.lease, release, report, found_behind=is_behind)
+        alive = Alive(name, session.id, machine.clock.boot_id(), machine.network, knows_leftovers_in=session.id)
+        edit = Edit(doc).put(member, alive, machine.site).overwrite(release).overwrite(report)
+        if not doc.is_up(name):
+            edit.drop(Load.key_of(name))  # it takes no work on figures from before it was down
+        if doc.leader and doc.leader.name == name:
+            edit.delete(doc.leader.key)  # an earlier session's: nobody need wait for its lease
+        if is_behind or behind.may_end_a_doubt(doc, name):
+            edit.expect(CatchUp.key_of())
+            if not behind.is_awaited(doc, name):
+                edit.put(behind.opened(doc, name, machine.clock.wall()))
+        if revision := await mesh.commit(edit, lease=session.lease):
+            bookmark.move_to(revision)
+            return session._replace(revision=revision)
+
+
+async def _read_when_free(mesh: MeshStore, machine: Machine, member: Member) -> Document:
+    """The member's records, once no agent of another boot or site is alive under its name."""
+    keys = [kind.key_of(member.name) for kind in (Member, Alive, Report, Site)]
+    keys += [kind.key_of() for kind in (Control, Leader, CatchUp)]
     began = trio.current_time()
     while True:
         doc = await mesh.read_keys(keys)
         _check_identity(doc, member)
-        if (alive := doc.alive.get(member.name)) and alive.boot != boot:
-            # Either this machine has just rebooted, or the data directory was copied to another.
-            if trio.current_time() - began > 2 * doc.policy.lease + 1:
-                raise Refused(f"member {member.name} is running on another machine, with a copy of this data directory")
-            await trio.sleep(0.25)
-            continue
-        lease, release = await mesh.store.grant(doc.policy.lease), _release(member.name, machine.keeper)
-        report = report_after(doc.reports.get(member.name))
-        session = Session(secrets.token_hex(8), lease, doc.policy.lease, release, report)
-        edit = Edit(doc).put(
-            member, Alive(member.name, session.id, boot, machine.network, knows_leftovers_in=session.id)
+        alive = doc.alive.get(member.name)
+        if not alive or (alive.boot == machine.clock.boot_id() and not sites.what_differs(doc, member, machine.site)):
+            return doc
+        # Its lease is about to run out if this machine has just rebooted, or the directory has just been moved.
+        if trio.current_time() - began > 2 * doc.policy.lease + 1:
+            where = "in another directory" if alive.boot == machine.clock.boot_id() else "on another machine"
+            raise Displaced(f"member {member.name} is running {where}, with a copy of this data directory")
+        await trio.sleep(0.25)
+
+
+async def _check_site(mesh: MeshStore, doc: Document, member: Member, site: Site, bookmark: Bookmark) -> None:
+    if (differs := sites.what_differs(doc, member, site)) is None:
+        return
+    name = member.name
+    if at_stake := sites.what_is_at_stake(await mesh.read(Member, Site, Report, Instance), name, bookmark.revision):
+        raise Displaced(
+            f"this is a copy of the data directory of member {name}, which {differs}, and {at_stake}. If this copy is "
+            f"to take its place, run `meshctl member accept {name}`; for a new member, use an empty --data-dir and "
+            "another --name"
         )
-        edit.overwrite(release).overwrite(report)
-        if not doc.is_up(member.name):
-            edit.drop(Load.key_of(member.name))  # it takes no work on figures from before it was down
-        if doc.leader and doc.leader.name == member.name:
-            edit.delete(doc.leader.key)  # an earlier session's: nobody need wait for its lease
-        if revision := await mesh.commit(edit, lease=session.lease):
-            return session._replace(revision=revision)
 
 
 def _release(member: str, keeper: Keeper) -> Release:
@@ -78,8 +111,11 @@ def _check_identity(doc: Document, member: Member) -> None:
         )
 
 
-def is_current(doc: Document, member: str, session: Session, keeper: Keeper) -> bool:
-    """A new lease, or a keeper of another version, takes a new join."""
+def is_current(view: View, session: Session, keeper: Keeper) -> bool:
+    """A new lease, a keeper of another version, or a store that is behind takes a new join."""
+    doc, member = view.doc, view.member
+    if view.store_is_behind or behind.is_awaited(doc, member) or behind.was_passed_over(doc, member):
+        return False
     alive = doc.alive.get(member)
     as_joined = doc.policy.lease == session.lease_s and _release(member, keeper) == session.release
     return alive is not None and alive.session == session.id and as_joined
@@ -98,13 +134,17 @@ async def keep_lease(mesh: MeshStore, session: Session) -> None:
             due = began + session.lease_s / REFRESHES_A_LEASE
 
 
-async def leave(mesh: MeshStore, session: Session, *, for_good: bool) -> None:
+async def leave(mesh: MeshStore, session: Session, site: Site, bookmark: Bookmark, *, for_good: bool) -> None:
     """Hands over the lead at once. Unless it is `for_good`, the member counts as up until its lease runs out, so
     that restarting an agent replaces nothing."""
     with trio.move_on_after(2, shield=True), suppress(MeshError):
+        doc = await mesh.read_keys([Leader.key_of(), Alive.key_of(site.name), site.key])
         if for_good:
+            alive, stopped = doc.alive.get(site.name), Edit(doc).put(replace(site, stopped=True))
+            if alive and alive.session == session.id and (revision := await mesh.commit(stopped)):
+                bookmark.move_to(revision)
             await mesh.store.revoke(session.lease)
-            return
-        doc = await mesh.read_keys([Leader.key_of()])
-        if doc.leader and doc.leader.session == session.id:
+        elif doc.leader and doc.leader.session == session.id:
             await mesh.commit(Edit(doc).delete(doc.leader.key))
+    with trio.CancelScope(shield=True):
+        await bookmark.save()

@@ -15,6 +15,9 @@ VIEW_LAG_S = 3.0
 
 
 class View:
+    # Set by whoever finds that the store has lost writes, until the view includes a join that has said so.
+    store_is_behind = False
+
     def __init__(self, member: str, mesh: MeshStore, bell: Bell) -> None:
         self.doc = Document()
         self.revision = 0
@@ -34,10 +37,18 @@ class View:
     async def follow(self) -> None:
         async with self.mesh.follow(SHARED) as updates:
             async for update in updates:
+                if update.complete and (
+                    update.revision < self.revision or self.doc.has_gone_back(update.changes, self.revision)
+                ):
+                    self.find_store_behind()
                 for change in self.doc.changes_to(update.changes) if update.complete else update.changes:
                     self.inventory.follow(self.doc, change, self.doc.apply(change))
                 self.revision = update.revision
                 self.bell.ring()
+
+    def find_store_behind(self) -> None:
+        self.store_is_behind = True
+        self.bell.ring()
 
     async def reach(self, revision: int, timeout_s: float = CATCH_UP_S) -> bool:
         with trio.move_on_after(timeout_s):

@@ -81,7 +81,7 @@ class Puller:
         source = doc.alive.get(move.source)
         same_machine = source is not None and source.network == doc.alive.get(name, source).network
         ports = () if same_machine and instance.active else Reservation.of(program.spec).ports
-        here = instance.handed_to(name, instance.epoch + 1)
+        here = instance.handed_to(name, doc.next_epoch(instance))
         return await keeper.why_cannot_run(launch_of(program, here, self._copies.dirs.data_dir), ports)
 
     async def _stage(self, move: Move, program: Program, instance: Instance) -> None:
@@ -89,7 +89,8 @@ class Puller:
         staged = copies.find(id, INCOMING)
         if staged and staged.move == move.id and staged.intact and staged.lineage == instance.lineage:
             return
-        await copies.change(id, partial(copies.dirs.stage, id, instance.lineage, instance.epoch + 1, move.id))
+        epoch = self._view.doc.next_epoch(instance)
+        await copies.change(id, partial(copies.dirs.stage, id, instance.lineage, epoch, move.id))
         if program.spec.migrate == "stateless":
             await copies.change(id, partial(copies.dirs.stage_empty, id, program.spec.user))
 

@@ -1,4 +1,4 @@
-"""`recover` and `member forget`."""
+"""`recover`, `member forget` and `member accept`."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,17 +15,20 @@ _yes_option = click.option("--yes", is_flag=True, help="Accept the loss, and vou
 @click.command()
 @click.argument("program")
 @click.option("--from", "source", metavar="MEMBER", help="Start on this member's copy. Default: the newest whole one.")
+@click.option(
+    "--epoch", type=click.IntRange(min=0), metavar="N", help="With --from: its copy of this epoch, not its newest."
+)
 @click.option("--empty", is_flag=True, help="Start on empty state.")
 @_yes_option
 @store_options()
-def recover(program: str, source: str | None, empty: bool, yes: bool) -> None:
+def recover(program: str, source: str | None, epoch: int | None, empty: bool, yes: bool) -> None:
     """Start a lost program elsewhere, on a copy that survives.
 
-    Without --yes it only says what would be lost.
+    With --from, a program that is not lost goes back to an earlier copy. Without --yes it only says what would be lost.
     """
     if source is not None and empty:
         raise BadInput("--from and --empty contradict each other")
-    if not client().recover(program, partial(_consent, yes), source=source, empty=empty):
+    if not client().recover(program, partial(_consent, yes), source=source, empty=empty, epoch=epoch):
         raise MeshError("nothing was changed; if the old holder is off and you accept this, repeat with --yes")
     say(f"recovered {program}")
 
@@ -33,7 +36,7 @@ def recover(program: str, source: str | None, empty: bool, yes: bool) -> None:
 @click.group()
 @store_options()
 def member() -> None:
-    """Remove a member that is gone for good."""
+    """Remove a member that is gone for good, or accept a copy in its place."""
 
 
 @member.command()
@@ -48,6 +51,20 @@ def forget(name: str, yes: bool) -> None:
     if not client().forget(name, partial(_consent, yes)):
         raise MeshError(f"nothing was changed; if {name} is off for good and you accept this, repeat with --yes")
     say(f"forgot {name}")
+
+
+@member.command()
+@click.argument("name")
+@_yes_option
+@store_options()
+def accept(name: str, yes: bool) -> None:
+    """Let a copy of a member's data directory join in its place.
+
+    Without --yes it only says what would be lost.
+    """
+    if not client().accept(name, partial(_consent, yes)):
+        raise MeshError(f"nothing was changed; if nothing runs where {name} last was, repeat with --yes")
+    say(f"the next agent that joins as {name} is accepted")
 
 
 def _consent(yes: bool, losses: Sequence[str]) -> bool:

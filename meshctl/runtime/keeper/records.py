@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 from collections.abc import Iterable
+from functools import cache
 
 from meshctl.base.clock import boot_id
 from meshctl.runtime.keeper.wire import Message, Refused
@@ -18,7 +19,7 @@ def save(id: str, record: Message, *, durable: bool) -> None:
     """Only what must outlast a reboot needs to be `durable`; no process does."""
     path = _path(id)
     with open(f"{path}.new", "w") as file:
-        file.write(json.dumps(record | {"format": FORMAT, "boot_id": _BOOT_ID}))
+        file.write(json.dumps(record | {"format": FORMAT, "boot_id": _BOOT_ID, "home": _home()}))
         if durable:
             file.flush()
             os.fsync(file.fileno())
@@ -57,11 +58,19 @@ def _load(name: str) -> Message | None:
             record: Message = json.load(file)
         if record["format"] > FORMAT:
             raise Refused(f"{os.path.abspath(name)} was written by a later meshctl (format {record['format']})")
-        remembered = record["boot_id"] == _BOOT_ID or record["status"]["state"] in ("done", "failed")
+        # In a copy of the directory, the processes that a record names are the original's.
+        is_ours = record["boot_id"] == _BOOT_ID and record.get("home", _home()) == _home()
+        remembered = is_ours or record["status"]["state"] in ("done", "failed")
     except (ValueError, KeyError, TypeError):  # cut short by a power failure, so of an earlier boot
         print(f"dropped the unreadable record {name}", flush=True)
         return None
     return record if remembered else None
+
+
+@cache
+def _home() -> list[int]:
+    home = os.stat(".")
+    return [home.st_dev, home.st_ino]
 
 
 def _path(id: str) -> str:

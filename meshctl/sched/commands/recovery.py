@@ -1,6 +1,7 @@
-"""Starting an instance on other state than its last, by an operator's word: `recover`, `member forget`, `state put`.
+"""Starting an instance on other state than its last, by an operator's word: `recover`, `member forget`, `member accept`
+and `state put`.
 
-The first two also rest on that word that the old holder is off.
+Where the old holder is down, they also rest on that word that it is off.
 """
 
 from typing import NamedTuple
@@ -12,11 +13,14 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
 from meshctl.model.groups import RoundTrips
-from meshctl.model.members import Alive, Load, Marks, Member, Release, Report, Standing
+from meshctl.model.members import Alive, Load, Marks, Member, Release, Report, Site, Standing
 from meshctl.model.moves import Move
-from meshctl.model.programs import Instance, Origin, Program, instance_id
+from meshctl.model.programs import Instance, Origin, Program, Recall, instance_id
 from meshctl.sched.commands.operators import find_index, find_member
+from meshctl.sched.members.sites import known_site
 from meshctl.sched.placement.survivors import newest_survivor
+
+_CATCHING_UP = "the store was restored from a backup, and the mesh has yet to hear what the disks hold: try again"
 
 
 class Recovery(NamedTuple):
@@ -24,21 +28,26 @@ class Recovery(NamedTuple):
     losses: list[str]  # what the operator is asked to accept
 
 
-def recover(doc: Document, reference: str, id: str, source: str | None = None, *, empty: bool = False) -> Recovery:
+def recover(
+    doc: Document, reference: str, id: str, source: str | None = None, *, empty: bool = False, epoch: int | None = None
+) -> Recovery:
     program, index = find_index(doc, reference)
     instance = doc.instances.get(instance_id(program.name, index))
-    if instance and instance.holder and doc.is_up(instance.holder) and not instance.missing:
-        raise MeshError(f"{reference} is not lost: {instance.holder} is up and holds it")
+    is_held = instance and doc.is_up(instance.holder)
+    if instance and is_held and not instance.missing and source is None:
+        ways = "`--from MEMBER` goes back to an earlier copy"
+        raise MeshError(f"{reference} is not lost: {instance.holder} is up and holds it; {ways}")
     # A report of missing state may land late, when the state is back and in use; only the exit is proof.
-    if instance and instance.active and doc.is_up(instance.holder):
+    if instance and is_held and instance.missing and instance.active:
         raise MeshError(f"{reference} may still be running: {instance.holder} has yet to confirm its exit")
-    if listing := doc.still_listing():
-        raise MeshError(f"{listing[0]} has just joined, and may have a copy that it has yet to list: try again")
+    _refuse_while_unknown(doc)
     instance = instance or Instance(program.name, index, program.lineage, epoch=doc.budget.epoch_floor)
     copies = _copies(doc, instance.ident)
     survivor: tuple[str, Copy] | None
     if source is not None:
-        survivor = _on_member(doc, instance, source, copies.get(source, []))
+        survivor = source, _on_member(doc, instance, source, copies.get(source, []), epoch)
+        if is_held and not instance.missing:
+            return _go_back(doc, program, instance, survivor, id)
     else:
         survivor = None if empty else newest_survivor(doc, instance, copies)
     if survivor is None and not empty and (others := [m for m in copies if doc.is_up(m) and m != instance.holder]):
@@ -48,11 +57,46 @@ def recover(doc: Document, reference: str, id: str, source: str | None = None, *
     return Recovery([edit], [loss])
 
 
+def _refuse_while_unknown(doc: Document) -> None:
+    if doc.is_catching_up:
+        raise MeshError(_CATCHING_UP)
+    if listing := doc.still_listing():
+        raise MeshError(f"{listing[0]} has just joined, and may have a copy that it has yet to list: try again")
+
+
+def _go_back(doc: Document, program: Program, instance: Instance, survivor: tuple[str, Copy], id: str) -> Recovery:
+    """The holder is up. If the instance runs, it is recalled, and the leader does the rest."""
+    member, copy = survivor
+    if move := doc.move_of.get(instance.ident):
+        raise MeshError(f"{instance.ident} is moving to {move.target}: try again when it has arrived")
+    if program.spec.replicas == "all" and member != instance.holder:
+        raise MeshError(f"{instance.ident} belongs to {instance.holder}, and can go back only to a copy there")
+    edit, loss = _restart(doc, program, instance, survivor, id)
+    if instance.active:
+        edit = Edit(doc).put(replace(instance, recall=Recall(member, Origin(copy.lineage, copy.epoch))))
+    return Recovery([edit.expect(program.key)], [loss])
+
+
+def accept(doc: Document, member: str, id: str) -> Recovery:
+    """Lets the next copy of the member's data directory that asks join in its place."""
+    known = find_member(doc, member)
+    if doc.is_up(member):
+        raise MeshError(f"{member} is up, in {known.data_dir} at {known.address}: stop that agent first")
+    given_up = replace(known_site(doc, member) or Site(member), given_up=True)
+    held = sorted(id for id, each in doc.held_by(member).items() if each.has_state)
+    losses = [f"{each} goes on from the copy; what it has written since it was made is left behind" for each in held]
+    edit = Edit(doc).put(given_up).expect(known.key, Alive.key_of(member))
+    text = f"by an operator's word, {member} may go on from a copy of its data directory, with the state that is there"
+    return Recovery([edit.leave_note(id, "recovered", text, member=member)], losses)
+
+
 def forget(doc: Document, member: str, id: str) -> Recovery:
     """The last edit removes the member, so an interrupted one can be repeated."""
     find_member(doc, member)
     if doc.is_up(member):
         raise MeshError(f"{member} is up: drain it and stop its agent first")
+    if doc.is_catching_up:
+        raise MeshError(_CATCHING_UP)
     recovery = Recovery([], [])
     for number, (_, instance) in enumerate(sorted(doc.held_by(member).items())):
         if program := doc.programs.get(instance.program):
@@ -61,7 +105,7 @@ def forget(doc: Document, member: str, id: str) -> Recovery:
             recovery.edits.append(edit)
             recovery.losses.append(loss)
     edit = Edit(doc).delete(Member.key_of(member)).expect(Alive.key_of(member))
-    edit.drop(*(kind.key_of(member) for kind in (Release, Marks, Standing, Load, Report, RoundTrips)))
+    edit.drop(*(kind.key_of(member) for kind in (Release, Site, Marks, Standing, Load, Report, RoundTrips)))
     recovery.edits.append(edit.leave_note(id, "removed", f"an operator removed {member} from the mesh", member=member))
     return recovery
 
@@ -71,6 +115,8 @@ def why_not_put(doc: Document, instance: Instance) -> str | None:
     program = doc.programs.get(instance.program)
     if program is None or not program.stopped:
         return f"{instance.program} is not stopped: `meshctl stop {instance.program}` first, or `apply --stopped`"
+    if doc.is_catching_up:
+        return _CATCHING_UP
     if instance.active:
         return f"{instance.ident} is still stopping"
     if unreadable := doc.unreadable_ids(Move):
@@ -80,7 +126,7 @@ def why_not_put(doc: Document, instance: Instance) -> str | None:
 
 def put_state(doc: Document, instance: Instance, lineage: str) -> Edit:
     """Begins a new epoch on the copy that its holder has received. The old state is set aside."""
-    new = instance.handed_to(instance.holder, instance.epoch + 1, origin=Origin(lineage, 0))
+    new = instance.handed_to(instance.holder, doc.next_epoch(instance), origin=Origin(lineage, 0))
     text = f"an operator put state into {instance.ident}"
     edit = Edit(doc).put(new).expect(Program.key_of(instance.program))
     return edit.leave_note(lineage, "recovered", text, instance.program, instance.holder)
@@ -94,13 +140,21 @@ def _copies(doc: Document, id: str) -> dict[str, list[Copy]]:
     return {member: copies for member, copies in found.items() if copies}
 
 
-def _on_member(doc: Document, instance: Instance, member: str, copies: list[Copy]) -> tuple[str, Copy]:
+def _on_member(doc: Document, instance: Instance, member: str, copies: list[Copy], epoch: int | None) -> Copy:
     find_member(doc, member)
     if not doc.is_up(member):
         raise MeshError(f"{member} is down")
-    if not copies:
-        raise MeshError(f"{member} has no copy of {instance.ident}")
-    return member, max(copies, key=lambda copy: (copy.lineage == instance.lineage, copy.epoch))
+    is_in_use = member == instance.holder and not instance.missing
+    if not (
+        copies := [c for c in copies if not is_in_use or (c.lineage, c.epoch) != (instance.lineage, instance.epoch)]
+    ):
+        raise MeshError(f"{member} has no {'earlier ' * is_in_use}copy of {instance.ident}")
+    if not (asked := [copy for copy in copies if epoch in (None, copy.epoch)]):
+        epochs = ", ".join(map(str, sorted({copy.epoch for copy in copies})))
+        raise MeshError(
+            f"{member} has no copy of {instance.ident} from epoch {epoch} to go back to, only from {epochs}"
+        )
+    return max(asked, key=lambda copy: (copy.lineage == instance.lineage, copy.epoch))
 
 
 def _restart(
@@ -108,7 +162,7 @@ def _restart(
 ) -> tuple[Edit, str]:
     # The document may be older than the disks, and an epoch is a fencing token.
     seen = [copy.epoch for copies in doc.copies_of(instance.ident).values() for copy in copies]
-    epoch = max([instance.epoch, *seen])
+    epoch = max([doc.next_epoch(instance) - 1, *seen])
     if survivor:
         member, copy = survivor
         new = instance.restarted_on(member, epoch + 1, Origin(copy.lineage, copy.epoch))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from meshctl.model.edit import Edit
 from meshctl.model.groups import Group
-from meshctl.model.members import Marks, Member, OwnerClaim
+from meshctl.model.members import Marks, Member, OwnerClaim, Site
 from meshctl.model.moves import Request
 from meshctl.model.notes import Note, PendingNote, command_text
 from meshctl.model.programs import Instance, Program
@@ -70,7 +70,7 @@ def _about(note: Note, edits: Iterable[Edit]) -> Note:
                     instance = edit.doc.instances[id]
                     programs[instance.program] = None
                     note = replace(note, member=target, source=instance.holder)
-                case Marks(name=name) | Member(name=name):
+                case Marks(name=name) | Member(name=name) | Site(name=name):
                     note = replace(note, member=name)
     names = tuple(programs)[:MAX_PROGRAMS]
     return replace(note, program=names[0]) if len(names) == 1 else replace(note, programs=names)

@@ -159,7 +159,7 @@ def _rank_epochs(gang: Gang) -> tuple[int, ...]:
 
 def _renew_epoch(tick: Tick, gang: Gang) -> bool:
     old = gang.group
-    epoch = max(old.epoch + 1, *(each.fencing_token for each in gang.ranks.values()))
+    epoch = max(old.epoch + 1, tick.doc.catch_up.floor + 1, *(each.fencing_token for each in gang.ranks.values()))
     edit = tick.edit().put(replace(old, epoch=epoch, members=gang.holders, rank_epochs=_rank_epochs(gang), why=""))
     if old.members and old.members != gang.holders:
         text = f"{gang.name} is re-formed on {listed(gang.holders)} as epoch {epoch}" + (old.why and f": {old.why}")

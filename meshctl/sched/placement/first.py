@@ -148,7 +148,7 @@ def newly_placed(tick: Tick, replica: UnitReplica, member: str) -> list[Instance
         old = doc.instances.get(instance_id(name, replica.index))
         old = old or Instance(name, replica.index, program.lineage, epoch=doc.budget.epoch_floor)
         reservation = Reservation.of(program.spec) if old.wanted(program) else None
-        new = old.handed_to(member, old.epoch + 1)
+        new = old.handed_to(member, doc.next_epoch(old))
         instances.append(replace(new, reservation=reservation, generation=program.generation, last_use=None))
     # Stopped ones too, as in the filter, so that the plan is the one that passed it.
     wanted = {each.ident: Reservation.of(doc.programs[each.program].spec) for each in instances}

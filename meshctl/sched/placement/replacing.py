@@ -8,13 +8,14 @@ transaction is conditional on the holder not having joined again.
 from collections import defaultdict
 from collections.abc import Mapping
 
+from meshctl.model.document import Document
 from meshctl.model.leading import Control
 from meshctl.model.programs import Instance, Origin
 from meshctl.model.quantities import format_duration
 from meshctl.sched.members.standings import Standings
 from meshctl.sched.moves.start import describe
 from meshctl.sched.placement.making_room import RoomMaker
-from meshctl.sched.placement.survivors import newest_survivor
+from meshctl.sched.placement.survivors import newest_survivor, why_missing
 from meshctl.sched.score.best_member import choose
 from meshctl.sched.tick import Explanation, Tick, member_keys
 from meshctl.sched.view.unit_replica import replica_of
@@ -36,7 +37,7 @@ def handle_losses(
         waits = next(filter(None, (_why_wait(tick, each, absent_s, seat) for each in instances)), None)
         if waits := waits or _replace(tick, anchor, holder, instances, seat, room):
             for instance in instances:
-                text = f"{_name(tick, instance)} is lost, as {_what_happened(instance)}; {waits}"
+                text = f"{_name(tick, instance)} is lost, as {_what_happened(doc, instance)}; {waits}"
                 tick.blocked(instance.program, Explanation("lost", waits, text.__str__, holder))
 
 
@@ -44,8 +45,8 @@ def _name(tick: Tick, instance: Instance) -> str:
     return describe(tick, (instance.program,), instance.index)
 
 
-def _what_happened(instance: Instance) -> str:
-    return f"its state is missing on {instance.holder}" if instance.missing else f"{instance.holder} is down"
+def _what_happened(doc: Document, instance: Instance) -> str:
+    return why_missing(doc, instance) if instance.missing else f"{instance.holder} is down"
 
 
 def _why_wait(tick: Tick, instance: Instance, absent_s: float, seat: str | None) -> str | None:
@@ -89,11 +90,13 @@ def _replace(
     edit = tick.edit().expect(Control.key_of(), *member_keys(holder))
     for instance in instances:
         member, copy = survivors.get(instance.program, (home, None))
-        new = instance.restarted_on(member, instance.epoch + 1, Origin(copy.lineage, copy.epoch) if copy else None)
+        new = instance.restarted_on(
+            member, doc.next_epoch(instance), Origin(copy.lineage, copy.epoch) if copy else None
+        )
         edit.put(new).expect(doc.programs[instance.program].key, *member_keys(member))
         state = f"the copy from epoch {copy.epoch}; what it wrote since is lost" if copy else "empty state"
         name = _name(tick, instance)
-        text = f"{name} is replaced on {member}, as {_what_happened(instance)}: it starts on {state}"
+        text = f"{name} is replaced on {member}, as {_what_happened(doc, instance)}: it starts on {state}"
         edit.note("lost", text, instance.program, holder)
         placed = f"{name} is placed on {member} in place of {holder}, on {state}"
         tick.happened(edit, "placed", placed, (instance.program,), member)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from meshctl.model.copies import INCOMING, Copy
+from meshctl.model.copies import CURRENT, INCOMING, Copy
 from meshctl.model.document import Document
 from meshctl.model.programs import Instance
 
@@ -18,3 +18,15 @@ def newest_survivor(doc: Document, instance: Instance, copies: Mapping[str, Iter
         if copy.epoch > instance.spare_through
     ]
     return max(found, key=lambda pair: pair[1].epoch, default=None)
+
+
+def why_missing(doc: Document, instance: Instance, what: str = "state") -> str:
+    """Its holder may well have a copy, which a store that was restored mistakes for the newest."""
+    for copy in doc.copies_of(instance.ident).get(instance.holder or "", ()):
+        is_own = (copy.slot, copy.lineage, copy.epoch) == (CURRENT, instance.lineage, instance.epoch)
+        if is_own and copy.intact and (copy.superseded or copy.sealed_for in doc.catch_up.in_doubt):
+            went = "went" if copy.superseded else "may have gone"
+            return (
+                f"its newest state {went} from {instance.holder} to a member that has not been heard since the restore"
+            )
+    return f"its {what} is missing on {instance.holder}"

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from meshctl.model.copies import INCOMING
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.leading import Control
@@ -69,8 +70,8 @@ def acknowledge(doc: Document, *instances: Instance) -> Write:
 
 def claim(doc: Document, has: LocalState, move: Move) -> Write:
     instances = [doc.instances[id] for id in move.instances]
-    mine = [replace(each.handed_to(has.member, each.epoch + 1), arrived_by=move.id) for each in instances]
-    mine = [replace(each, allocation=move.on_target.get(each.ident)) for each in mine]
+    mine = [each.handed_to(has.member, has.copies[each.ident][INCOMING].epoch) for each in instances]
+    mine = [replace(each, arrived_by=move.id, allocation=move.on_target.get(each.ident)) for each in mine]
     write = acknowledge(doc, *(taken_on(doc, has, each, live=False) for each in mine))
     write.edit.put(advanced(move, "target", Event.VERIFIED))
     return write

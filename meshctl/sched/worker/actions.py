@@ -28,6 +28,7 @@ class LocalState(NamedTuple):
     not_over: Mapping[str, Process] | None = None  # those of `processes`, where they are at hand
     owner_rule: OwnerRule | None = None
     sizes: Mapping[str, Mapping[Copy, int]] = {}  # by instance, of those at rest that have been measured
+    store_is_behind: bool = False  # it has found so, and the document does not say it yet
 
     @property
     def running(self) -> Mapping[str, Process]:

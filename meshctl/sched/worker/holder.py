@@ -51,6 +51,8 @@ def holder_step(doc: Document, has: LocalState, program: Program, instance: Inst
     id, copy = instance.ident, current_copy(has, instance)
     if copy is None:
         return _obtain_state(has, program, instance) or _report_missing(doc, has, instance)
+    if copy.sealed_for in doc.catch_up.in_doubt:
+        return _report_missing(doc, has, instance)
     if (result := _result(has.processes.get(id), program)) and result != instance.result:
         return finish(doc, has, instance, result)
     if rank := ended(has, program, instance):
@@ -156,7 +158,9 @@ def _run(doc: Document, has: LocalState, program: Program, instance: Instance) -
         return SetFence(id, min(fences, default=None))
     runs = should_run(program, instance)
     may_stay = runs and has.allows_user(program.spec.user)
-    outdated = process and (process.generation < instance.generation or needs_other_gpus(process, program, instance))
+    outdated = process and (
+        _is_of_another_spec(process, program, instance) or needs_other_gpus(process, program, instance)
+    )
     if (
         process
         and (not may_stay or outdated or is_of_another_round(process, program, instance))
@@ -170,6 +174,13 @@ def _run(doc: Document, has: LocalState, program: Program, instance: Instance) -
     if runs and process is None and not _waits_for_fed(doc, has, program, instance):
         return Start(id, equipped(launch_of(program, instance, has.data_dir), doc, instance))
     return None
+
+
+def _is_of_another_spec(process: Process, program: Program, instance: Instance) -> bool:
+    """A store that was restored may not know the process's generation, or the ports that it was given."""
+    if process.generation != program.generation:
+        return not instance.generation <= process.generation < program.generation
+    return any(port == "auto" and name not in instance.ports for name, port in program.spec.ports.items())
 
 
 def _stop(process: Process) -> Action | None:

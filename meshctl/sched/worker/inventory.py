@@ -9,6 +9,7 @@ from itertools import islice
 
 from meshctl.model.copies import Copy
 from meshctl.model.document import Change, Document
+from meshctl.model.leading import CatchUp
 from meshctl.model.members import Leftover
 from meshctl.model.moves import Move
 from meshctl.model.process import Process
@@ -45,7 +46,7 @@ class Inventory:
     def follow(self, doc: Document, change: Change, undo: Change) -> None:
         """For a change that has been applied to the document."""
         record = change.record or undo.record
-        if undo.error:  # it may have been about any of them
+        if undo.error or isinstance(record, CatchUp):  # it may have been about any of them
             self._all_touched = True
         elif isinstance(record, Instance):
             self._touched[record.ident] = None

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import TypeVar
 
-from meshctl.model.copies import Copy
+from meshctl.model.copies import INCOMING, Copy
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.members import Alive, Leftover, Report
@@ -36,7 +36,7 @@ def report_of(doc: Document, has: LocalState, inventory: Inventory, problems: Ma
     def repeated(past: Mapping[str, T]) -> dict[str, T]:
         return dict(islice(past.items(), MANY)) if may_be_led_by_old or len(past) <= FEW else {}
 
-    copies = _copies(has, inventory.live | repeated(inventory.leftovers).keys())
+    copies = _copies(has, inventory.live | repeated(inventory.leftovers).keys(), staged_too=doc.catch_up.open)
     told = dict(islice(problems.items(), FEW)) | {id: problems[id] for id in inventory.live if id in problems}
     return Report(has.member, repeated(inventory.last_runs) | live, copies, told, has.sensed)
 
@@ -55,11 +55,14 @@ def joining_report(has: LocalState, stored: Report | None) -> Report:
         ids = set(has.copies)
     else:
         ids = processes.keys() | {copy.id for copy in (stored.copies if stored else ())}
-    return Report(has.member, processes, _copies(has, ids), {}, has.sensed, partial=not is_whole)
+    return Report(has.member, processes, _copies(has, ids, staged_too=True), {}, has.sensed, partial=not is_whole)
 
 
-def _copies(has: LocalState, ids: Iterable[str]) -> tuple[Copy, ...]:
-    return tuple(copy for id in sorted(ids) for copy in whole_copies(has, id))
+def _copies(has: LocalState, ids: Iterable[str], *, staged_too: bool) -> tuple[Copy, ...]:
+    """A store that is behind may have lost the claim of a copy that is staged and verified."""
+    incoming = (slots.get(INCOMING) for slots in has.copies.values()) if staged_too else ()
+    staged = [copy for copy in incoming if copy and copy.verified]
+    return (*(copy for id in sorted({*ids, *(each.id for each in staged)}) for copy in whole_copies(has, id)), *staged)
 
 
 def leftovers_edit(doc: Document, member: str, inventory: Inventory) -> tuple[Edit, dict[str, Leftover | None]]:

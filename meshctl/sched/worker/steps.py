@@ -12,7 +12,7 @@ from meshctl.model.process import Process
 from meshctl.model.programs import Instance
 from meshctl.sched.worker.actions import Action, Discard, Forget, Kill, LocalState, Stop, Supersede
 from meshctl.sched.worker.hardware import core_steps
-from meshctl.sched.worker.holder import current_copy, holder_step
+from meshctl.sched.worker.holder import current_copy, holder_step, live_process
 from meshctl.sched.worker.moving import move_steps
 from meshctl.sched.worker.resting import instances_here, rest_step
 from meshctl.sched.worker.yielding import owner_steps
@@ -21,6 +21,9 @@ from meshctl.sched.worker.yielding import owner_steps
 def next_actions(doc: Document, has: LocalState, ids: Iterable[str] | None = None) -> list[Action]:
     """For these instances, or all. Where two actions share a subject, the earlier one goes first."""
     ids = instances_here(doc, has) if ids is None else ids
+    if has.store_is_behind or doc.is_catching_up:
+        ends = (_end_earlier_epoch(doc, has, id) for id in sorted(ids))
+        return [*filter(None, ends), *owner_steps(doc, has)]
     actions = [step for id in sorted(ids) if (step := _step(doc, has, id))]
     for move in doc.moves.values():
         if has.member in (move.source, move.target):
@@ -44,6 +47,13 @@ def _step(doc: Document, has: LocalState, id: str) -> Action | None:
     if mine and (doc.move_of.get(instance.ident) or current_copy(has, instance) is None):
         return None  # any copy may yet be needed
     return _tidy(doc, has, instance)
+
+
+def _end_earlier_epoch(doc: Document, has: LocalState, id: str) -> Action | None:
+    """The one thing that even a store which is behind is right about."""
+    instance, process = doc.instances.get(id), live_process(has, id)
+    is_earlier = instance and process and process.lineage == instance.lineage and process.epoch < instance.epoch
+    return _step(doc, has, id) if is_earlier else None
 
 
 def _erase(doc: Document, has: LocalState, id: str) -> Action | None:
@@ -80,7 +90,7 @@ def _drop_staged(doc: Document, has: LocalState, id: str, instance: Instance | N
     copy = has.copies.get(id, {}).get(INCOMING)
     if copy is None or Move.key_of(copy.move or "") in doc.entries:
         return None
-    known = instance is not None and copy.lineage == instance.lineage and copy.epoch <= instance.epoch + 1
+    known = instance is not None and copy.lineage == instance.lineage and copy.epoch <= doc.next_epoch(instance)
     return Discard(id, INCOMING) if known or not copy.verified else None
 
 
