@@ -14,6 +14,7 @@ EXAMPLES = {
     "apply": ["apply mesh.toml --dry-run", "apply mesh.toml", "apply - < mesh.toml"],
     "stop": ["stop cache"],
     "start": ["start cache"],
+    "restart": ["restart cache"],
     "rm": ["rm cache"],
     "wait": ["wait cache --timeout 30s", "wait fit --for done"],
     "export": ["export > mesh.toml"],

@@ -23,7 +23,7 @@ _COMMANDS = {
     "demo": ["demo"],
     "agent.command": ["agent"],
     "commands.run": ["run"],
-    "commands.programs": ["apply", "stop", "start", "rm", "wait"],
+    "commands.programs": ["apply", "stop", "start", "restart", "rm", "wait"],
     "commands.export": ["export"],
     "commands.status": ["status"],
     "top.command": ["top"],

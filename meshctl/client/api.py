@@ -177,6 +177,10 @@ class AsyncClient:
     async def start(self, program: str) -> bool:
         return await self._change(f"start {program}", [Program, Instance], lambda doc: operators.start(doc, program))
 
+    async def restart(self, program: str) -> None:
+        """One replica at a time. `wait` returns when all are ready again."""
+        await self._change(f"restart {program}", [Program], lambda doc: operators.restart(doc, program))
+
     async def remove(self, program: str) -> bool:
         return await self._change(f"rm {program}", [Program], lambda doc: operators.remove(doc, program))
 

@@ -42,6 +42,7 @@ class Client:
     run = _blocking(AsyncClient.run)
     stop = _blocking(AsyncClient.stop)
     start = _blocking(AsyncClient.start)
+    restart = _blocking(AsyncClient.restart)
     remove = _blocking(AsyncClient.remove)
     wait = _blocking(AsyncClient.wait)
     sched_status = _blocking(AsyncClient.sched_status)

@@ -35,6 +35,7 @@ _USAGE = {
     "owner auto": "",
     "stop": "PROGRAM",
     "start": "PROGRAM",
+    "restart": "PROGRAM",
     "rm": "PROGRAM",
     "recover": "INSTANCE",
 }
@@ -54,6 +55,7 @@ _ON_ONE_NAME: dict[str, Callable[[Document, str], Edit]] = {
     "drain": operators.drain,
     "stop": operators.stop,
     "start": operators.start,
+    "restart": operators.restart,
     "rm": operators.remove,
 }
 

@@ -72,7 +72,7 @@ def test_a_program_gets_its_variables_and_a_port_but_no_credentials(mesh):
     assert mesh.status()["programs"]["web"]["instances"][0]["ports"] == {"web": port}
 
 
-def test_a_changed_command_restarts_replicas_one_at_a_time(mesh, tmp_path):
+def test_a_changed_command_or_restart_restarts_replicas_one_at_a_time(mesh, tmp_path):
     events = tmp_path / "events"
 
     def version(number):
@@ -87,6 +87,12 @@ def test_a_changed_command_restarts_replicas_one_at_a_time(mesh, tmp_path):
     mesh.apply(web=version(2))
     wait_for(lambda: events.read_text().count("up 2") == 2)
     assert events.read_text().splitlines() == ["up 1", "up 1", "down", "up 2", "down", "up 2"]
+    mesh.cli("wait", "web")
+    assert mesh.cli("restart", "web") == "restarting web\n"
+    mesh.cli("wait", "web")
+    assert events.read_text().splitlines()[6:] == ["down", "up 2", "down", "up 2"]
+    mesh.cli("stop", "web")
+    assert "web is stopped" in mesh.cli("restart", "web", status=1)
 
 
 def test_a_crash_is_noted_and_the_program_started_again(mesh, ledger, counter):

@@ -1,4 +1,4 @@
-"""`apply`, `stop`, `start`, `rm` and `wait`."""
+"""`apply`, `stop`, `start`, `restart`, `rm` and `wait`."""
 
 from collections.abc import Iterable
 
@@ -45,6 +45,18 @@ def stop(program: str) -> None:
 def start(program: str) -> None:
     """Start a stopped program, or run a finished job again."""
     say(f"starting {program}" if client().start(program) else f"{program} is not stopped")
+
+
+@click.command()
+@click.argument("program")
+@store_options()
+def restart(program: str) -> None:
+    """Restart a program's replicas, one at a time.
+
+    Each keeps its state and its member. `meshctl wait` returns when all are ready again.
+    """
+    client().restart(program)
+    say(f"restarting {program}")
 
 
 @click.command()

@@ -101,6 +101,14 @@ def start(doc: Document, name: str) -> Edit:
     return _change(doc, program, replace(program, stopped=False, generation=program.generation + again))
 
 
+def restart(doc: Document, name: str) -> Edit:
+    """As for a changed command: the leader takes the replicas in turn, and a job that has finished runs again."""
+    program = find_program(doc, name)
+    if program.stopped:
+        raise MeshError(f"{name} is stopped; `meshctl start {name}` starts it")
+    return _change(doc, program, replace(program, generation=program.generation + 1))
+
+
 def remove(doc: Document, name: str) -> Edit:
     """Its record stays for as long as its state, and must not shut older members out meanwhile."""
     program = find_program(doc, name)
