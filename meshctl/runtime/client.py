@@ -19,8 +19,8 @@ from meshctl.model.process import Launch, Process, Usage
 from meshctl.runtime import preflight
 from meshctl.runtime.environment import base_environment
 from meshctl.runtime.interface import why_refused
-from meshctl.runtime.keeper.wire import SNAPSHOT, SOCKET_NAME, STOP_OPTION, Message
-from meshctl.runtime.link import KeeperError, Link, LinkLost, connect, spawn_keeper
+from meshctl.runtime.keeper.wire import SNAPSHOT, STOP_OPTION, Message
+from meshctl.runtime.link import KeeperError, Link, LinkLost, connect, socket_of, spawn_keeper
 from meshctl.runtime.logs import log_path
 from meshctl.runtime.terms import ANY_GUEST, Terms
 
@@ -233,7 +233,7 @@ async def open_keeper(
 
 def has_keeper(data_dir: Path) -> bool:
     """Whether one runs, or has died and left work."""
-    return (data_dir / "keeper" / SOCKET_NAME).exists()
+    return socket_of(data_dir).is_socket()
 
 
 async def stop_keeper(data_dir: Path) -> bool:

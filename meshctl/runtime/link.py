@@ -15,6 +15,7 @@ import trio
 
 from meshctl.model.errors import MeshError
 from meshctl.runtime.environment import base_environment
+from meshctl.runtime.keeper import files
 from meshctl.runtime.keeper.wire import SOCKET_NAME, UP, VERSION, Message, encode
 
 # Without `site` and the user's Python settings the keeper is smaller, and starts sooner.
@@ -90,10 +91,14 @@ class Link:
                     yield json.loads(line)
 
 
+def socket_of(data_dir: Path) -> Path:
+    return Path(files.find(SOCKET_NAME, str(data_dir / "keeper")))
+
+
 async def connect(data_dir: Path) -> Link | None:
     """A link to the keeper, or None if none runs."""
     try:
-        folder = os.open(data_dir / "keeper", os.O_PATH | os.O_DIRECTORY)
+        folder = os.open(socket_of(data_dir).parent, os.O_PATH | os.O_DIRECTORY)
         try:
             # A socket's path holds 108 bytes; this one is short however deep the data directory lies.
             return Link(await trio.open_unix_socket(f"/proc/self/fd/{folder}/{SOCKET_NAME}"))

@@ -17,7 +17,7 @@ from collections.abc import Callable
 
 from xxhash import xxh3_128_intdigest
 
-from meshctl.transfer import syscalls
+from meshctl.base import syscalls
 
 SETTLE_NS = 1_000_000_000
 _EXT4, _XFS, _BTRFS = 0xEF53, 0x58465342, 0x9123683E
@@ -60,6 +60,9 @@ class Prover:
                 os.lseek(fd, 0, os.SEEK_DATA)
             window = max(_WINDOW_BYTES, status.st_size >> 12)
             for start in range(0, status.st_size, window):
-                syscalls.write_back(fd, start, min(window, status.st_size - start))
+                try:
+                    syscalls.write_back(fd, start, min(window, status.st_size - start))
+                except OSError:  # A failing disk proves nothing, but what can be read from it must get away.
+                    return None
                 step()
         return proof

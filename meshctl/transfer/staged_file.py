@@ -5,9 +5,9 @@ import errno
 import os
 from collections.abc import Callable
 
+from meshctl.base import syscalls
 from meshctl.model.errors import MeshError
 from meshctl.peer.wire import PeerError
-from meshctl.transfer import syscalls
 from meshctl.transfer.pieces import CHUNK_BYTES, describe, span
 from meshctl.transfer.syncer import Syncer
 from meshctl.transfer.tree import Tree, shown

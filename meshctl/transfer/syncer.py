@@ -4,7 +4,7 @@ import contextlib
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from meshctl.transfer import syscalls
+from meshctl.base import syscalls
 
 # Up to this many entries are synced one by one, which waits for nobody else's data. Beyond it, the filesystem is.
 MAX_SINGLE_SYNCS = 128

@@ -1,9 +1,13 @@
 """Small real disks."""
 
+import os
+import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
+
+from meshctl.runtime.keeper.files import overflow_of
 
 
 @contextmanager
@@ -16,3 +20,59 @@ def tmpfs(path, mib, *, lazy=False):
         yield path
     finally:
         subprocess.run(["umount", *["--lazy"] * lazy, path], check=True)
+
+
+class Ext4:
+    """A filesystem in an image. It commits its journal only when it is asked to."""
+
+    def __init__(self, image, path):
+        self.image, self.path = image, path
+
+    def fill(self):
+        with open(self.path / "filler", "ab", buffering=0) as file:
+            for size in (1 << 20, 1 << 10):
+                with pytest.raises(OSError, match="No space"):
+                    while True:
+                        os.posix_fallocate(file.fileno(), file.seek(0, os.SEEK_END), size)
+
+    def free(self):
+        (self.path / "filler").unlink()
+
+    def fail(self):
+        """It turns read-only as after an I/O error, whoever has files open."""
+        subprocess.run(["mount", "-o", "remount,abort", self.path], check=True)
+        with suppress(OSError):
+            (self.path / "noticed").touch()
+
+    @contextmanager
+    def after_a_power_cut(self):
+        """Yields the root of what the disk would hold if the power went now."""
+        image = shutil.copyfile(self.image, f"{self.image}.cut")
+        with _mounted(image, self.path.with_name(f"{self.path.name}.cut")) as path:
+            yield path
+
+
+@contextmanager
+def ext4(path, mib=32):
+    with open(image := f"{path}.img", "wb") as file:
+        file.truncate(mib << 20)
+    if not shutil.which("mkfs.ext4"):
+        pytest.skip("FAILING DISKS NOT TESTED: this needs mkfs.ext4")
+    subprocess.run(["mkfs.ext4", "-q", "-m", "0", image], check=True)
+    with _mounted(image, path):
+        try:
+            yield Ext4(image, path)
+        finally:
+            for keeper in (*path.glob("keeper"), *path.glob("*/keeper")):
+                shutil.rmtree(overflow_of(str(keeper)), ignore_errors=True)
+
+
+@contextmanager
+def _mounted(image, path):
+    path.mkdir(exist_ok=True)
+    if subprocess.run(["mount", "-o", "loop,errors=remount-ro,commit=600", image, path]).returncode:
+        pytest.skip("FAILING DISKS NOT TESTED: this needs the right to mount")
+    try:
+        yield path
+    finally:
+        subprocess.run(["umount", "--lazy", path], check=True)

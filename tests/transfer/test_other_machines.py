@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from meshctl.transfer import syscalls
+from meshctl.base import syscalls
 from meshctl.transfer.attributes import Owners, apply_attributes, read_attributes
 
 

@@ -7,8 +7,8 @@ import shutil
 
 import pytest
 
+from meshctl.base import syscalls
 from meshctl.peer.wire import PeerError
-from meshctl.transfer import syscalls
 from meshctl.transfer.outbox import Outbox
 from meshctl.transfer.pieces import BLOCK_BYTES
 from meshctl.transfer.receiver import TreeReceiver

@@ -106,6 +106,10 @@ class Entry:
         self._confirmed_at = max(self._confirmed_at, read_began)
         self.advance()
 
+    @property
+    def unconfirmed_s(self) -> float:
+        return boottime() - self._confirmed_at
+
     def measure(self) -> tuple[float, int]:
         cpu_s, mem = self._tree.measure() if self._tree else (0.0, 0)
         return self._ended_cpu_s + cpu_s, mem
@@ -197,9 +201,11 @@ class Entry:
         self._tree = None
         self._ended_cpu_s += end["cpu_s"]
         self._set(pid=None, stopped_at=end["at"], exit_code=None if end["error"] else end["code"])
-        if self.status["state"] == "stopping":
+        succeeded = self.launch["job"] and end["code"] == 0 and not any(map(end.get, ("error", "orphaned", "oom")))
+        # A stop that comes while a job's results are being synced is too late.
+        if self.status["state"] == "stopping" and not (succeeded and end.get("unasked")):
             self._set(state="stopped", reason=None)
-        elif self.launch["job"] and end["code"] == 0 and not end.get("orphaned") and not end.get("oom"):
+        elif succeeded:
             self._set(state="done", reason=None, was_ready=True, unready=False)
         elif end.get("orphaned"):  # not the program's fault
             self._set(state="stopped" if self.launch.get("round") else "backoff", reason="killed, as its keeper died")

@@ -4,10 +4,9 @@ import contextlib
 import fcntl
 import os
 import signal
-import socket
 import sys
 
-from meshctl.runtime.keeper import cgroups, linux, records
+from meshctl.runtime.keeper import cgroups, files, linux, records
 from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.server import Server
 from meshctl.runtime.keeper.spawn import default_signals
@@ -32,7 +31,7 @@ def main() -> None:
         os.write(2, UP.encode())
     os.dup2(1, 2)
     server.run()
-    os.unlink(SOCKET_NAME)
+    files.remove(SOCKET_NAME)  # so a socket that is missing means that a keeper ended with nothing left running
 
 
 def _enter(data_dir: str) -> None:
@@ -41,19 +40,33 @@ def _enter(data_dir: str) -> None:
     os.chdir(f"{data_dir}/keeper")
     if os.stat(".").st_uid != os.geteuid():
         raise Refused(f"{data_dir}/keeper belongs to another user")
-    os.chmod(".", 0o700)
-    log = os.open("keeper.log", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-    if os.fstat(log).st_size > _LOG_BYTES:
-        os.ftruncate(log, 0)
-    for fd, number in ((os.open(os.devnull, os.O_RDONLY), 0), (log, 1)):
+    if os.stat(".").st_mode & 0o777 != 0o700:
+        os.chmod(".", 0o700)
+    for fd, number in ((os.open(os.devnull, os.O_RDONLY), 0), (_open_log(), 1)):
         os.dup2(fd, number)
         os.close(fd)
+
+
+def _open_log() -> int:
+    try:
+        log = os.open("keeper.log", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    except OSError:
+        return os.open(os.devnull, os.O_WRONLY)
+    if os.fstat(log).st_size > _LOG_BYTES:
+        os.ftruncate(log, 0)
+    return log
 
 
 def _lock() -> bool:
     """A POSIX lock, since wardens must not inherit it. It is held until this process ends."""
     try:
-        fcntl.lockf(os.open("lock", os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try:
+            lock, kind = os.open("lock", os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX
+        except OSError:
+            # A read-only disk allows only a shared one. That keeps out a keeper that can write, and this the others.
+            fcntl.flock(os.open(".", os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            lock, kind = os.open("lock", os.O_RDONLY), fcntl.LOCK_SH
+        fcntl.lockf(lock, kind | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):
         return False
     return True
@@ -66,7 +79,9 @@ def _set_up(*, stopping: bool) -> Server:
     containment, stems = cgroups.choose(os.environ.get("MESHCTL_CONTAINMENT") or cgroups.LEVELS[0])
     cgroups.remove_unrecorded(stems, records.tree_tokens(saved))
     host = Host(stems)
-    server = Server(host, containment, _listen(), saved)
+    listener = files.listen(SOCKET_NAME)
+    listener.setblocking(False)
+    server = Server(host, containment, listener, saved)
 
     def shut_down() -> None:
         server.shut_down()
@@ -77,13 +92,3 @@ def _set_up(*, stopping: bool) -> Server:
     if stopping:
         shut_down()
     return server
-
-
-def _listen() -> socket.socket:
-    # Renamed into place: a socket file that is missing means that a keeper ended with nothing left running.
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(f"{SOCKET_NAME}.new")
-    listener.listen()
-    listener.setblocking(False)
-    os.replace(f"{SOCKET_NAME}.new", SOCKET_NAME)
-    return listener

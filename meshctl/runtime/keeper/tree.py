@@ -1,6 +1,5 @@
 """The keeper's handle on one warden and its process tree."""
 
-import contextlib
 import json
 import os
 import signal
@@ -8,7 +7,7 @@ import socket
 from collections.abc import Callable
 
 from meshctl.base.clock import boottime
-from meshctl.runtime.keeper import cgroups, limits, procs
+from meshctl.runtime.keeper import cgroups, files, limits, procs
 from meshctl.runtime.keeper.enclosure import enclose
 from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.loop import Alarm, Channel
@@ -44,10 +43,7 @@ class Tree:
         token = os.urandom(8).hex()
         paths = {} if hook else limits.paths_for(launch, host.cgroup_stems, token)
         ours, theirs = socket.socketpair()
-        with theirs, socket.socket(socket.AF_UNIX) as listener:
-            if not hook:
-                listener.bind(f"{token}.sock")
-                listener.listen()
+        with theirs, socket.socket(socket.AF_UNIX) if hook else files.listen(f"{token}.sock") as listener:
             pid = host.fork(
                 lambda: Warden(launch, token, paths, theirs, None if hook else listener).run(),
                 keep_fds=[theirs.fileno(), listener.fileno()],
@@ -61,7 +57,7 @@ class Tree:
         """Takes up a tree that an earlier keeper of this boot recorded."""
         warden = socket.socket(socket.AF_UNIX)
         warden.setblocking(False)
-        if warden.connect_ex(f"{identity['token']}.sock") == 0:
+        if warden.connect_ex(files.find(f"{identity['token']}.sock")) == 0:
             return cls(host, identity, warden, on_report)
         warden.close()
         return cls(host, identity, None, on_report)
@@ -79,7 +75,7 @@ class Tree:
         """The signal waits while the tree is frozen; the timeout does not."""
         if self._order["signal"] is None:
             self._patience.after(timeout_s)
-            self._send(signal=number)
+            self._send(signal=number, sync=self._host.stopping)
 
     def kill(self) -> None:
         self._send(kill=True)
@@ -126,13 +122,12 @@ class Tree:
     def _clean_up(self) -> None:
         cgroups.remove(self.identity["cgroups"])
         for suffix in ("sock", "end"):
-            with contextlib.suppress(OSError):
-                os.unlink(f"{self.identity['token']}.{suffix}")
+            files.remove(f"{self.identity['token']}.{suffix}")
 
     def _sweep(self) -> None:
         """The warden is gone. Unless it left word of the tree's end, whatever is left of the tree is killed."""
         try:
-            end = json.loads(procs.read(f"{self.identity['token']}.end"))
+            end = json.loads(procs.read(files.find(f"{self.identity['token']}.end")))
         except ValueError:
             strays = self._strays()
             procs.send_signal(strays, signal.SIGKILL)

@@ -1,8 +1,9 @@
 """The parent of one process tree. It lives exactly as long as the tree does.
 
-Each order from the keeper states all that is wanted: {"deadline", "hold", "signal", "kill"}. The warden starts nothing
-before the first, which the keeper sends once it has recorded the warden. It reports {"pid", "started_at"} at the exec
-and when the program moves into the background, {"crashed"} if the first process fails and leaves others, and {"end"}.
+Each order from the keeper states all that is wanted: {"deadline", "hold", "signal", "kill", "sync"}. The warden starts
+nothing before the first, which the keeper sends once it has recorded the warden. It reports {"pid", "started_at"} at
+the exec and when the program moves into the background, {"crashed"} if the first process fails and leaves others, and
+{"end"}.
 """
 
 import contextlib
@@ -13,7 +14,8 @@ import signal
 import socket
 
 from meshctl.base.clock import boottime
-from meshctl.runtime.keeper import linux, procs
+from meshctl.base.tree_sync import sync_tree
+from meshctl.runtime.keeper import files, linux, procs
 from meshctl.runtime.keeper.cgroups import Paths
 from meshctl.runtime.keeper.enclosure import enclose
 from meshctl.runtime.keeper.loop import Alarm, Channel, Loop
@@ -61,9 +63,23 @@ class Warden:
         if self._end["code"] != 0 or self._launch.get("mem_limit") is not None:
             self._end["oom"] = self._patrol.ran_out_of_memory()
         if self._listener:
-            with contextlib.suppress(OSError), open(f"{self._token}.end", "w") as file:
-                json.dump(self._end, file)  # for the next keeper, should this one not live to record it
+            self._sync_state()
+            with contextlib.suppress(OSError):  # for the next keeper, should this one not live to record it
+                files.write(f"{self._token}.end", json.dumps(self._end))
         self._keeper.send({"end": self._end | {"output": self._output.tail()}})
+
+    def _sync_state(self) -> None:
+        """Before the keeper records a job's result, which outlasts a reboot, and when the member shuts down.
+
+        After any other stop it is for the agent to sync, as it knows whether a move is waiting.
+        """
+        self._end["unasked"] = not (self._order["signal"] or self._order["kill"])
+        wanted = self._order.get("sync") or (self._launch["job"] and self._end["unasked"])
+        if wanted and self._status and (state := self._launch["env"].get("MESH_STATE_DIR")):
+            try:
+                sync_tree(state)
+            except OSError as error:
+                self._end["error"] = f"what it wrote cannot be synced to disk: {error.strerror}"
 
     def _take_order(self, order: Message) -> None:
         self._order = order | {"kill": order["kill"] or self._order["kill"]}
