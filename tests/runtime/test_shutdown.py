@@ -1,10 +1,13 @@
 """The order in which a keeper that shuts down stops its programs."""
 
+from contextlib import suppress
+
 import pytest
+import trio
 
 from meshctl.model.programs import Instance, Program
 from meshctl.model.spec import Spec
-from meshctl.runtime.client import open_keeper, stop_keeper
+from meshctl.runtime.client import KeeperError, open_keeper, stop_keeper
 from meshctl.sched.worker.launch import launch_of
 from tests.support.processes import until
 
@@ -38,3 +41,17 @@ async def test_a_fenced_program_is_asked_to_stop_before_its_fence_could_kill_it(
         await until(lambda: len(list(bare.cwd.glob("*.up"))) == 2)
     await stop_keeper(bare.data_dir)
     assert bare.read("order") == "p asked\np gone\n"
+
+
+async def test_a_fenced_program_waits_for_its_feeder_while_its_agent_confirms_it(bare):
+    async with open_keeper(bare.data_dir, lambda: None) as bare.keeper, trio.open_nursery() as nursery:
+        await bare.confirm()
+        await bare.start(["sh", "-c", SCRIPT, "p"], fence_s=60)
+        await bare.start(["sh", "-c", SCRIPT.replace("0.2", "5.5"), "web"], id="web:0", feeds=("p:0",))
+        await until(lambda: len(list(bare.cwd.glob("*.up"))) == 2)
+        nursery.start_soon(bare.keeper.shutdown)
+        with suppress(KeeperError):
+            while True:
+                await bare.confirm()
+                await trio.sleep(0.1)
+    assert bare.read("order") == "web asked\nweb gone\np asked\np gone\n"

@@ -1,10 +1,11 @@
 """A member's data directory: one agent at a time, and the id that tells this member from another of its name."""
 
+import errno
 import fcntl
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -34,7 +35,7 @@ def occupy(data_dir: Path, mesh: str, name: str) -> Iterator[str]:
     """Yields the member's id."""
     try:
         make_directories(data_dir, PASSABLE)
-        lock = os.open(data_dir / LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
+        lock = open_lock(data_dir)
     except OSError as error:
         raise BadInput(f"--data-dir: cannot use {data_dir}: {error.strerror}") from None
     try:
@@ -42,15 +43,28 @@ def occupy(data_dir: Path, mesh: str, name: str) -> Iterator[str]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise MeshError(f"another agent is using {data_dir}") from None
-        os.pwrite(lock, b"%10d\n" % os.getpid(), 0)
+        with suppress(OSError):  # programs must be able to leave a disk that is full or read-only
+            os.pwrite(lock, b"%10d\n" % os.getpid(), 0)
         yield _member_id(data_dir / MEMBER_FILE, mesh, name)
     finally:
         os.close(lock)
 
 
+def open_lock(data_dir: Path) -> int:
+    try:
+        return os.open(data_dir / LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        if error.errno != errno.EROFS or not (data_dir / LOCK_FILE).exists():
+            raise
+    return os.open(data_dir / LOCK_FILE, os.O_RDONLY)
+
+
 def _member_id(path: Path, mesh: str, name: str) -> str:
     if not path.exists():
-        write_durably(path, msgspec.json.encode(_Membership(FORMAT, mesh, name, secrets.token_hex(16))))
+        try:
+            write_durably(path, msgspec.json.encode(_Membership(FORMAT, mesh, name, secrets.token_hex(16))))
+        except OSError as error:
+            raise BadInput(f"--data-dir: cannot use {path.parent}: {error.strerror}") from None
     data = path.read_bytes()
     try:
         if (found := msgspec.json.decode(data, type=_Format).format) > FORMAT:

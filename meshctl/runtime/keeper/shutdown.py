@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from meshctl.runtime.keeper.entry import Entry
 from meshctl.runtime.keeper.loop import Alarm, Loop
 
-# `agent stop` ends a lingering agent after 10 s, and then a fence runs out and kills.
-_FENCED_WAITS_S = 5.0
+# With no agent to confirm it, a fence runs out and kills. So a fenced program then waits no longer for its feeders.
+_UNCONFIRMED_S = 3.0
+_CHECK_EVERY_S = 0.5
 
 
 class Shutdown:
@@ -23,7 +24,8 @@ class Shutdown:
         for entry in self._entries.values():
             for reason in entry.status.get("frozen", ()):  # a feeder may have more to hand over
                 entry.hold(reason, False)
-        Alarm(loop, self._stop_fenced).after(_FENCED_WAITS_S)
+        self._check = Alarm(loop, self._stop_unconfirmed)
+        self._check.after(_CHECK_EVERY_S)
 
     @property
     def longest_s(self) -> float:
@@ -34,8 +36,10 @@ class Shutdown:
         while due := [id for id, feeders in self._waiting.items() if all(each.over for each in feeders)]:
             self._stop(due)
 
-    def _stop_fenced(self) -> None:
-        self._stop([id for id in self._waiting if self._entries[id].status["fence_s"] is not None])
+    def _stop_unconfirmed(self) -> None:
+        fenced = [id for id in self._waiting if self._entries[id].status["fence_s"] is not None]
+        self._stop([id for id in fenced if self._entries[id].unconfirmed_s > _UNCONFIRMED_S])
+        self._check.after(_CHECK_EVERY_S)
 
     def _stop(self, ids: list[str]) -> None:
         for id in ids:
