@@ -24,8 +24,13 @@ class Ledger:
     def __init__(self, path):
         self.path = Path(path)
 
-    def command(self, step_s=0.01):
-        return [sys.executable, "-IS", str(COUNTER), str(self.path), str(step_s)]
+    def command(self, step_s=0.01, mib=0):
+        return [sys.executable, "-IS", str(COUNTER), str(self.path), str(step_s), str(mib)]
+
+    def torn(self):
+        """What a counter with a large state has found wrong in it."""
+        path = Path(f"{self.path}.torn")
+        return path.read_text().splitlines() if path.exists() else []
 
     def spec(self):
         """It is ready at its first step in each epoch. Its state is no sign of that, as it comes with a move."""

@@ -1,6 +1,6 @@
 """Moves counters between four real agents on a real three-node etcd, each in a network namespace, while it kills,
-stops and cuts them off. The counters' ledgers, outside the mesh, are the judge. Exits 1 if a promise is broken, and
-then keeps the logs."""
+stops and cuts them off, fills their disks, and restores etcd from backups. The counters' ledgers, outside the mesh,
+are the judge. Exits 1 if a promise is broken, and then keeps the logs."""
 
 import argparse
 import shutil
@@ -25,11 +25,11 @@ def breaches(chaos: Chaos, cluster: Cluster) -> Iterator[str]:
     yield from (*chaos.breaches, *cluster.surprises, *cluster.tracebacks(), *judge.check_verdicts(chaos.notes))
     for name, ledger in chaos.ledgers.items():
         allowed = _losses(chaos, name) if PROGRAMS[name].get("on_loss") == "replace" else []
-        yield from (f"{name}: {breach}" for breach in judge.check_ledger(ledger.steps(), allowed))
+        yield from (f"{name}: {breach}" for breach in (*judge.check_ledger(ledger.steps(), allowed), *ledger.torn()))
 
 
 def _losses(chaos: Chaos, name: str) -> list[judge.Loss]:
-    return judge.losses(chaos.notes, name, time.time() - time.monotonic())
+    return judge.losses(chaos.all_notes, name, time.time() - time.monotonic())
 
 
 def summary(chaos: Chaos, took_s: float) -> Iterator[str]:
@@ -38,10 +38,11 @@ def summary(chaos: Chaos, took_s: float) -> Iterator[str]:
         yield f"{kind.name:<34}{''.join(f'{chaos.landed[kind.name, phase]:>9}' for phase in (*PHASES, None))}"
     done, failed = chaos.verdicts["move_done"], chaos.verdicts["move_failed"]
     yield f"{done} moves done, {failed} ended as failed, {chaos.landed.total()} faults, in {took_s:.0f} s"
-    takeovers = max(sum(note.kind == "leader" for note in chaos.notes) - 1, 0)
+    takeovers = max(sum(note.kind == "leader" for note in chaos.all_notes) - 1, 0)
     replaced = sum(len(_losses(chaos, name)) for name in PROGRAMS)
+    found = sum("goes on from its newest copy" in note.text for note in chaos.all_notes)
     steps = sum(len(ledger.steps()) for ledger in chaos.ledgers.values())
-    yield f"{takeovers} takeovers, {replaced} replacements, {steps} steps in the ledgers"
+    yield f"{takeovers} takeovers, {replaced} replacements, {found} found after a restore, {steps} steps in the ledgers"
 
 
 def play(plan: Plan, network: Network, directory: Path) -> list[str]:
@@ -57,7 +58,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("chaos", description=__doc__)
     parser.add_argument("--seed", type=int, default=1, help="picks the faults' order, phases and lengths")
     parser.add_argument("--moves", type=int, default=1000, help="go on until this many moves are done (1000)")
-    parser.add_argument("--faults", type=int, default=216, help="and this many faults have landed (216)")
+    parser.add_argument("--faults", type=int, default=252, help="and this many faults have landed (252)")
     parser.add_argument("--minutes", type=float, default=40, help="but fail after this long (40)")
     parser.add_argument("--keep", action="store_true", help="keep the logs and ledgers of a run that passes too")
     options = parser.parse_args()

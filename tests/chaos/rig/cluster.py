@@ -14,11 +14,14 @@ import trio
 
 from meshctl.agent.disk.data_dir import MEMBER_FILE
 from meshctl.agent.stopping import stop_member
-from tests.chaos.rig.network import Network
+from tests.chaos.rig.network import Network, unshare
 
 MEMBERS = ("a", "b", "c", "d")
 STORES = ("etcd1", "etcd2", "etcd3")
 MESH = "chaos"
+BACKUP = "backup"
+DISK_MIB = 1024
+_CLONE_NEWNS = 0x20000
 _STORE_UNREACHABLE = 3  # how an agent exits that starts during an outage
 
 
@@ -30,6 +33,12 @@ class Cluster:
         self.surprises: list[str] = []
 
     def __enter__(self) -> Self:
+        """Each member has a small disk of its own, in a mount namespace that goes with this process."""
+        unshare(_CLONE_NEWNS)
+        subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+        for member in MEMBERS:
+            (disk := self.directory / member).mkdir()
+            subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={DISK_MIB}m,mode=711", "tmpfs", disk], check=True)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -42,7 +51,10 @@ class Cluster:
         for member in MEMBERS:
             if (self.directory / member / MEMBER_FILE).exists():
                 stop_member(self.directory / member)  # a last keeper removes the cgroups
-        for node in STORES:
+            with suppress(FileNotFoundError):
+                shutil.copy(self.directory / member / "keeper" / "keeper.log", self.directory / f"{member}-keeper.log")
+            subprocess.run(["umount", "--lazy", self.directory / member], check=True)
+        for node in (*STORES, BACKUP):
             shutil.rmtree(self.directory / node, ignore_errors=True)
         signal.signal(signal.SIGINT, interrupt)
 
@@ -73,9 +85,7 @@ class Cluster:
             killed |= left
 
     def tracebacks(self) -> list[str]:
-        logs = [
-            self.directory / name for member in MEMBERS for name in (f"{member}.log", f"{member}/keeper/keeper.log")
-        ]
+        logs = [self.directory / name for member in MEMBERS for name in (f"{member}.log", f"{member}-keeper.log")]
         return [f"{log} holds a traceback" for log in logs if log.exists() and b"Traceback" in log.read_bytes()]
 
     def _start(self, node: str) -> None:

@@ -1,6 +1,9 @@
 """The kinds of fault. Each lasts as long as its `with` block."""
 
+import os
 import random
+import shutil
+import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import NamedTuple
@@ -8,7 +11,7 @@ from typing import NamedTuple
 import psutil
 
 from meshctl.model.moves import Move
-from tests.chaos.rig.cluster import STORES, Cluster
+from tests.chaos.rig.cluster import BACKUP, STORES, Cluster
 
 Victims = tuple[str, ...]
 
@@ -31,6 +34,7 @@ def victims(role: str, move: Move, leader: str, chance: random.Random) -> Victim
         "either": (chance.choice((move.source, move.target)),),
         "both": (move.source, move.target),
         "store": (chance.choice(STORES),),
+        "cluster": STORES,
         "quorum": tuple(chance.sample(STORES, 2)),
     }[role]
 
@@ -99,6 +103,36 @@ def cut_apart(cluster: Cluster, nodes: Victims) -> AbstractContextManager[None]:
     return cluster.network.cut(nodes[:1], nodes[1:])
 
 
+@contextmanager
+def fill_disk(cluster: Cluster, nodes: Victims) -> Iterator[None]:
+    disk = cluster.directory / nodes[0]
+    try:
+        with open(disk / "filler", "wb", buffering=0) as filler, suppress(OSError):
+            os.posix_fallocate(filler.fileno(), 0, max(shutil.disk_usage(disk).free - (32 << 20), 1))
+            filler.seek(0, os.SEEK_END)
+            while True:
+                filler.write(bytes(1 << 20))
+        yield
+    finally:
+        (disk / "filler").unlink()
+
+
+@contextmanager
+def restore(cluster: Cluster, nodes: Victims) -> Iterator[None]:
+    """The backup is taken at the start. At the end the cluster goes back to it, and all since is lost."""
+    (backup := cluster.directory / BACKUP).mkdir(exist_ok=True)
+    with stop(cluster, nodes):
+        subprocess.run(["cp", "-a", "--sparse=always", *nodes, backup], cwd=cluster.directory, check=True)
+    yield
+    for node in nodes:
+        cluster.servers[node].kill()
+    for node in nodes:
+        cluster.servers[node].wait()
+        shutil.rmtree(cluster.directory / node)
+        (backup / node).rename(cluster.directory / node)
+
+
+RESTORE = Kind("restore etcd from a backup", "cluster", restore)
 _AGENTS = ("leader", "source", "target")
 KINDS = (
     *(Kind(f"SIGKILL the {role}", role, kill) for role in _AGENTS),
@@ -113,4 +147,6 @@ KINDS = (
     Kind("cut an etcd node from the others", "store", cut_from_store),
     Kind("SIGKILL two etcd nodes", "quorum", kill),
     Kind("SIGSTOP two etcd nodes", "quorum", stop),
+    *(Kind(f"fill the disk of the {role}", role, fill_disk) for role in ("source", "target")),
+    RESTORE,
 )

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class Loss(NamedTuple):
     epoch: int  # of the copy; 0 for empty state
 
 
-def losses(notes: Sequence[Note], program: str, wall_offset: float) -> list[Loss]:
+def losses(notes: Iterable[Note], program: str, wall_offset: float) -> list[Loss]:
     lost = [note for note in notes if (note.kind, note.program) == ("lost", program)]
     said = [(note, re.search(r"it starts on (?:empty state|the copy from epoch (\d+))", note.text)) for note in lost]
     return [Loss(note.time - wall_offset, int(match[1] or 0)) for note, match in said if match]

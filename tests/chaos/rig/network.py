@@ -16,9 +16,13 @@ _CLONE_NEWNET = 0x40000000
 _SUBNET = "10.77.0"
 
 
-def _enter_new_namespace() -> int:
-    if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET):
+def unshare(kind: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).unshare(kind):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def _enter_new_namespace() -> int:
+    unshare(_CLONE_NEWNET)
     return os.open("/proc/thread-self/ns/net", os.O_RDONLY)
 
 

@@ -37,6 +37,7 @@ PROGRAMS = {
     "fenced1": {"on_loss": "replace", "exclusive": True},
     "fenced2": {"on_loss": "replace", "exclusive": True},
 }
+STATE_MIB = {"plain1": 50, "fenced1": 50}
 ANCHORS = [name for name, spec in PROGRAMS.items() if "colocate_with" not in spec]
 PHASES = ("copying", "handoff", "starting")
 # Each is as likely: shorter than the lease, past the lease, and long enough for a replacement or a stalled handoff.
@@ -78,13 +79,15 @@ def blows(seed: int) -> Iterator[Blow]:
 class Chaos:
     def __init__(self, plan: Plan, cluster: Cluster) -> None:
         self.ledgers = {name: Ledger(cluster.directory / f"{name}.ledger") for name in PROGRAMS}
-        self.notes: list[Note] = []
+        self.notes: list[Note] = []  # as the store has them
+        self.all_notes: set[Note] = set()  # with those that a restore has undone
         self.verdicts: Counter[str] = Counter()  # of moves that began
         self.landed: Counter[tuple[str, str | None]] = Counter()  # by kind and phase
         self.breaches: list[str] = []
         self._plan, self._cluster, self._chance = plan, cluster, random.Random(plan.seed)
         self._doc, self._bell = Document(), Bell()
         self._afflicted: set[str] = set()
+        self._following = trio.CancelScope()
 
     async def run(self) -> None:
         settings = StoreSettings(self._cluster.url(), insecure=True)
@@ -113,21 +116,29 @@ class Chaos:
                 self._bell.ring()
 
     async def _follow_notes(self) -> None:
-        begun = set()
-        async with self._mesh.follow_notes() as notes:
-            async for note in notes:
-                self.notes.append(note)
-                self._log(f"{note.kind}: {note.text}")
-                if note.kind == "move_started":
-                    begun.add(note.move)
-                elif note.kind in ("move_done", "move_failed") and note.move in begun:
-                    self.verdicts[note.kind] += 1
-                self._bell.ring()
+        begun: set[str | None] = set()
+        while True:
+            with trio.CancelScope() as self._following:
+                async with self._mesh.follow_notes(len(self.notes)) as notes:
+                    async for note in notes:
+                        self.notes.append(note)
+                        if note not in self.all_notes:
+                            self._count(note, begun)
+                        self._bell.ring()
+
+    def _count(self, note: Note, begun: set[str | None]) -> None:
+        self.all_notes.add(note)
+        self._log(f"{note.kind}: {note.text}")
+        if note.kind == "move_started":
+            begun.add(note.move)
+        elif note.kind in ("move_done", "move_failed") and note.move in begun:
+            self.verdicts[note.kind] += 1
 
     async def _declare(self) -> None:
         common = {"ready": {"command": ["test", "-s", "count"]}, "ready_timeout": "10s", "stop_timeout": "2s"}
         programs = {
-            name: common | {"command": self.ledgers[name].command(STEP_S)} | PROGRAMS[name] for name in PROGRAMS
+            name: common | {"command": self.ledgers[name].command(STEP_S, STATE_MIB.get(name, 0))} | PROGRAMS[name]
+            for name in PROGRAMS
         }
         file = {"policy": QUIET_POLICY | TIMERS | {"max_in_flight": len(ANCHORS)}, "programs": programs}
         with trio.move_on_after(SETTLE_S):
@@ -189,6 +200,7 @@ class Chaos:
                         return move, victims
 
     async def _strike(self, blow: Blow, move: Move, victims: faults.Victims) -> bool:
+        notes_before = len(self.notes)
         try:
             with blow.kind.strike(self._cluster, victims):
                 self._log(f"FAULT {blow.kind.name} {victims} for {blow.length_s:.1f} s at {move.programs} {move.phase}")
@@ -198,6 +210,9 @@ class Chaos:
                 self.landed[blow.kind.name, phase] += 1
                 self._bell.ring()
                 await trio.sleep_until(ends)
+            if blow.kind is faults.RESTORE:
+                del self.notes[notes_before:]
+                self._following.cancel()
             self._log(f"HEALED {blow.kind.name} {victims}")
             return True
         except (faults.Missed, psutil.NoSuchProcess):
@@ -236,6 +251,8 @@ class Chaos:
         yield from (f"{member} is down" for member in MEMBERS if not doc.is_up(member))
         yield from (f"the move of {move.programs} is open, in {move.phase}" for move in doc.moves.values())
         yield from (f"the request to move {id} waits" for id in doc.requests)
+        if doc.catch_up.open:
+            yield "the mesh has yet to catch up with the disks"
         if len(self.notes) < doc.mesh_time.note_seq:
             yield "notes are missing"
         for name, ledger in self.ledgers.items():
