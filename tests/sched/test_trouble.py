@@ -54,6 +54,19 @@ def test_a_refused_edit_is_explained_and_tried_again():
     assert mesh.kinds(3) == ["placed"]
 
 
+def test_a_program_for_every_member_gets_no_second_instance_beside_an_unreadable_one():
+    mesh = Mesh({})
+    declare(mesh, "each", replicas="all")
+    mesh.kinds(1)
+    whole = spoil(mesh, "d/instance/each:0")
+    mesh.leader.scheduler.view.unsettled.add("each")
+    mesh.kinds(2)
+    assert "cannot be read" in mesh.doc.why("each") and "no further member" in mesh.doc.why("each")
+    mend(mesh, whole)
+    mesh.kinds(3)
+    assert sorted(each.holder for each in mesh.doc.instances.values()) == sorted(mesh.doc.members)
+
+
 def test_a_member_with_an_unreadable_record_is_passed_over_with_a_reason():
     mesh = Mesh({"filler": {"on": "b", "cpu": 4}})
     whole = spoil(mesh, Marks.key_of("a"))

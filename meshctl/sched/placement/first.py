@@ -75,6 +75,10 @@ class Placer:
     def _place_everywhere(self, anchor: str) -> None:
         """By member and not by index: programs that were colocated later may have numbered the members differently."""
         table, unit = self.view.table, self.view.unit(anchor)
+        if self.doc.unreadable and any(map(self.doc.has_unreadable_instance, unit)):
+            text = f"{anchor} is placed on no further member while the record of one of its instances cannot be read"
+            self.tick.blocked(anchor, Explanation("unplaced", "unreadable", text.__str__))
+            return
         indices = {name: {e.holder: e.index for e in self.doc.replicas_of(name).values() if e.holder} for name in unit}
         lacking: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
         for slot, member in enumerate(table.names):
