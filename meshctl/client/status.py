@@ -21,11 +21,11 @@ from meshctl.client.values import (
     Totals,
     UnknownCopy,
 )
-from meshctl.model.copies import INCOMING, state_path
+from meshctl.model.copies import INCOMING, Copy, state_path
 from meshctl.model.document import Document
 from meshctl.model.groups import Group
 from meshctl.model.hardware import Allocation
-from meshctl.model.members import Member
+from meshctl.model.members import Leftover, Member, Report
 from meshctl.model.moves import Move
 from meshctl.model.process import OWNER, Process
 from meshctl.model.programs import Instance, Program
@@ -210,10 +210,15 @@ def _reason(doc: Document, program: Program, instance: Instance, holder: str, pr
 
 
 def _unknown_copies(doc: Document) -> Iterator[UnknownCopy]:
-    listed = ((name, id, copies) for id in doc.ids_with_copies() for name, copies in doc.copies_of(id).items())
-    for name, _, copies in sorted(listed):
-        for copy in copies if name in doc.members else ():
-            instance = doc.instances.get(copy.id)
-            lineages = (instance.lineage, instance.origin and instance.origin.lineage) if instance else ()
-            if copy.lineage not in lineages and copy.intact and copy.slot != INCOMING and not doc.is_erased(copy):
+    listings: list[Report | Leftover] = [*doc.reports.values(), *doc.leftovers.values()]
+    ids = {copy.id for each in listings for copy in each.copies if _is_unknown(doc, copy)}
+    for name, _, copies in sorted((name, id, copies) for id in ids for name, copies in doc.copies_of(id).items()):
+        for copy in copies:
+            if name in doc.members and _is_unknown(doc, copy):
                 yield UnknownCopy(name, copy.id, copy.epoch, state_path(doc.members[name].data_dir, copy.id, copy.slot))
+
+
+def _is_unknown(doc: Document, copy: Copy) -> bool:
+    instance = doc.instances.get(copy.id)
+    lineages = (instance.lineage, instance.origin and instance.origin.lineage) if instance else ()
+    return copy.lineage not in lineages and copy.intact and copy.slot != INCOMING and not doc.is_erased(copy)
