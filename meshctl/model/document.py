@@ -30,6 +30,7 @@ _KINDS: dict[str, type[Record]] = {
         *(Group, Survey, RoundTrips),
     )
 }
+_CONTROL_KEY = Control.key_of()
 _DEFAULT_CONTROL = Control()
 _UNREADABLE_CONTROL = Control(paused=True)
 _NO_CATCH_UP = CatchUp()
@@ -63,6 +64,7 @@ class Document:
         self.entries: dict[str, Change] = {}
         self.unreadable: dict[str, str] = {}
         self._tables: dict[str, dict[str, Any]] = {table: {} for table in _KINDS}
+        self._controls = self.table(Control)
         self.members = self.table(Member)
         self.alive = self.table(Alive)
         self.marks = self.table(Marks)
@@ -97,8 +99,8 @@ class Document:
 
     @property
     def control(self) -> Control:
-        fallback = _UNREADABLE_CONTROL if Control.key_of() in self.unreadable else _DEFAULT_CONTROL
-        return self.table(Control).get("", fallback)
+        fallback = _UNREADABLE_CONTROL if _CONTROL_KEY in self.unreadable else _DEFAULT_CONTROL
+        return self._controls.get("", fallback)
 
     @property
     def policy(self) -> Policy:

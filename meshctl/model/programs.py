@@ -51,7 +51,7 @@ class Reservation(Frozen, frozen=True):
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
-        ports = tuple(sorted(p for p in spec.ports.values() if p != "auto"))
+        ports = tuple(sorted(p for p in spec.ports.values() if p != "auto")) if spec.ports else ()
         return cls(spec.cpu, spec.mem, spec.watts, ports, spec.bind_cpus, spec.gpus, spec.gpu_mem)
 
     @property

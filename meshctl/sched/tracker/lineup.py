@@ -33,7 +33,7 @@ class Waiting(NamedTuple):
 
     def timer(self, now: float) -> str | None:
         """The first that still runs. A back-off that outlasts the hold says more."""
-        if self.hold_until > max(now, self.backoff_until):
+        if self.hold_until > now and self.hold_until > self.backoff_until:
             return "hold"
         return "dwell" if self.dwell_until > now else "backoff" if self.backoff_until > now else None
 

@@ -110,7 +110,8 @@ def recent_starts(doc: Document, now: float) -> list[float]:
 
 
 def budget_is_spent(doc: Document, now: float) -> bool:
-    return len(recent_starts(doc, now)) >= doc.policy.moves_per_min
+    limit = doc.policy.moves_per_min
+    return len(doc.budget.starts) >= limit and len(recent_starts(doc, now)) >= limit
 
 
 def owners_skip_budget(policy: Policy) -> bool:

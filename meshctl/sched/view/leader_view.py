@@ -154,8 +154,9 @@ class LeaderView:
             self._report_changed(old, new)
         if change.error or undo.error:
             self._touch_unreadable(table, ident)
-        if isinstance(history := old or new, ProgramHistory) and _setbacks_and_dwell(old) != _setbacks_and_dwell(new):
-            self.reshaped.add(history.name)
+        if table == ProgramHistory.TABLE:
+            self._history_changed(ident, old, new)
+            return undo
         if old is not None:
             self._unindex(old)
             self._touch(old)
@@ -173,6 +174,14 @@ class LeaderView:
             self.remeasured.update(map(program_of, changed))
         self._to_refresh.add(member)
         self.version += old is None or new is None
+
+    def _history_changed(self, name: str, old: Record | None, new: Record | None) -> None:
+        if _setbacks_and_dwell(old) != _setbacks_and_dwell(new):
+            self.reshaped.add(name)
+        if isinstance(new, ProgramHistory) and new.reason:
+            self.explained.add(name)
+        else:
+            self.explained.discard(name)
 
     def _touch(self, record: Record) -> None:
         match record:
@@ -241,9 +250,7 @@ class LeaderView:
         self._to_rebook.update(instance.ident for instance in self.doc.replicas_of(program.name).values())
 
     def _index(self, record: Record) -> None:
-        if isinstance(record, ProgramHistory) and record.reason:
-            self.explained.add(record.name)
-        elif isinstance(record, Program):
+        if isinstance(record, Program):
             for other in record.spec.apart_from:
                 self.avoided_by[other].add(record.name)
             if record.spec.replicas == "all":
@@ -254,9 +261,7 @@ class LeaderView:
                 self.jobs.add(record.name)
 
     def _unindex(self, record: Record) -> None:
-        if isinstance(record, ProgramHistory):
-            self.explained.discard(record.name)
-        elif isinstance(record, Program):
+        if isinstance(record, Program):
             for other in record.spec.apart_from:
                 self.avoided_by[other].discard(record.name)
             for names in (self.everywhere, self.lockstep, self.jobs):
