@@ -7,6 +7,7 @@ import pytest
 
 from meshctl.model.moves import Move
 from meshctl.sched.hardware.allotting import Ask
+from meshctl.sched.members.standings import Standings
 from meshctl.sched.score.filter import rejections
 from meshctl.sched.tracker import detours, pruning
 from meshctl.sched.tracker.candidates import Searcher
@@ -53,6 +54,21 @@ def test_the_view_kept_by_changes_equals_a_rebuild(seed):
         for change in view.doc.changes_to(list(leaders.doc.entries.values())):
             view.apply(change)
         assert movables_as_values(view, movables) == movables_as_values(rebuilt, Movables())
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_looking_at_the_members_that_are_due_equals_looking_at_all(seed, monkeypatch):
+    def standings():
+        mesh = random_mesh(seed, programs=2, events=40)
+        return [(dict(each.ledger.doc.standings), set(each.leader.scheduler.view.silent)) for each in instants(mesh)]
+
+    def never_settled(*arguments):
+        update(*arguments)
+
+    quick, update = standings(), Standings._update
+    monkeypatch.setattr(Standings, "_update", never_settled)
+    assert quick == standings()
+    assert any(standing.sensed for by_member, _ in quick for standing in by_member.values())
 
 
 def plain_terms(view, replica, slot, at_home):
