@@ -63,6 +63,12 @@ class Process(Frozen, frozen=True):
     cores: tuple[int, ...] = ()  # none: all of the member's
     gpus: tuple[str, ...] = ()
     round: int = 0
+    last_output: str | None = None  # its last line, where `reason` is that of a start that failed
+
+    @property
+    def why(self) -> str | None:
+        """The reason as a note gives it."""
+        return f'{self.reason}, with the last line "{self.last_output}"' if self.last_output else self.reason
 
     @property
     def over(self) -> bool:

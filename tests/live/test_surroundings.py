@@ -1,4 +1,4 @@
-"""What a program is given beyond its command: how it is stopped, and its secrets."""
+"""What a program is given beyond its command: how it is stopped, its secrets, and word of a start that fails."""
 
 import sys
 from pathlib import Path
@@ -53,3 +53,13 @@ def test_a_secret_stays_out_of_the_store_and_a_target_without_it_stops_nothing(m
     assert (mesh.state_dir("b", "web") / "seen").read_text() == f"{secret}-b\n"
     stored = [entry.raw for entry in mesh.doc().entries.values()]
     assert secret not in f"{stored} {mesh.notes()} {mesh.run('export')} {mesh.logs()}"
+
+
+def test_the_notes_of_a_failed_start_have_its_last_line_of_output(mesh):
+    script = '[ $MESH_MEMBER = a ] || { echo starting; echo "FATAL: wrong ownership" >&2; exit 1; }; exec sleep 300'
+    mesh.start("a", "b")
+    mesh.apply(on="a", db={"command": ["sh", "-c", script], "ready": {"command": "test ${MESH_MEMBER} = a"}})
+    mesh.running("db")
+    said = 'exited with status 1, with the last line "FATAL: wrong ownership"'
+    assert f"db did not become ready on b ({said})" in mesh.cli("move", "db", "b", "--wait", status=1)
+    assert wait_for(lambda: mesh.notes("exited"))[0].text == f"db:0 on b: {said}; it is started again"

@@ -57,3 +57,21 @@ async def test_redis_in_the_background_is_followed_and_saves_at_a_stop(each, por
     await each.keeper.stop("p:0")
     assert (await each.reaches("stopped")).restarts == 0
     assert (each.cwd / "dump.rdb").exists()
+
+
+async def test_a_start_that_fails_is_told_with_its_last_line_and_a_later_fall_is_not(rig):
+    script = r"printf 'first\n10%%\rno such table\n\n' >&2; until [ -e exit ]; do sleep 0.01; done; rm exit; exit 3"
+    keys = {"ready": Ready(command=("test", "-e", "flag")), "ready_timeout": 0.2, "job": True, "max_restarts": 0}
+    await rig.start(script, **keys)
+    (rig.cwd / "exit").touch()
+    assert (await rig.reaches("failed")).why == 'exited with status 3, with the last line "no such table"'
+
+    await rig.start(script, **keys)
+    await until(lambda: rig.log.count("no such table") == 2)
+    await rig.keeper.freeze("p:0", "owner")  # a thaw starts the timeout anew, now that it has written
+    await rig.keeper.thaw("p:0", "owner")
+    await until(lambda: rig.process.why == 'not ready after 0.2 s, with the last line "no such table"')
+    (rig.cwd / "flag").touch()
+    assert (await rig.reaches("running")).why is None
+    (rig.cwd / "exit").touch()
+    assert (await rig.reaches("failed")).why == "exited with status 3"

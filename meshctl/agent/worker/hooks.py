@@ -5,6 +5,7 @@ from meshctl.model.moves import Move, Outcome
 from meshctl.model.process import Launch
 from meshctl.model.quantities import format_duration
 from meshctl.runtime.interface import Keeper
+from meshctl.runtime.keeper.output import last_line
 from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.hardware import equipped
 from meshctl.sched.worker.holder import hooks_of, is_running
@@ -30,5 +31,4 @@ async def _run(keeper: Keeper, launch: Launch, command: tuple[str, ...]) -> str 
     if status == 0:
         return None
     ending = f"took longer than {format_duration(launch.stop_timeout)}" if status is None else f"exited with {status}"
-    last_line = output.strip().rpartition("\n")[2][-200:]
-    return f"{ending} ({last_line})" if last_line else ending
+    return f"{ending} ({said})" if (said := last_line(output)) else ending

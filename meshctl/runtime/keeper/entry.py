@@ -15,6 +15,7 @@ from meshctl.base.clock import boottime
 from meshctl.runtime.keeper import affinity, cgroups, limits, probes, records
 from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.loop import Alarm
+from meshctl.runtime.keeper.output import last_line
 from meshctl.runtime.keeper.readiness import Readiness
 from meshctl.runtime.keeper.tree import Tree
 from meshctl.runtime.keeper.wire import SNAPSHOT, Message
@@ -149,6 +150,9 @@ class Entry:
             self._unsaved = True
             self._host.changed.add(self.launch["id"])
 
+    def _explain(self, reason: str | None, output: str = "") -> None:
+        self._set(reason=reason, last_output=last_line(output) or None)
+
     def _save(self) -> None:
         record: Message = {"launch": self.launch, "key": self.key, "status": self.status, "holds": sorted(self._holds)}
         record |= {"failures": self._failures, "tree": self._tree and self._tree.identity}
@@ -204,13 +208,17 @@ class Entry:
         succeeded = self.launch["job"] and end["code"] == 0 and not any(map(end.get, ("error", "orphaned", "oom")))
         # A stop that comes while a job's results are being synced is too late.
         if self.status["state"] == "stopping" and not (succeeded and end.get("unasked")):
-            self._set(state="stopped", reason=None)
+            self._set(state="stopped")
+            self._explain(None)
         elif succeeded:
-            self._set(state="done", reason=None, was_ready=True, unready=False)
+            self._set(state="done", was_ready=True, unready=False)
+            self._explain(None)
         elif end.get("orphaned"):  # not the program's fault
-            self._set(state="stopped" if self.launch.get("round") else "backoff", reason="killed, as its keeper died")
+            self._set(state="stopped" if self.launch.get("round") else "backoff")
+            self._explain("killed, as its keeper died")
         else:
-            self._set(reason=self._why_ended(end), unready=not self.status["was_ready"])
+            self._set(unready=not self.status["was_ready"])
+            self._explain(self._why_ended(end), end.get("output", "") if self.status["state"] == "starting" else "")
             self._retry_or_fail()
 
     def _why_ended(self, end: Message) -> str:
@@ -242,12 +250,13 @@ class Entry:
 
     def _become_ready(self) -> None:
         if self.status.get("reason") == self._why_late():
-            self._set(reason=None)
+            self._explain(None)
         self._set(state="running", was_ready=True, unready=False)
         self.advance()
 
-    def _run_late(self) -> None:
-        self._set(reason=self._why_late(), unready=not self.status["was_ready"])
+    def _run_late(self, output: str) -> None:
+        self._set(unready=not self.status["was_ready"])
+        self._explain(self._why_late(), output)
         self.advance()
 
     def _why_late(self) -> str:

@@ -41,6 +41,10 @@ def directory_of(log: str) -> str:
     return log.removesuffix(".log")
 
 
+def last_line(output: str) -> str:
+    return "".join(output.strip().splitlines()[-1:]).strip()[-200:]
+
+
 class Output:
     """Keeps the tail, and appends to a bounded log. A full disk loses output, not the program."""
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from collections.abc import Callable
 
 from meshctl.base.clock import boottime
 from meshctl.runtime.keeper import linux, probes, procs
@@ -15,23 +16,30 @@ _SETTLE_S = 1.0  # with no check, a program is ready once it has run this long
 
 
 class Readiness:
-    """Checks go on after `on_late`. Neither callback is called after `cancel`."""
+    """Checks go on after `on_late`, which gets the tail of the output. Neither callback is called after `cancel`."""
 
     def __init__(
-        self, host: Host, launch: Message, tree: Tree, contested_port: int | None, on_ready: Callback, on_late: Callback
+        self,
+        host: Host,
+        launch: Message,
+        tree: Tree,
+        contested_port: int | None,
+        on_ready: Callback,
+        on_late: Callable[[str], None],
     ) -> None:
         self._host = host
         self._launch = launch
         self._tree = tree
         self._contested_port = contested_port
         self._on_ready = on_ready
+        self._on_late = on_late
         self._began = boottime()
         self._cancelled = False
         self._hook: Hook | None = None
         self._prober: int | None = None
         self._next_check = Alarm(host.loop, self._check)
         self._next_check.after(0 if launch["ready"] else _SETTLE_S)
-        self._late = Alarm(host.loop, on_late)
+        self._late = Alarm(host.loop, lambda: tree.ask_for_output(self._run_late))
         if launch["ready"]:
             self._late.after(launch["ready_timeout"])
 
@@ -43,6 +51,10 @@ class Readiness:
             self._hook.kill()
         if self._prober:
             procs.send_signal([self._prober], signal.SIGKILL)
+
+    def _run_late(self, output: str) -> None:
+        if not self._cancelled:
+            self._on_late(output)
 
     def _check(self) -> None:
         ready = self._launch["ready"]

@@ -16,6 +16,7 @@ from meshctl.runtime.keeper.warden import Warden
 from meshctl.runtime.keeper.wire import Message
 
 _SWEEP_S = 0.01
+_ANSWER_S = 2.0
 
 
 class Tree:
@@ -33,6 +34,8 @@ class Tree:
         self._cpu_s = 0.0
         self._patience = Alarm(host.loop, self.kill)
         self._sweeper = Alarm(host.loop, self._sweep)
+        self._on_output: Callable[[str], None] | None = None
+        self._unanswered = Alarm(host.loop, lambda: self._take_output(""))
         self._channel = warden and Channel(host.loop, warden, self._take_report, self._sweep)
         if warden is None:
             self._sweeper.after(0)
@@ -80,6 +83,12 @@ class Tree:
     def kill(self) -> None:
         self._send(kill=True)
 
+    def ask_for_output(self, on_output: Callable[[str], None]) -> None:
+        """For the tail so far. It is empty if the warden is stuck, or too old to be asked."""
+        self._on_output = on_output
+        self._unanswered.after(_ANSWER_S)
+        self._send(asked=boottime())
+
     def discard(self) -> None:
         """Lets go of a tree that was never allowed to start. Its warden exits, and there is no report."""
         if self._channel:
@@ -108,8 +117,16 @@ class Tree:
     def _take_report(self, report: Message) -> None:
         if "end" in report:
             self._finish(report["end"])
+        elif "output" in report:
+            self._take_output(report["output"])
         else:
             self._on_report(report)
+
+    def _take_output(self, output: str) -> None:
+        self._unanswered.cancel()
+        on_output, self._on_output = self._on_output, None
+        if on_output:
+            on_output(output)
 
     def _finish(self, end: Message) -> None:
         if self._channel:

@@ -3,7 +3,7 @@
 Each order from the keeper states all that is wanted: {"deadline", "hold", "signal", "kill", "sync"}. The warden starts
 nothing before the first, which the keeper sends once it has recorded the warden. It reports {"pid", "started_at"} at
 the exec and when the program moves into the background, {"crashed"} if the first process fails and leaves others, and
-{"end"}.
+{"end"}. An order with a new "asked" is answered with {"output"}, the tail so far.
 """
 
 import contextlib
@@ -82,6 +82,8 @@ class Warden:
                 self._end["error"] = f"what it wrote cannot be synced to disk: {error.strerror}"
 
     def _take_order(self, order: Message) -> None:
+        if order.get("asked") not in (None, self._order.get("asked")):
+            self._keeper.send({"output": self._output.tail()})
         self._order = order | {"kill": order["kill"] or self._order["kill"]}
         self._obey()
 

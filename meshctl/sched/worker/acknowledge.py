@@ -57,7 +57,7 @@ def finish(doc: Document, has: LocalState, instance: Instance, result: Result) -
 
 def note_exit(edit: Edit, member: str, process: Process) -> None:
     then = {"done": "it is done", "failed": "it has failed"}.get(process.state, "it is started again")
-    text = f"{process.id} on {member}: {process.reason or 'exited with status 0'}; {then}"
+    text = f"{process.id} on {member}: {process.why or 'exited with status 0'}; {then}"
     id = f"{member}-{process.id}-{process.epoch}-{process.restarts}-{process.state}"
     edit.leave_note(id, "exited", text, program_of(process.id), member)
 

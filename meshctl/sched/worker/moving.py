@@ -51,7 +51,7 @@ def _readiness(doc: Document, has: LocalState, move: Move, before: Outcome | Non
         instance, process = doc.instances[id], has.processes.get(id)
         program = doc.programs[instance.program]
         if instance.missing or (process and process.unready and process.epoch == instance.epoch):
-            why = "its state is missing" if instance.missing or not process else process.reason
+            why = "its state is missing" if instance.missing or not process else process.why
             detail = f"{instance.program} did not become ready on {has.member} ({why})"
             return Outcome(move.id, has.member, "unready", move.programs, detail)
         if process and process.epoch == instance.epoch and process.was_ready:

@@ -37,7 +37,7 @@ def ended(has: LocalState, program: Program, instance: Instance) -> Instance | N
         return None
     if process and process.round == part.round:
         ending = _ENDINGS.get(process.state, "stopped")
-        part = replace(part, ending=ending, exit_code=process.exit_code, reason=process.reason)
+        part = replace(part, ending=ending, exit_code=process.exit_code, reason=process.why)
     elif not instance.active:
         return None
     elif part.agent != has.agent:
