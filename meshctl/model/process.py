@@ -7,6 +7,7 @@ from meshctl.model.spec import OnOwner, Ready, StopScope
 
 ProcessState = Literal["starting", "running", "backoff", "stopping", "stopped", "done", "failed"]
 OWNER = "owner"  # a reason to be frozen
+UNHEALTHY = "unhealthy: "  # begins the `reason` of a run that is ended for it
 
 
 class Launch(Frozen, frozen=True):
@@ -38,6 +39,7 @@ class Launch(Frozen, frozen=True):
     needs: tuple[str, ...] = ()  # its program's capabilities
     stop_scope: StopScope = "tree"
     env_file: str | None = None
+    unhealthy_after: float | None = None
 
 
 class Process(Frozen, frozen=True):
@@ -64,6 +66,7 @@ class Process(Frozen, frozen=True):
     gpus: tuple[str, ...] = ()
     round: int = 0
     last_output: str | None = None  # its last line, where `reason` is that of a start that failed
+    times_unhealthy: int = 0  # how often a run has been ended for that
 
     @property
     def why(self) -> str | None:

@@ -33,6 +33,7 @@ def parse_program(name: str, table: object, *, need_command: bool = True) -> Spe
         check_pin(spec)
         _check_relations(name, spec)
         _check_ready(spec)
+        _check_health(spec)
         check_variables(spec)
     return spec
 
@@ -131,3 +132,12 @@ def _check_ready(spec: Spec) -> None:
     if isinstance(port, str) and port not in spec.ports:
         cause = f"{shown(port)} is neither a number nor a name in ports{suggestion(port, spec.ports)}"
         raise BadField(cause, "ready", "tcp")
+
+
+def _check_health(spec: Spec) -> None:
+    if spec.unhealthy_after is None:
+        return
+    if spec.ready is None:
+        raise BadField("needs ready, the check that tells whether it is healthy", "unhealthy_after")
+    if spec.lockstep:
+        raise BadField("a rank is never restarted by itself", "unhealthy_after")

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from meshctl.model import program_fields as checks
 from meshctl.model.errors import BadInput
-from meshctl.model.fields import boolean, choice, duration, integer, list_of, name_of, number, record
+from meshctl.model.fields import boolean, choice, duration, integer, keyword_or, list_of, name_of, number, record
 from meshctl.model.frozen import Frozen
 from meshctl.model.keys import DURATION, SIZE, Key
 from meshctl.model.quantities import parse_size
@@ -34,6 +34,7 @@ def _ready(value: object) -> Ready:
 
 
 _labels = list_of(checks.label, unique=True)
+_unhealthy_after = keyword_or("off", None, duration(least=0.1))
 _programs = list_of(name_of("program"), unique=True)
 
 
@@ -80,6 +81,9 @@ class Spec(Frozen, frozen=True):
     min_running: Annotated[int | None, Key(integer(), needs="min_running")] = None  # None: all but one
     stop_scope: Annotated[StopScope, Key(choice("tree", "main"), restarts=True, needs="keeper.stop_scope")] = "tree"
     env_file: Annotated[str | None, Key(checks.path, restarts=True, needs="keeper.env_file")] = None
+    unhealthy_after: Annotated[
+        float | None, Key(_unhealthy_after, DURATION, off=True, restarts=True, needs="keeper.unhealthy_after")
+    ] = None
 
     @property
     def fenced(self) -> bool:

@@ -3,11 +3,13 @@
 import os
 import signal
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import trio
 
 from meshctl.base.clock import boottime
 from meshctl.model.process import Launch
+from meshctl.model.spec import Ready
 from meshctl.runtime.client import open_keeper, stop_keeper
 from tests.fakes.disk import FakeDisk
 from tests.fakes.keeper import FakeKeeper, KeeperProcess
@@ -16,7 +18,8 @@ from tests.fakes.programs import FINISHES
 
 ID = "p:0"
 # It writes until it is stopped, unless it has been given a status to finish with.
-_SCRIPT = f'[ -z "${FINISHES}" ] || exit "${FINISHES}"; while :; do echo >> ticks; sleep 0.01; done'
+_SCRIPT = f'[ -z "${FINISHES}" ] || exit "${FINISHES}"; rm -f sick; while :; do echo >> ticks; sleep 0.01; done'
+NOT_SICK = Ready(command=("test", "!", "-e", "sick"))
 
 
 class Bench:
@@ -70,6 +73,9 @@ class Real(Bench):
     def kill_keeper(self):
         os.kill(self.keeper.pid, signal.SIGKILL)
 
+    def fall_sick(self):
+        Path(self.cwd, "sick").touch()
+
 
 class Fake(Bench):
     def __init__(self, time):
@@ -85,6 +91,9 @@ class Fake(Bench):
 
     def kill_keeper(self):
         self._process.crash(0.1)
+
+    def fall_sick(self):
+        self._process.entries[ID].fall_sick()
 
 
 @asynccontextmanager

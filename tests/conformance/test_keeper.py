@@ -1,11 +1,12 @@
 """What every Keeper promises. tests/runtime has all that only the real one does."""
 
 import pytest
+import trio
 
 from meshctl.model.capabilities import KEEPER_PREFIX, KNOWN
 from meshctl.runtime.link import KeeperError
 from tests.conformance import fence_checks
-from tests.conformance.keepers import ID, Fake, real_bench
+from tests.conformance.keepers import ID, NOT_SICK, Fake, real_bench
 
 
 @pytest.fixture
@@ -100,3 +101,18 @@ async def test_a_keeper_honours_every_key_and_one_that_is_too_old_for_a_key_star
     assert (await keeper.why_cannot_run(launch, ())).startswith("stop_scope needs a later keeper than 0.1.0: drain")
     with pytest.raises(KeeperError, match="stop_scope needs a later keeper"):
         await keeper.start(launch)
+
+
+async def test_a_program_whose_check_fails_is_restarted_but_not_while_it_is_frozen(bench, time):
+    await bench.keeper.start(bench.launch(ready=NOT_SICK, unhealthy_after=2.0))
+    await bench.writes()
+    await bench.reaches("running")
+    await bench.keeper.freeze(ID, "owner")
+    bench.fall_sick()
+    await trio.sleep(3.0)
+    assert (bench.process.times_unhealthy, bench.process.restarts) == (0, 0)
+    await bench.keeper.thaw(ID, "owner")
+    await bench.until(lambda: bench.process.reason == "its ready check fails")
+    assert (bench.process.state, bench.process.restarts) == ("starting", 0)
+    await bench.until(lambda: bench.process.restarts == 1 and bench.process.state == "running")
+    assert (bench.process.times_unhealthy, bench.process.reason) == (1, "unhealthy: its ready check failed for 2 s")

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from meshctl.model.process import Process
+from meshctl.model.process import UNHEALTHY, Process
 from meshctl.model.programs import program_of
 
 # In the `env` of a program that ends by itself: its exit status, or nothing to leave that to chance.
@@ -41,6 +41,7 @@ class Entry:
         )
         self.folder = None  # while there is a process, frozen or not
         self.runs = False
+        self._sick = False  # its check fails, until it is started again
         self._keeper, self._time, self._witness = keeper, keeper.time, keeper.witness
         self._reasons = set()  # to be frozen, besides the fence
         self._turn = 0  # a timer counts only if nothing has happened since it was set
@@ -80,6 +81,11 @@ class Entry:
             self._end_run(state="done", exit_code=0, was_ready=True, unready=False)
         else:
             self._fail(f"exited with status {code}", code)
+
+    def fall_sick(self):
+        self._sick = True
+        if self.runs and self.process.state == "running":
+            self._live_on()
 
     def die_with_keeper(self):
         if self.process.state == "stopping":
@@ -143,6 +149,10 @@ class Entry:
         self._next(self._time.about(0.3), self._live_on)
 
     def _live_on(self):
+        if self._sick and self.launch.unhealthy_after:
+            self.set(state="starting", reason="its ready check fails")
+            self._next(self.launch.unhealthy_after, self._end_as_unhealthy)
+            return
         if self.process.state == "starting" and program_of(self.launch.id) in self._keeper.broken:
             self._next(self.launch.ready_timeout, lambda: self.exit(1))
             return
@@ -152,6 +162,10 @@ class Entry:
         if (status := self.launch.env.get(FINISHES)) is not None:
             odds = 0.15 if self.launch.round else 0.3
             self._next(self._time.about(5.0), lambda: self.exit(int(status or self._time.random() < odds)))
+
+    def _end_as_unhealthy(self):
+        self.set(times_unhealthy=self.process.times_unhealthy + 1)
+        self._fail(f"{UNHEALTHY}its ready check failed for {self.launch.unhealthy_after:g} s", -15)
 
     def _fail(self, reason, code):
         gives_up = self.launch.job and self.process.restarts >= self.launch.max_restarts
@@ -168,7 +182,7 @@ class Entry:
 
     def _end_run(self, **changes):
         self._halt()
-        self.folder = None
+        self.folder, self._sick = None, False
         self._turn += 1
         self.set(pid=None, stopped_at=self._keeper.boottime(), **changes)
 

@@ -70,6 +70,7 @@ def test_a_scenario_needs_no_command():
         ("stop_signal = 9", {"stop_signal": "SIGKILL"}),
         ('pin = "a"\nrequire = ["zone = lab 2"]', {"pin": ("a",), "require": ("zone=lab 2",)}),
         ('replicas = "ALL"\nrebalance = "No"\npriority = -1', {"replicas": "all", "rebalance": False, "priority": -1}),
+        ('unhealthy_after = "off"\nstop_scope = "Main"', {"unhealthy_after": None, "stop_scope": "main"}),
         ('ready.tcp = "80"', {"ready": Ready(tcp=80)}),
     ],
 )
@@ -199,3 +200,16 @@ def test_any_value_gives_a_storable_spec_or_a_printable_error(value):
             assert str(error).startswith("programs.p.") and str(error).isprintable()
         else:
             assert msgspec.msgpack.decode(msgspec.msgpack.encode(spec), type=Spec) == spec
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ('unhealthy_after = "5s"', "unhealthy_after: needs ready"),
+        ("unhealthy_after = 5\nready.tcp = 80\nlockstep = true\ngroup_size = 2", "unhealthy_after: a rank is never"),
+        ('env_file = ".env"', "env_file: '.env' must start with '/'"),
+    ],
+)
+def test_a_key_that_could_not_be_honoured_is_refused(keys, cause):
+    with pytest.raises(BadInput, match=cause):
+        read(keys)

@@ -16,6 +16,7 @@ from meshctl.model.errors import NewerFormat
 from meshctl.model.members import Member, Release
 from meshctl.model.programs import Program
 from meshctl.model.spec import Spec
+from meshctl.runtime.keeper import wire
 from meshctl.sched.commands.gate import check_members
 from tests.support.seeding import damage, document, member, open_mesh, seed, write
 
@@ -59,6 +60,13 @@ async def test_every_way_in_is_refused_whole_and_names_the_members(mesh):
         ):
             await command()
     assert (await mesh.read()).entries == before
+
+
+@pytest.mark.parametrize("key", [{"stop_scope": "main"}, {"env_file": "/etc/web.env"}, {"unhealthy_after": 5}])
+async def test_a_key_that_the_keeper_carries_out_is_refused_while_a_keeper_is_old(mesh, key):
+    await write(mesh, *member("a"), Release("a", "0.2.0", "0.2.0", (*capabilities.OF_AGENT, *wire.CAPABILITIES)))
+    with pytest.raises(MeshError, match=rf"^{next(iter(key))} needs a later meshctl on b \(keeper 0.1.0\): "):
+        await AsyncClient(mesh).run("web", ["true"], key | {"ready": {"tcp": 80}})
 
 
 async def test_a_member_that_went_back_or_cannot_be_read_lacks_it(mesh):

@@ -1,11 +1,12 @@
 """One launch, through its restarts.
 
     starting -> running      it is ready
-    starting, running -> backoff -> starting    its tree ended unasked
+    running -> starting      with `unhealthy_after`: a check has failed
+    starting, running -> backoff -> starting    its tree ended unasked, or was ended as unhealthy
     starting, running -> done | failed          a job exited 0, or is out of restarts
     any of those not over -> stopping -> stopped    on request, and never to anything else
 
-While there is any reason to be frozen, nothing is started and readiness is not timed.
+While there is any reason to be frozen, nothing is started, and neither readiness nor health is timed.
 """
 
 import contextlib
@@ -16,7 +17,7 @@ from meshctl.runtime.keeper import affinity, cgroups, limits, probes, records
 from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.loop import Alarm
 from meshctl.runtime.keeper.output import last_line
-from meshctl.runtime.keeper.readiness import Readiness
+from meshctl.runtime.keeper.readiness import Health, Readiness
 from meshctl.runtime.keeper.tree import Tree
 from meshctl.runtime.keeper.wire import SNAPSHOT, Message
 
@@ -25,6 +26,7 @@ FENCE = "fence"
 _FIRST_BACKOFF_S = 0.1
 _LONGEST_BACKOFF_S = 30.0
 _STABLE_S = 10.0  # a run this long resets the back-off
+_FAILING = "its ready check fails"
 
 
 def new_record(launch: Message, key: str) -> Message:
@@ -46,7 +48,10 @@ class Entry:
         self._failures: int = record["failures"]
         self._tree = Tree.adopt(host, record["tree"], self._take_report) if record["tree"] else None
         self._confirmed_at = 0.0
-        self._readiness: Readiness | None = None
+        self._watch: Readiness | Health | None = None
+        # Of the present run.
+        self._has_been_ready: bool = record.get("has_been_ready", self.status["state"] == "running")
+        self._is_unhealthy: bool = record.get("is_unhealthy", False)
         self._contested_port: int | None = None
         self._ended_cpu_s = 0.0
         self._run_began = boottime()
@@ -57,7 +62,7 @@ class Entry:
         self._remap_at_exec = False
         if self._tree and self.status["fence_s"] is not None:
             self._tree.kill()
-        if self._tree and self.status["state"] == "stopping":
+        if self._tree and (self.status["state"] == "stopping" or self._is_unhealthy):
             self._ask_to_exit(self._tree)
 
     @property
@@ -136,7 +141,7 @@ class Entry:
             self._tree.kill()  # nobody is left to lift the fence
         elif self._tree:
             self._tree.allow(deadline, hold=bool(frozen))
-        self._watch_readiness()
+        self._watch_run()
         self._save_or_drop()
 
     def _deadline(self) -> float | None:
@@ -156,6 +161,7 @@ class Entry:
     def _save(self) -> None:
         record: Message = {"launch": self.launch, "key": self.key, "status": self.status, "holds": sorted(self._holds)}
         record |= {"failures": self._failures, "tree": self._tree and self._tree.identity}
+        record |= {"has_been_ready": self._has_been_ready, "is_unhealthy": self._is_unhealthy}
         records.save(self.status["id"], record, durable=self.status["state"] in ("done", "failed"))
         self._unsaved = False
 
@@ -210,6 +216,8 @@ class Entry:
         if self.status["state"] == "stopping" and not (succeeded and end.get("unasked")):
             self._set(state="stopped")
             self._explain(None)
+        elif self._is_unhealthy:  # whatever its status: a job that is asked to exit is not done
+            self._retry_or_fail()
         elif succeeded:
             self._set(state="done", was_ready=True, unready=False)
             self._explain(None)
@@ -218,8 +226,10 @@ class Entry:
             self._explain("killed, as its keeper died")
         else:
             self._set(unready=not self.status["was_ready"])
-            self._explain(self._why_ended(end), end.get("output", "") if self.status["state"] == "starting" else "")
+            self._explain(self._why_ended(end), "" if self._has_been_ready else end.get("output", ""))
+            self._forgive_if_stable(boottime() - self._run_began)
             self._retry_or_fail()
+        self._has_been_ready = self._is_unhealthy = False
 
     def _why_ended(self, end: Message) -> str:
         if not end.get("oom"):
@@ -227,31 +237,68 @@ class Entry:
         limit = self.launch["mem_limit"]
         return "killed: out of memory" + ("" if limit is None else f" (mem_limit is {limit / 2**20:g} MiB)")
 
+    def _forgive_if_stable(self, ran_s: float) -> None:
+        if ran_s >= _STABLE_S:
+            self._backoff_s = _FIRST_BACKOFF_S
+
     def _retry_or_fail(self) -> None:
         self._failures += 1
         if self.launch["job"] and self._failures > self.launch["max_restarts"]:
             self._set(state="failed", frozen=[])
             return
-        if boottime() - self._run_began >= _STABLE_S:
-            self._backoff_s = _FIRST_BACKOFF_S
         self._set(state="backoff")
         self._backoff.after(self._backoff_s)
         self._backoff_s = min(self._backoff_s * 2, _LONGEST_BACKOFF_S)
 
-    def _watch_readiness(self) -> None:
-        wanted = self.status["state"] == "starting" and self.status.get("pid") and not self.status["frozen"]
-        if self._readiness and not wanted:
-            self._readiness.cancel()
-            self._readiness = None
-        elif wanted and self._tree and not self._readiness:
-            self._readiness = Readiness(
-                self._host, self.launch, self._tree, self._contested_port, self._become_ready, self._run_late
-            )
+    def _watch_run(self) -> None:
+        wanted = self._wanted_watch()
+        if self._watch and type(self._watch) is not wanted:
+            self._watch.cancel()
+            self._watch = None
+        if self._watch or not self._tree:
+            return
+        if wanted is Health:
+            self._watch = Health(self._host, self.launch, self._take_check, self._fail_checks)
+        elif wanted is Readiness:
+            callbacks = self._become_ready, self._run_late, self._fail_to_start
+            self._watch = Readiness(self._host, self.launch, self._tree, self._contested_port, *callbacks)
+
+    def _wanted_watch(self) -> type[Readiness | Health] | None:
+        runs = self.status["state"] in ("starting", "running") and self.status.get("pid") and not self.status["frozen"]
+        if not runs or self._is_unhealthy:
+            return None
+        if not self._has_been_ready:
+            return Readiness
+        return Health if self.launch.get("unhealthy_after") else None
 
     def _become_ready(self) -> None:
-        if self.status.get("reason") == self._why_late():
+        if self.status.get("reason") in (self._why_late(), _FAILING):
             self._explain(None)
+        self._has_been_ready = True
         self._set(state="running", was_ready=True, unready=False)
+        self.advance()
+
+    def _take_check(self, passed: bool) -> None:
+        if passed:
+            self._become_ready()
+        else:
+            self._set(state="starting")
+            self._explain(_FAILING)
+            self.advance()
+
+    def _fail_checks(self) -> None:
+        limit_s = self.launch["unhealthy_after"]
+        self._forgive_if_stable(boottime() - self._run_began - limit_s)
+        self._end_as_unhealthy(f"its ready check failed for {limit_s:g} s")
+
+    def _fail_to_start(self) -> None:
+        self._end_as_unhealthy(self._why_late())
+
+    def _end_as_unhealthy(self, why: str) -> None:
+        self._is_unhealthy = True
+        self._set(reason=f"unhealthy: {why}", times_unhealthy=self.status.get("times_unhealthy", 0) + 1)
+        if self._tree:
+            self._ask_to_exit(self._tree)
         self.advance()
 
     def _run_late(self, output: str) -> None:

@@ -25,6 +25,7 @@ class Hook:
         self._host = host
         self._on_done = on_done
         self._cut_short = False
+        self.could_not_run = False
         self._timeout = Alarm(host.loop, self.kill)
         self._tree = Tree.fork(host, launch | {"command": command} | _UNRESTRAINED, self._take_report, hook=True)
         self._tree.allow(deadline=None, hold=False)
@@ -38,6 +39,7 @@ class Hook:
     def _take_report(self, report: Message) -> None:
         if end := report.get("end"):
             self._timeout.cancel()
+            self.could_not_run = bool(end["error"])
             self._host.hook_meters.remove(self._tree.measure)
             self._host.spent_cpu_s += end["cpu_s"]
             self._on_done(None if self._cut_short else end["code"], end["error"] or end.get("output", ""))

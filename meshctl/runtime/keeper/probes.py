@@ -40,12 +40,16 @@ def accepts(port: int) -> bool:
     return False
 
 
+def passes(ready: Message) -> bool:
+    return accepts(int(ready["tcp"])) if ready["tcp"] else _answers(ready["http"])
+
+
 def wait_until_ready(ready: Message, contested_port: int | None, pids: Callable[[], list[int]]) -> None:
     """An answer on a port that was taken before the program started counts only once the program listens there."""
     began = time.monotonic()
     while True:
         ours = contested_port is None or _listens(pids(), contested_port)
-        if ours and (accepts(int(ready["tcp"])) if ready["tcp"] else _answers(ready["http"])):
+        if ours and passes(ready):
             return
         time.sleep(pause_s(time.monotonic() - began, shortest_s=0.002))
 

@@ -12,7 +12,7 @@ from typing import Any
 
 VERSION = 1  # of this protocol
 # What a key may need of the keeper beyond what 0.1.0's can do. Each name begins with "keeper.".
-CAPABILITIES: tuple[str, ...] = ("keeper.stop_scope", "keeper.env_file")
+CAPABILITIES: tuple[str, ...] = ("keeper.stop_scope", "keeper.env_file", "keeper.unhealthy_after")
 SOCKET_NAME = "socket"
 STOP_OPTION = "--stop"  # take up a dead keeper's trees only to stop them
 UP = "a keeper is up"  # the last words on a starting keeper's stderr; any others say why it failed

@@ -45,6 +45,7 @@ def launch_of(program: Program, instance: Instance, data_dir: str) -> Launch:
         needs=program.needs,
         stop_scope=spec.stop_scope,
         env_file=spec.env_file and expand(spec.env_file, variables),
+        unhealthy_after=spec.unhealthy_after,
     )
 
 

@@ -11,8 +11,8 @@ from meshctl.model.copies import INCOMING, Copy
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.members import Alive, Leftover, Report
-from meshctl.model.process import Process
-from meshctl.model.programs import Instance
+from meshctl.model.process import UNHEALTHY, Process
+from meshctl.model.programs import Instance, program_of
 from meshctl.sched.worker.acknowledge import note_exit
 from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.inventory import Inventory
@@ -83,12 +83,34 @@ def report_edit(doc: Document, old: Report, new: Report) -> Edit:
     falls = [each for id, each in sorted(new.processes.items()) if _has_fallen(old.processes.get(id), each)]
     for process in falls[:_MAX_PENDING_NOTES]:
         note_exit(edit, new.name, process)
+    ailing = [each for id, each in sorted(new.processes.items()) if _was_unhealthy(old.processes.get(id), each)]
+    for process in ailing[: max(_MAX_PENDING_NOTES - len(falls), 0)]:
+        _note_unhealthy(edit, new.name, process)
     return edit
+
+
+def _was_unhealthy(old: Process | None, new: Process) -> bool:
+    if not new.times_unhealthy or new.over:
+        return False
+    is_same_launch = old and (old.epoch, old.started_at) == (new.epoch, new.started_at)
+    return new.times_unhealthy > (old.times_unhealthy if old and is_same_launch else 0)
+
+
+def _note_unhealthy(edit: Edit, member: str, process: Process) -> None:
+    why = process.why if _is_ended_as_unhealthy(process) else "unhealthy"
+    id = f"{member}-{process.id}-{process.epoch}-{process.generation}-unhealthy-{process.times_unhealthy}"
+    edit.leave_note(
+        id, "unhealthy", f"{process.id} on {member} is restarted, as it was {why}", program_of(process.id), member
+    )
+
+
+def _is_ended_as_unhealthy(process: Process) -> bool:
+    return (process.reason or "").startswith(UNHEALTHY)
 
 
 def _has_fallen(old: Process | None, new: Process) -> bool:
     """The end of a job is noted with its result, and the leader speaks for a gang."""
-    if new.round or new.state in ("done", "failed"):
+    if new.round or new.state in ("done", "failed") or _is_ended_as_unhealthy(new):
         return False
     if old is None or (old.epoch, old.generation) != (new.epoch, new.generation):
         return new.state == "backoff" or (new.restarts > 0 and not new.over)
