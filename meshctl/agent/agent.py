@@ -43,9 +43,7 @@ log = logging.getLogger(__name__)
 class Agent:
     """`stay_a_member` and `work` run side by side. The view's bell must also ring when the keeper has news."""
 
-    def __init__(
-        self, member: Member, view: View, machine: Machine, on_tick: OnTick = lambda _: None, *, may_lead: bool = True
-    ) -> None:
+    def __init__(self, member: Member, view: View, machine: Machine, on_tick: OnTick = lambda _: None) -> None:
         self.view, self.locks = view, Locks(view.bell)
         self.copies = Copies(view, StateDirs(machine.disk, member.data_dir), machine.clock)
         self.owner = Owner(view, machine, member.data_dir)
@@ -59,7 +57,7 @@ class Agent:
         performer = Performer(view, self.has, machine.keeper, self.copies, self._outcomes, self._puller)
         self._worker = Worker(view, self.has, self.copies, self.locks, self._outcomes, performer)
         self._load = LoadWatch(view, machine, member, self._space, self.owner)
-        self._election = Election(view, machine.clock, on_tick) if may_lead else None
+        self._election = None if member.cannot_lead else Election(view, machine.clock, on_tick)
 
     def has(self) -> LocalState:
         return LocalState(

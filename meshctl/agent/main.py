@@ -27,6 +27,7 @@ from meshctl.agent.settings import AgentSettings
 from meshctl.agent.stopping import STOP_MEMBER
 from meshctl.base.bell import Bell
 from meshctl.base.clock import boot_id
+from meshctl.base.old_cpu import numpy_fault
 from meshctl.model.errors import StoreUnreachable
 from meshctl.model.members import Member
 from meshctl.peer.channel import listen
@@ -82,11 +83,20 @@ async def _run(settings: AgentSettings, store_settings: StoreSettings, mesh_name
                     on_owner=settings.on_owner,
                     user=own_user(),
                     allowed_users=settings.allowed_users,
+                    cannot_lead=_why_not_lead(),
                 )
                 log.info("containment: %s", "; ".join((member.containment, *member.unenforced)))
                 view = View(member.name, MeshStore(store, mesh_name), bell)
                 process = _Process(settings, store_settings.url, keeper, SystemSensors(settings, hardware))
                 await process.run(member, view, TlsPeers(identity, listener), signals)
+
+
+def _why_not_lead() -> tuple[str, ...]:
+    if not (fault := numpy_fault()):
+        return ()
+    why, mend = fault[0], f"{fault[1]}; then restart the agent"
+    log.warning("this member cannot lead, as %s; %s", why, mend)
+    return why, mend
 
 
 async def _try_store(store: Store, settings: AgentSettings) -> None:

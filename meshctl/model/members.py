@@ -42,6 +42,7 @@ class Member(NamedRecord, frozen=True):
     numa: tuple[NumaNode, ...] = ()
     gpus: tuple[Gpu, ...] = ()
     on_owner: OwnerRule | None = None
+    cannot_lead: tuple[str, ...] = ()  # why, and how to mend it
 
     def allows(self, user: str | None) -> bool:
         return not self.allowed_users or (user or self.user) in self.allowed_users

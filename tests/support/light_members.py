@@ -6,6 +6,7 @@ Each has its own lease, records and writes. They share one connection and one vi
 import random
 
 import trio
+from msgspec.structs import replace
 
 from meshctl.agent.agent import Agent
 from meshctl.agent.machine import Machine
@@ -132,7 +133,7 @@ class LightMember:
         reach = {"address": name, "fingerprint": name, "secret_digest": digest(peers.secret)}
         member = Member(name, name, CORES, MEMORY, labels={"kind": "light"}, data_dir="/data", **reach)
         machine = Machine(keeper, disk, peers, FakeClock(life), self.sensors, name, Site(name))
-        agent = Agent(member, self.view, machine, may_lead=False)
+        agent = Agent(replace(member, cannot_lead=("it is a stand-in", "start an agent")), self.view, machine)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(agent.stay_a_member)
             nursery.start_soon(agent.work)

@@ -60,7 +60,7 @@ def status(programs: tuple[str, ...], everything: bool, as_json: bool) -> None:
         say_json(mesh)
         return
     say(f"mesh {mesh.mesh} in {mesh.store}")
-    headline = f"leader {mesh.leader}" if mesh.leader else "no leader: nothing is placed or moved until an agent runs"
+    headline = f"leader {mesh.leader}" if mesh.leader else "no leader: nothing is placed or moved until an agent leads"
     say(
         headline + (f"; {pause_text(mesh.pause)}" if mesh.pause else ""),
         None if mesh.leader and not mesh.paused else "yellow",
@@ -208,6 +208,9 @@ def _phase(move: MoveStatus) -> str:
 
 def _show_warnings(mesh: Status, everything: bool) -> None:
     warnings = list(filter(None, (mesh.scheduler_fault, *mesh.unreadable.values())))
+    warnings += [
+        f"{name} cannot lead, as {each.cannot_lead}" for name, each in mesh.members.items() if each.cannot_lead
+    ]
     for copy in mesh.unknown_copies:
         adopt = f"`meshctl recover {copy.instance} --from {copy.member}` adopts it"
         warnings.append(f"{copy.member} has state that the mesh does not know, in {copy.state_dir}; {adopt}")

@@ -8,7 +8,7 @@ from meshctl.cli.render.output import complain, is_terminal, say
 from meshctl.client.values import MoveProgress, MoveStatus
 from meshctl.model.quantities import format_duration, format_size
 
-NO_LEADER = "the mesh has no leader, so nothing moves until an agent runs"
+NO_LEADER = "the mesh has no leader, so nothing moves until an agent leads"
 
 _PHASES = {
     "copying": "copying state from {source} to {target}",

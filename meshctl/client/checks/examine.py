@@ -95,6 +95,7 @@ def _how_to_reach(settings: StoreSettings, error: MeshError) -> str:
 def _judge_mesh(facts: _Facts) -> Iterator[Finding]:
     if isinstance(doc := facts.store, Document):
         yield members.judge_leader(doc)
+        yield from members.judge_followers(doc)
         yield from versions.judge_versions(doc, __version__)
         yield from members.judge_sensors(doc)
         yield from members.judge_cgroups(doc)

@@ -27,10 +27,16 @@ def judge_leader(doc: Document) -> Finding:
         return Finding("leader", "problem", fault, "its agent's log has the traceback; please report it")
     if doc.leader:
         return Finding("leader", "ok", f"{doc.leader.name} leads")
+    if (up := _up(doc)) and all(member.cannot_lead for member in up):
+        return Finding("leader", "problem", "none of the members that are up can lead", "mend one, or add one that can")
     if doc.alive:
         return Finding("leader", "problem", "members are up, but none leads", f"if it lasts, {_AGENT_LOG}")
     mend = "start one with `meshctl agent` or `meshctl agent unit --install`; or check --store and --mesh"
     return Finding("leader", "problem", "no agent is running in this mesh", mend)
+
+
+def judge_followers(doc: Document) -> Iterator[Finding]:
+    return (each for each in _warn("leader", doc, _leading_faults, "") if each.mend)
 
 
 def judge_sensors(doc: Document) -> Iterator[Finding]:
@@ -94,6 +100,11 @@ def _warn(check: Check, doc: Document, faults: Callable[[Member], Iterable[Fault
             members[fault].append(member.name)
     for (text, mend), names in members.items():
         yield Finding(check, "warning" if mend else "ok", f"{some_of(names)}: {text}", mend or None)
+
+
+def _leading_faults(member: Member) -> Iterator[Fault]:
+    if member.cannot_lead:
+        yield f"cannot lead, as {member.cannot_lead[0]}", member.cannot_lead[-1]
 
 
 def _sensor_faults(member: Member, load: Load | None) -> Iterator[Fault]:
