@@ -32,7 +32,7 @@ from meshctl.agent.worker.loop import Worker
 from meshctl.agent.worker.outcomes import Outcomes
 from meshctl.agent.worker.performing import Performer
 from meshctl.agent.worker.pulling import Puller
-from meshctl.model.members import Member, Report
+from meshctl.model.members import SILENT_VERSION, Member, Report
 from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.behind import has_later_epochs, was_passed_over
 from meshctl.sched.worker.reports import joining_report
@@ -56,7 +56,7 @@ class Agent:
         self._puller = Puller(view, machine, self.copies, self._space, self._outcomes)
         performer = Performer(view, self.has, machine.keeper, self.copies, self._outcomes, self._puller)
         self._worker = Worker(view, self.has, self.copies, self.locks, self._outcomes, performer)
-        self._load = LoadWatch(view, machine, member, self._space, self.owner)
+        self._load = LoadWatch(view, machine, member, self.copies, self._space, self.owner)
         self._election = None if member.cannot_lead else Election(view, machine.clock, on_tick)
 
     def has(self) -> LocalState:
@@ -75,6 +75,9 @@ class Agent:
             not_over=self._machine.keeper.running,
             owner_rule=self._member.on_owner,
             sizes=self.view.inventory.sizes,
+            sealed_here=self.copies.seals,
+            synced=self.copies.synced,
+            keeper_syncs=self._machine.keeper.version != SILENT_VERSION,
             store_is_behind=self.view.store_is_behind,
         )
 

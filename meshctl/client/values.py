@@ -56,6 +56,7 @@ class MemberStatus(Value, frozen=True):
     version: str = ""  # of its agent, when it last joined
     keeper_version: str = ""
     on_owner: str | None = None  # the least that any guest does while it is busy
+    disk_fault: str | None = None  # "full" or "read-only": its data directory takes no new state
     cannot_lead: str | None = None  # why, and how to mend it
 
 

@@ -1,9 +1,14 @@
 """Copies of an instance's state on a member's disk."""
 
+from typing import Literal
+
 from meshctl.model.frozen import Frozen
 
 CURRENT = "current"
 INCOMING = "incoming"
+
+# Why a data directory takes no new state.
+DiskFault = Literal["full", "read-only"]
 
 
 class Copy(Frozen, frozen=True):
@@ -14,9 +19,15 @@ class Copy(Frozen, frozen=True):
     epoch: int
     move: str | None = None  # that brought it, or is bringing it
     verified: bool = False  # the last pass is complete and synced
-    sealed_for: str | None = None  # the move since whose handoff nothing has written to it
+    sealed_for: str | None = None  # the move since whose handoff nothing has written to it; and it is synced
     superseded: bool = False  # a later epoch has been seen, so it never runs again unless adopted
     intact: bool = True  # its state directory is there
+    sealing: str | None = None  # as `sealed_for`, but not known to be synced, so a power cut may have torn it
+
+    @property
+    def seal(self) -> str | None:
+        """Synced or not."""
+        return self.sealing or self.sealed_for
 
 
 def aside_slot(copy: Copy) -> str:

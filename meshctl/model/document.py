@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from meshctl.model.codec import Undecodable, decode
-from meshctl.model.copies import Copy
+from meshctl.model.copies import Copy, DiskFault
 from meshctl.model.errors import MeshError
 from meshctl.model.groups import Group, RoundTrips, Survey
 from meshctl.model.leading import CandidateList, CatchUp, Control, Leader, MeshTime, MoveBudget, Pause, SchedulerFault
@@ -169,6 +169,10 @@ class Document:
 
     def marks_of(self, member: str) -> Marks:
         return self.marks.get(member) or Marks(member)
+
+    def disk_fault_of(self, member: str) -> DiskFault | None:
+        load = self.loads.get(member)
+        return load.disk_fault if load and load.disk_fault and self.is_up(member) else None
 
     def release_of(self, member: str) -> Release:
         release = self.table(Release).get(member)

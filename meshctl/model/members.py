@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-from meshctl.model.copies import Copy
+from meshctl.model.copies import Copy, DiskFault
 from meshctl.model.frozen import Frozen
 from meshctl.model.hardware import Gpu, NumaNode
 from meshctl.model.process import Process
@@ -135,6 +135,7 @@ class Load(NamedRecord, frozen=True):
     smooth_mem: int = 0
     free_disk: int | None = None
     use: dict[str, Use] = {}  # by instance, of those that are live
+    disk_fault: DiskFault | None = None
 
 
 class Report(NamedRecord, frozen=True):

@@ -1,5 +1,6 @@
 """What a member's sensors read."""
 
+from meshctl.model.copies import DiskFault
 from meshctl.model.frozen import Frozen
 
 
@@ -12,3 +13,4 @@ class Sample(Frozen, frozen=True):
     free_disk: int  # bytes, where the data directory is
     gpu_share: float | None = None  # share of the GPU left to guests
     person: bool | None = None
+    disk_fault: DiskFault | None = None

@@ -80,7 +80,7 @@ class _Disks:
             if copy.lineage == instance.lineage and not self._doc.is_erased(copy)
         ]
         # A source that has seen a later epoch vouches for the claim that the store has lost.
-        claimed = {instance.arrived_by, *(copy.sealed_for for _, copy in listed if copy.superseded)} - {None}
+        claimed = {instance.arrived_by, *(copy.seal for _, copy in listed if copy.superseded)} - {None}
         found = [
             (member, copy)
             for member, copy in listed
@@ -150,7 +150,7 @@ def _end_move(tick: Tick, edit: Edit, move: Move) -> None:
 def _close(tick: Tick, disks: _Disks) -> None:
     doc = tick.doc
     newest = [found[1] for each in doc.instances.values() if (found := disks.newest(each))]
-    in_doubt = sorted({copy.sealed_for for copy in newest if copy.sealed_for and disks.may_be_claimed(copy.sealed_for)})
+    in_doubt = sorted({copy.seal for copy in newest if copy.seal and disks.may_be_claimed(copy.seal)})
     _drop_old_plans(tick)
     for name in sorted(doc.groups.keys() & doc.programs.keys()):
         _halt_later_round(tick, disks, name)

@@ -25,6 +25,7 @@ from meshctl.sched.placement.replacing import handle_losses
 from meshctl.sched.placement.reserving import admit, release, roll_out
 from meshctl.sched.placement.retention import age_state
 from meshctl.sched.placement.stuck import Stuck
+from meshctl.sched.placement.unstarted import take_back
 from meshctl.sched.tick import Tick
 from meshctl.sched.tracker.tracker import Tracker
 from meshctl.sched.view.leader_view import LeaderView
@@ -93,6 +94,7 @@ class Scheduler:
             for name in self.view.unit(anchor):
                 tick.attempt(serve_recalls, tick, name, program=name)
                 tick.attempt(release, tick, name, program=name)
+                tick.attempt(take_back, tick, name, program=name)
         queue = Queue(tick)
         room = RoomMaker(tick, queue, self._searches, self._stuck)
         placer = Placer(tick, queue, room)

@@ -1,11 +1,15 @@
 """What every Disk promises, alone and under the real StateDirs."""
 
+import os
+import subprocess
+
 import pytest
 
 from meshctl.agent.disk.state_dirs import UNKNOWN_LINEAGE, StateDirs
 from meshctl.agent.disk.system import SystemDisk
 from meshctl.model.copies import CURRENT, INCOMING, Copy
 from tests.fakes.disk import FakeDisk
+from tests.support.disks import ext4, tmpfs
 
 
 @pytest.fixture
@@ -81,7 +85,8 @@ def test_a_copy_leaves_and_comes_back(disk, root):
     dirs, id = StateDirs(disk, root), "p:0"
     dirs.create(id, "l", 1, None)
     dirs.seal(id, "m1")
-    dirs.supersede(id)
+    assert dirs.copies(id) == {CURRENT: Copy(id, CURRENT, "l", 1, sealing="m1")}
+    dirs.keep(id, "m1")
     dirs.stage(id, "l", 3, "m2")
     assert dirs.copies(id)[INCOMING] == Copy(id, INCOMING, "l", 3, "m2", intact=False)
     dirs.stage_empty(id, None)
@@ -106,3 +111,52 @@ def test_state_without_a_label_that_can_be_read_is_kept_as_unknown(disk, root):
     disk.write(f"{root}/instances/p/0/current/label", b"\xc1")
     dirs.create("p:0", "l", 2, None)
     assert sorted(copy.lineage for copy in dirs.copies("p:0").values()) == ["l", UNKNOWN_LINEAGE]
+
+
+@pytest.mark.parametrize("agent", ["goes on", "crashes"])
+def test_a_copy_is_deleted_from_a_disk_that_has_no_room_for_a_trash(tmp_path, agent):
+    with ext4(tmp_path / "data") as disk:
+        dirs = StateDirs(SystemDisk(), str(disk.path))
+        (disk.path / "member.json").touch()
+        dirs.stage("p:0", "l", 2, "m")
+        dirs.stage_empty("p:0", None)
+        with open(f"{dirs.state('p:0', INCOMING)}/blob", "wb") as file:
+            os.posix_fallocate(file.fileno(), 0, 8 << 20)
+        disk.fill()
+        assert dirs.fault() == "full"
+        dirs.discard("p:0", INCOMING)
+        if agent == "crashes":
+            dirs = StateDirs(SystemDisk(), str(disk.path))
+        assert dirs.copies("p:0") == {}
+        dirs.empty_trash()
+        assert dirs.fault() is None
+
+
+def test_a_disk_is_known_to_be_read_only_or_out_of_inodes(tmp_path):
+    with ext4(tmp_path / "failing") as failing, tmpfs(tmp_path / "small", 8) as small:
+        files = [str(root / "file") for root in (failing.path, small)]
+        for file in files:
+            SystemDisk().write(file, b"")
+        assert [SystemDisk().fault(file) for file in files] == [None, None]
+        failing.fail()
+        subprocess.run(["mount", "-o", "remount,nr_inodes=8", small], check=True)
+        assert [SystemDisk().fault(file) for file in files] == ["read-only", "full"]
+        subprocess.run(["mount", "-o", "remount,ro", small], check=True)
+        assert SystemDisk().fault(files[1]) == "read-only"
+
+
+@pytest.mark.parametrize("depth", [2, 1100], ids=["plain", "too deep to walk"])
+def test_a_synced_tree_outlasts_a_power_cut_and_the_owners_files_are_left_alone(tmp_path, depth):
+    with ext4(tmp_path / "data") as disk:
+        below = "state"
+        for _ in range(depth):
+            (disk.path / below).mkdir()
+            (disk.path / below / "f").write_text("ours")
+            last, below = f"{below}/f", f"{below}/d"
+        os.mkfifo(disk.path / "state" / "pipe")
+        (disk.path / "owners").write_text("theirs")
+        (disk.path / "state" / "link").symlink_to(disk.path / "owners")
+        SystemDisk().sync_tree(str(disk.path / "state"))
+        with disk.after_a_power_cut() as left:
+            assert (left / last).read_text() == (left / "state" / "f").read_text() == "ours"
+            assert depth > 2 or (left / "owners").read_text() == ""

@@ -1,4 +1,7 @@
-"""A disk in memory, which survives everything. Each change is one step, and a fault can fall before any."""
+"""A disk in memory. Each change is one step, and a fault can fall before any.
+
+A power cut takes what a program has written and nobody has synced. All else survives.
+"""
 
 import errno
 from dataclasses import dataclass
@@ -13,6 +16,8 @@ class Folder:
     """A program's directory. A process goes on writing to it when it is renamed."""
 
     content: int = EMPTY  # the number of the last write that it holds
+    synced: int = EMPTY  # what a power cut leaves of that
+    sync_failed: bool = False
     there: bool = True  # or else it has vanished, as with a volume that is unmounted
 
 
@@ -25,7 +30,7 @@ class FakeDisk:
     """A directory is a dict of bytes, marks, folders and directories."""
 
     def __init__(self, time):
-        self.full_until = 0.0
+        self.full_until = self.read_only_until = 0.0
         self.before_change = lambda: None
         self._time, self._root = time, {}
 
@@ -35,7 +40,16 @@ class FakeDisk:
             node = node.get(name) if type(node) is dict else None
         return node
 
+    @property
+    def read_only(self):
+        return self._time.now < self.read_only_until
+
+    def need_to_write(self):
+        if self.read_only:
+            raise OSError(errno.EROFS, "Read-only file system")
+
     def need_room(self):
+        self.need_to_write()
         if self._time.now < self.full_until:
             raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -93,6 +107,16 @@ class FakeDisk:
     def sync(self, path):
         self._parent(f"{path}/.")
 
+    def sync_tree(self, path):
+        self.before_change()
+        if isinstance(folder := self.find(path), Folder) and folder.there:
+            folder.sync_failed = self.read_only
+            self.need_to_write()
+            folder.synced = folder.content
+
+    def fault(self, path):
+        return "read-only" if self.read_only else "full" if self._time.now < self.full_until else None
+
     def remove(self, path):
         if self.find(path) is not None:
             self.unmark(path)
@@ -111,6 +135,7 @@ class FakeDisk:
 
     def _about_to_change(self, path):
         self.before_change()
+        self.need_to_write()
         return self._parent(path)
 
     def _parent(self, path):

@@ -167,7 +167,7 @@ class _Receiver(_End):
             raise MeshError(f"cannot write {self._root}: {error.strerror}") from error
         if not folder.there:
             raise MeshError(f"{self._root} has vanished")
-        folder.content = content
+        folder.content = folder.synced = content
         if on_progress:
             on_progress(1, 1)
         await channel.send(_Synced())
@@ -179,7 +179,8 @@ class _Receiver(_End):
             if not self._disk.is_dir(self._root):
                 self._disk.make_private_dir(self._root, None)
             folder = self._disk.find(self._root)
-            folder.content = TORN
+            self._disk.need_to_write()
+            folder.content = folder.synced = TORN
             return folder
 
         return await self._life.blocking(make)

@@ -76,6 +76,12 @@ class Entry:
     def exit(self, code):
         if not self.runs or self.process.state == "stopping":
             return
+        if self.launch.job:
+            self._halt()
+            if self._keeper.disk.read_only:
+                self._fail("what it wrote cannot be synced to disk", None)
+                return
+            self.folder.synced = self.folder.content
         if self.launch.job and code == 0:
             self._witness.finishes(self.launch)
             self._end_run(state="done", exit_code=0, was_ready=True, unready=False)

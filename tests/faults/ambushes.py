@@ -5,8 +5,10 @@ Any change to the agent gives every seed another story, so a guard must be caugh
 
 from functools import partial
 
+from meshctl.model.copies import INCOMING
 from tests.simulator import commands as c
 from tests.simulator import faults as f
+from tests.simulator.records import PREFIX
 from tests.simulator.themes import Theme
 
 ONE = {"replicas": 1, "kind": "service", "migrate": "state", "exclusive": True, "can_move": (), "before_stop": ()}
@@ -201,6 +203,31 @@ def target_dies_before_a_restore(mesh, rng, member):
     mesh.time.after(1.0, switch_off_the_holder)
 
 
+def seal_is_forgotten(mesh, rng, member):
+    for move in mesh.doc.moves.values():
+        source = mesh.machines[move.source]
+        source.disk.read_only_until = mesh.time.now + 12.0
+
+        def strike(source=source, move=move):
+            source.crash_agent(0.05)
+            source.link.garble(PREFIX + move.key, 12.0)
+            mesh.machines[move.target].link.cut_until = mesh.time.now + 1.5
+
+        when_verified(mesh, mesh.machines[move.target].disk, strike)
+
+
+def when_verified(mesh, disk, act, tries=300):
+    if any(copy.slot == INCOMING and copy.verified for copy in disk.copies()):
+        act()
+    elif tries:
+        mesh.time.after(0.01, partial(when_verified, mesh, disk, act, tries - 1))
+
+
+def all_lose_power_soon(mesh, rng, member):
+    for name in mesh.machines:
+        mesh.time.after(1.0, partial(f.switch_off, mesh, name, 1.0))
+
+
 def only(fault, command, task, **fields):
     return Theme((fault,) * 5, (command,) * 3, (task,), **fields)
 
@@ -218,6 +245,10 @@ AMBUSHES = {
     "a move that stalls is ended": only(f.copy_hangs, c.move, "Pull", spec=ONE),
     "a sealed source waits until the move is gone": only(claim_follows_lost_lease, c.move, "claim", spec=ONE),
     "a sealed source waits while it cannot read the move": only(f.move_garbles, c.move, "claim", spec=ONE),
+    "so does one whose disk took no seal": only(
+        seal_is_forgotten, c.move, "Pull", spec=WAITS, policy=LONG_LEASE | {"move_timeout": 8.0}),
+    "a copy is synced before it counts as whole": only(all_lose_power_soon, c.move, "Keep", spec=WAITS),
+    "a program's state is synced before it is called stopped": only(all_lose_power_soon, c.stop, "Stop", spec=WAITS),
     "the target keeps its staged copy until the claim is settled": only(f.calls_go_astray, c.move, "claim", spec=ONE),
     "the move back is tried once": only(broken_everywhere, c.move, "claim", spec=ONE),
     "an outcome counts only for the move it names": only(nothing, c.move, "claim", spec=ONE, moves=8),

@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 import pytest
 
+from meshctl.agent.disk.state_dirs import StateDirs
 from meshctl.agent.leader.loop import LeaderLoop
 from meshctl.agent.member import fencing
 from meshctl.agent.member.view import View
-from meshctl.agent.server.serving import Source
 from meshctl.agent.worker.loop import Worker
 from meshctl.agent.worker.outcomes import Outcomes
 from meshctl.agent.worker.pulling import Puller
@@ -33,7 +33,7 @@ from meshctl.sched.placement import recalls, replacing, retention, survivors
 from meshctl.sched.term import Term
 from meshctl.sched.tracker import timers, tracker
 from meshctl.sched.view import units
-from meshctl.sched.worker import acknowledge, behind, holder, moving, ranks, reports, resting, steps
+from meshctl.sched.worker import acknowledge, behind, durability, holder, moving, ranks, reports, resting, steps
 from tests.faults.ambushes import AMBUSHES
 from tests.simulator.gangs import TOGETHER
 from tests.simulator.ledger import DATA_PATH, MOVES_END, NO_LOST_STATE, ONE_WRITER, REASONS, TAKEOVER
@@ -66,7 +66,7 @@ GUARDS = {
     "the source waits until every process is gone": guard(
         ONE_WRITER, holder.live_process, "not process.over", "not process.over and process.state != 'stopping'"),
     "the last pass is served only from a sealed copy": guard(
-        ONE_WRITER, Source._is_sealed, "copy.sealed_for == move.id", "True"),
+        ONE_WRITER, holder._is_still, "copy.seal == move.id", "True"),
     "the target claims only a verified copy": guard(
         ONE_WRITER, moving._target_step, " and copy.verified", ""),
     "the claim is conditional on the move": guard(
@@ -86,7 +86,10 @@ GUARDS = {
         "                await trio.sleep(0.5)\n"
         "            for change in "),
     "a sealed source waits while it cannot read the move": guard(
-        ONE_WRITER, holder.holder_step, "Move.key_of(copy.sealed_for) in doc.unreadable", "False"),
+        ONE_WRITER, holder.holder_step, "Move.key_of(copy.seal) in doc.unreadable", "False",
+        holder._run, "doc.unreadable and doc.unreadable_ids(Move)", "False"),
+    "so does one whose disk took no seal": guard(
+        ONE_WRITER, holder._run, "doc.unreadable and doc.unreadable_ids(Move)", "False"),
     "the target keeps its staged copy until the claim is settled": guard(
         NO_LOST_STATE, Worker._failed, "    is_news = ",
         "    if isinstance(action, do.Write) and self._copies.find(subject, 'incoming'):\n"
@@ -123,6 +126,11 @@ GUARDS = {
         ONE_WRITER, retention._purge, "epoch_floor=floor", "epoch_floor=0"),
     "a removed anchor has no followers": guard(
         ONE_WRITER, units.unit_of, "doc.programs[anchor].removed", "False"),
+    # A power cut.
+    "a copy is synced before it counts as whole": guard(
+        NO_LOST_STATE, StateDirs.keep, "self.sync(id)", "pass"),
+    "a program's state is synced before it is called stopped": guard(
+        NO_LOST_STATE, durability.sync_step, "if process is None or", "if True or"),
     # Losing a member.
     "on_loss = wait is never replaced": guard(
         NO_LOST_STATE, replacing._why_wait, 'spec.on_loss == "wait" and not never_ran', "False"),
@@ -152,7 +160,7 @@ GUARDS = {
     "an instance goes back to an earlier copy only when it has exited": guard(
         ONE_WRITER, recalls.serve_recalls, "instance.active or ", ""),
     "missing state does not start empty": guard(
-        NO_LOST_STATE, holder._obtain_state, "if instance.has_state:", "if False:"),
+        NO_LOST_STATE, holder._obtain_state, "instance.has_state or ", ""),
     # The leader's writes, and a takeover.
     "the leader's writes are conditional on its key": guard(
         TAKEOVER, LeaderLoop._commit, ", created=self._while_elected", ""),

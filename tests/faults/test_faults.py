@@ -16,7 +16,7 @@ MUST_REACH = (
     *("claims", "moves done", "moves back", "automatic moves", "aborts in copying", "aborts in handoff"),
     *("failures after the claim", "replacements", "recoveries", "erasures", "freezes", "states missing", "late writes"),
     *("rounds", "re-forms", "gang restarts", "gangs done", "takeovers in a re-form"),
-    *("unreadable records", "moves for gain", "restores", "epochs taken from the disks"),
+    *("unreadable records", "moves for gain", "unsynced states lost", "restores", "epochs taken from the disks"),
 )
 
 

@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -93,7 +94,7 @@ def test_a_source_that_dies_sealed_starts_again_on_its_last_bytes(mesh, ledger, 
     mesh.signal("c", signal.SIGSTOP)
     mesh.signal("a", signal.SIGSTOP)
     ledger.hold_stops(False)
-    wait_for((mesh.state_dir("b", "count").parent / "sealed").is_symlink)
+    wait_for((mesh.state_dir("b", "count").parent / "sealing").is_symlink)
     before = ledger.last().pid
     mesh.signal("b", signal.SIGKILL)
     mesh.signal("a", signal.SIGCONT)
@@ -137,3 +138,19 @@ def test_a_name_belongs_to_one_data_directory_until_it_is_forgotten(mesh, counte
     mesh.cli("member", "forget", "b", "--yes")
     assert mesh.running("count", on="a").epoch == 2
     mesh.start("b")
+
+
+def test_agent_stop_leaves_the_agent_until_its_programs_have_stopped(mesh, ledger, counter, monkeypatch):
+    monkeypatch.setattr("meshctl.agent.stopping._GRACE_S", grace_s := 2.0)
+    mesh.start("a")
+    mesh.apply(count=counter | {"stop_timeout": "60s"})
+    mesh.running("count")
+    ledger.hold_stops()
+    with ThreadPoolExecutor() as pool:
+        stopping = pool.submit(stop_member, mesh.data_dir("a"))
+        with pytest.raises(TimeoutError):
+            stopping.result(2.5 * grace_s)
+        is_there = mesh.agents["a"].poll() is None
+        monkeypatch.undo()
+        ledger.hold_stops(False)
+    assert is_there and stopping.result() and mesh.agents["a"].wait(20) == 0

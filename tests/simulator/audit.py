@@ -84,6 +84,9 @@ class HolderAudit:
         if old and new and (old.holder, old.epoch) == (new.holder, new.epoch):
             if new.missing and not old.missing:
                 self._check_missing(new)
+            program = self._doc.programs.get(new.program)
+            if old.active and not (new.active or new.missing) and program and not new.wanted(program):
+                self._ledger.epochs[new.ident, new.epoch].called_safe = True
             return
         catches_up = self._doc.catch_up.open or CatchUp.key_of() in txn.writes
         if new and catches_up and (given := self._ledger.epochs.get((new.ident, new.epoch))):
@@ -119,6 +122,9 @@ class HolderAudit:
         if txn.author == OPERATOR or old.recall:
             self._time.counts["recoveries"] += 1
             require("recovered" in kinds, REASONS, f"{id} is recovered with no note")
+        elif not old.has_state and ("unplaced", old.holder) in ((note.kind, note.member) for note in notes_of(txn)):
+            self._time.counts["placements taken back"] += 1
+            require(epoch.content == EMPTY, NO_LOST_STATE, f"{id} is placed anew, though it has state on {old.holder}")
         elif new and new.holder:
             self._check_replacement(old, epoch)
             require("lost" in kinds, REASONS, f"{id} is replaced with no note")

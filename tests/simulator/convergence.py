@@ -128,7 +128,7 @@ def _unrest_of(mesh: Mesh, program: Program) -> Iterator[str]:
 def _is_serving(mesh: Mesh, program: Program, instance: Instance) -> bool:
     machine = mesh.machines[instance.holder or ""]
     process, copy = machine.keeper.processes.get(instance.ident), machine.disk.dirs.copies(instance.ident).get(CURRENT)
-    if process is None or copy is None or copy.sealed_for or not copy.intact or process.frozen:
+    if process is None or copy is None or copy.seal or not copy.intact or process.frozen:
         return False
     fence_s = mesh.doc.policy.fence if program.spec.fenced else None
     found = (process.state, process.epoch, process.generation, process.fence_s, instance.fence_s)

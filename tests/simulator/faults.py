@@ -57,6 +57,7 @@ def switch_off(mesh: Mesh, member: str, span_s: float) -> None:
     machine.off_until = max(machine.off_until, mesh.time.now + span_s)
     machine.crash_agent(span_s)
     machine.keeper.lose_power()
+    machine.disk.lose_power()
 
 
 def power_fails(mesh: Mesh, rng: Random, member: str) -> None:
@@ -146,6 +147,11 @@ def move_garbles(mesh: Mesh, rng: Random, member: str) -> None:
 
 def disk_fills(mesh: Mesh, rng: Random, member: str) -> None:
     mesh.machines[member].disk.full_until = mesh.time.now + _span(rng)
+
+
+def disk_turns_read_only(mesh: Mesh, rng: Random, member: str) -> None:
+    """Its programs still write, which is harder on the checkers than the truth."""
+    mesh.machines[member].disk.read_only_until = mesh.time.now + _span(rng)
 
 
 def directory_vanishes(mesh: Mesh, rng: Random, member: str) -> None:

@@ -40,6 +40,7 @@ class Epoch:
     running: bool = False
     has_run: bool = False
     may_reopen: bool = False  # the store has lost its end
+    called_safe: bool = False  # its holder has said that it has stopped or finished, and it has not written since
     was_ready: bool = False
     rested: bool = False  # at some time it was not meant to run
     may_be_fenced: bool = False
@@ -63,6 +64,7 @@ class Ledger:
         self.keep_copies_for = 0.0
         self._time = time
         self._writes = 0
+        self._left_by_cuts: dict[int, int] = {}  # by the write that a power cut took
         self._mislaid: set[tuple[str, str, int]] = set()
         self._launched_on: dict[tuple[str, int], int] = {}
 
@@ -70,7 +72,7 @@ class Ledger:
         epoch = self._epoch(launch)
         if launch.generation in epoch.done:
             raise Violation(NO_LOST_STATE, f"{launch.id} runs again on {member}, though it was done")
-        if folder.content != epoch.content and not epoch.stateless:
+        if folder.content not in (epoch.content, self._left_by_cuts.get(epoch.content)) and not epoch.stateless:
             text = f"{launch.id} starts on {member} on write {folder.content}, but its last was {epoch.content}"
             raise Violation(NO_LOST_STATE, text)
 
@@ -100,6 +102,22 @@ class Ledger:
         if folder.there:
             self._writes += 1
             folder.content = self._epoch(launch).last_write = self._writes
+            self._epoch(launch).called_safe = False
+
+    def loses_power(self, member: str, copy: Copy, folder: Folder) -> None:
+        """A program may lose what it had not synced, unless the mesh has called that safe."""
+        if folder.content == folder.synced:
+            return
+        self._time.counts["unsynced states lost"] += 1
+        epoch, lost = (
+            self.epochs.get((copy.id, copy.epoch)),
+            f"a power cut takes the last write of {copy.id} on {member}",
+        )
+        require(not copy.sealed_for, NO_LOST_STATE, f"{lost}, from a copy that counts as whole")
+        excused = folder.sync_failed or self.was_mislaid(member, copy.id, copy.epoch)
+        require(excused or not (epoch and epoch.called_safe), NO_LOST_STATE, f"{lost}, after it had ended")
+        self._left_by_cuts[folder.content] = folder.synced
+        folder.content = folder.synced
 
     def halts(self, member: str, launch: Launch, frozen: tuple[str, ...]) -> None:
         epoch = self._epoch(launch)
@@ -138,7 +156,7 @@ class Ledger:
         if epoch.parent is None and epoch.last_write is None and folder.content == EMPTY:
             return  # made empty, and never run on
         kept_s = self._time.now - epoch.ended_at
-        came_back = copy.sealed_for and self._has_held_since(member, copy)
+        came_back = copy.seal and self._has_held_since(member, copy)
         if not (came_back or kept_s >= self.keep_copies_for or copy.epoch <= self.erased.get(copy.id, 0)):
             raise Violation(NO_LOST_STATE, f"{member} deletes epoch {copy.epoch} of {copy.id} before its time")
 

@@ -86,6 +86,11 @@ class _WatchedDisk(FakeDisk):
     def folder_of(self, copy):
         return self.find(self.dirs.state(copy.id, copy.slot))
 
+    def lose_power(self):
+        for copy in self.copies():
+            if folder := self.folder_of(copy):
+                self._ledger.loses_power(self._member, copy, folder)
+
     def write(self, path, data):
         super().write(path, data)
         copy = path.endswith("/label") and self._copy_at(path.removesuffix("/label"))
@@ -93,7 +98,7 @@ class _WatchedDisk(FakeDisk):
             self._ledger.is_mislaid(self._member, copy)
 
     def rename(self, path, to):
-        copy = self._copy_at(path) if to.startswith(f"{DATA_DIR}/trash/") else None
+        copy = self._copy_at(path) if "trash" in to else None
         folder = copy and self.folder_of(copy)
         super().rename(path, to)
         self._time.tell(self._member, "renames", path, to)

@@ -24,7 +24,14 @@ _BEHIND = (f.watch_lags, f.calls_go_astray, f.lease_expires)
 _EVERYTHING = Theme(
     (
         *(*_AWAY, *_BEHIND, f.agent_restarts, f.keeper_crashes, f.power_fails, f.store_outage, f.watch_breaks),
-        *(f.disk_fills, f.directory_vanishes, f.copy_hangs, f.program_breaks, f.program_crashes),
+        *(
+            f.disk_fills,
+            f.disk_turns_read_only,
+            f.directory_vanishes,
+            f.copy_hangs,
+            f.program_breaks,
+            f.program_crashes,
+        ),
         *(f.records_garble, f.records_garble, f.move_garbles),
     ),
     (
@@ -51,6 +58,11 @@ _FENCE = Theme(
     policy={"lease": 2.0},
     pairs=0.1,
 )
+_DISKS = Theme(
+    (f.disk_fills, f.disk_turns_read_only, f.disk_turns_read_only, f.power_fails, f.power_fails, f.agent_restarts),
+    (c.move, c.stop, c.start, c.change_replicas, c.owner_claims),
+    ("Create", "Stop", "Seal", "Unseal", "Sync", "Keep", "claim", "Install", "Write"),
+)
 _STATE = Theme(
     (f.directory_vanishes, f.directory_vanishes, f.machine_stutters, f.power_fails, f.calls_go_astray, *_AWAY),
     (c.remove, c.remove, c.remove_twice, c.change_replicas, c.change_command, c.owner_arrives, c.recover, c.go_back),
@@ -73,7 +85,7 @@ _RESTORE = Theme(
     spec={"kind": "service"},  # a job that has finished since the backup runs again
 )
 
-THEMES = (*[_EVERYTHING] * 3, *[_HANDOFF] * 2, *[_FENCE] * 2, *[_STATE] * 2, _TAKEOVER, _RESTORE)
+THEMES = (*[_EVERYTHING] * 3, *[_HANDOFF] * 2, *[_FENCE] * 2, *[_STATE] * 2, _DISKS, _TAKEOVER, _RESTORE)
 
 _GANG = _EVERYTHING._replace(
     commands=(*_EVERYTHING.commands, c.resize_group, c.resize_group, c.toggle_lockstep, c.toggle_autoreform, c.reform),

@@ -15,7 +15,9 @@ from meshctl.model.spec import Spec
 from meshctl.sched.worker.actions import (
     Adopt,
     Discard,
+    Forget,
     Install,
+    Keep,
     Kill,
     LocalState,
     Pull,
@@ -23,8 +25,10 @@ from meshctl.sched.worker.actions import (
     SetFence,
     Start,
     Stop,
+    Sync,
     Unseal,
 )
+from meshctl.sched.worker.durability import cut_short
 from meshctl.sched.worker.reports import confirmed_epochs
 from meshctl.sched.worker.steps import next_actions
 
@@ -41,13 +45,13 @@ def document(*records):
     return Document(Change(record.key, record, revision) for revision, record in enumerate(records, 1))
 
 
-def steps(member, *things):
+def steps(member, *things, **more):
     copies = {}
     for copy in (each for each in things if isinstance(each, Copy)):
         copies.setdefault(copy.id, {})[copy.slot] = copy
     processes = {each.id: each for each in things if isinstance(each, Process)}
     doc = document(*(each for each in things if not isinstance(each, Copy | Process)))
-    return next_actions(doc, LocalState(member, "/data", copies, processes, {}, (), lambda: 7000))
+    return next_actions(doc, LocalState(member, "/data", copies, processes, {}, (), lambda: 7000, **more))
 
 
 def written(actions):
@@ -84,6 +88,35 @@ def test_a_unit_stops_feeder_first_and_is_sealed_once_all_of_it_is_gone():
     assert steps("a", *unit, move, RUNNING) == [Stop("db:0")]
     assert steps("a", *unit, move, replace(RUNNING, state="stopping")) == []
     assert steps("a", *unit, move) == [Seal("db:0", "m1"), Seal("web:0", "m1")]
+
+
+def test_a_handoff_waits_for_no_sync_and_a_stop_is_acknowledged_only_after_one():
+    stopped = replace(RUNNING, state="stopped")
+    assert steps("a", DB, HELD, HANDOFF, STATE, stopped) == [Seal("db:0", "m1")]
+    halted = (replace(DB, stopped=True), HELD, STATE, stopped)
+    assert steps("a", *halted) == [Sync("db:0", stopped)]
+    assert not written(steps("a", *halted, synced={"db:0": stopped})).active
+
+
+def test_the_agent_syncs_a_job_that_an_older_keeper_has_run():
+    done = replace(RUNNING, state="done")
+    assert steps("a", DB, HELD, STATE, done, keeper_syncs=False) == [Sync("db:0", done)]
+
+
+def test_a_copy_that_was_left_unsynced_is_made_whole_only_if_the_machine_has_kept_its_power():
+    left = (DB, replace(HELD, holder="b", epoch=2, arrived_by="m1"), replace(STATE, sealing="m1", superseded=True))
+    stopped = replace(RUNNING, state="stopped")
+    assert steps("a", *left, sealed_here={"db:0"}) == steps("a", *left, stopped) == [Keep("db:0", "m1")]
+    assert steps("a", *left) == []
+    assert steps("a", *left, replace(RUNNING, state="done")) == [Forget("db:0")]  # that record outlasts a reboot
+
+
+def test_a_source_that_was_rebooted_in_a_handoff_gives_the_move_up():
+    doc, has = document(DB, HELD, HANDOFF), LocalState("a", "/data", {"db:0": {CURRENT: STATE}}, {}, {}, (), int)
+    assert cut_short(doc, has._replace(processes={"db:0": replace(RUNNING, state="stopped")})) == []
+    [outcome] = cut_short(doc, has)
+    [write] = next_actions(doc, has._replace(outcomes={"m1": outcome}))
+    assert write.edit.writes[outcome.key].stage == "failed"
 
 
 def test_the_holder_acknowledges_before_it_starts():

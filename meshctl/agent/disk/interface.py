@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+from meshctl.model.copies import DiskFault
+
 
 class Disk(Protocol):
     def names_in(self, path: str) -> list[str]:
@@ -24,7 +26,7 @@ class Disk(Protocol):
         """A mark appears whole, and is durable."""
 
     def unmark(self, path: str) -> None:
-        """Durable too. It needs no free space, so a full disk cannot keep a sealed program from starting again."""
+        """Durable too. It needs no free space."""
 
     def make_dirs(self, path: str) -> None:
         """With its missing parents, durably. Other users may pass through them, and list none."""
@@ -37,6 +39,12 @@ class Disk(Protocol):
 
     def sync(self, path: str) -> None:
         """Makes the names in this directory durable."""
+
+    def sync_tree(self, path: str) -> None:
+        """Makes all in and below this directory durable, if it is there."""
+
+    def fault(self, path: str) -> DiskFault | None:
+        """What keeps the disk that holds this file from taking new state, as far as it can be told without a write."""
 
     def remove(self, path: str) -> None:
         """Whatever is there, if anything."""

@@ -2,7 +2,7 @@
 
     instances/PROGRAM/INDEX/SLOT/state/       the program's directory
                                 /label        its lineage and epoch
-                                /verified, sealed, superseded     marks
+                                /verified, sealing, sealed, superseded     marks
 
 A label travels with its state in one rename.
 """
@@ -10,13 +10,15 @@ A label travels with its state in one rename.
 import secrets
 from contextlib import suppress
 
+from meshctl.agent.disk.data_dir import MEMBER_FILE
 from meshctl.agent.disk.interface import Disk
 from meshctl.model.codec import Undecodable, decode, encode
-from meshctl.model.copies import CURRENT, INCOMING, Copy, aside_slot, slot_path, state_path
+from meshctl.model.copies import CURRENT, INCOMING, Copy, DiskFault, aside_slot, slot_path, state_path
 from meshctl.model.frozen import Frozen
 
 UNKNOWN_LINEAGE = "unknown"
 _UPLOAD = ".upload"
+_DISCARDED = ".trash-"
 
 
 class _Label(Frozen, frozen=True):
@@ -29,6 +31,7 @@ class StateDirs:
     def __init__(self, disk: Disk, data_dir: str) -> None:
         self.data_dir = data_dir
         self._disk, self._trash = disk, f"{data_dir}/trash"
+        self._beside_trash: set[str] = set()  # discarded copies for which the trash had no room
 
     def state(self, id: str, slot: str = CURRENT) -> str:
         return state_path(self.data_dir, id, slot)
@@ -41,6 +44,7 @@ class StateDirs:
 
     def copies(self, id: str) -> dict[str, Copy]:
         slots = self._disk.names_in(self._slot(id, ""))
+        self._beside_trash.update(self._slot(id, slot) for slot in slots if slot.startswith(_DISCARDED))
         return {slot: self._read(id, slot) for slot in slots if not slot.startswith(".")}
 
     def is_intact(self, id: str, slot: str = CURRENT) -> bool:
@@ -54,6 +58,13 @@ class StateDirs:
 
     def sealed_at(self, copy: Copy) -> float:
         return self._disk.marked_at(f"{self._slot(copy.id, copy.slot)}/sealed")
+
+    def fault(self) -> DiskFault | None:
+        return self._disk.fault(f"{self.data_dir}/{MEMBER_FILE}")
+
+    def try_writing(self) -> None:
+        self._disk.write(path := f"{self.data_dir}/.trial", bytes(4096))
+        self._disk.remove(path)
 
     def create(self, id: str, lineage: str, epoch: int, user: str | None) -> None:
         self.stage(id, lineage, epoch, None)
@@ -97,32 +108,53 @@ class StateDirs:
         self._make_current(id, INCOMING)
 
     def adopt(self, id: str, slot: str, lineage: str, epoch: int) -> None:
-        for mark in ("sealed", "superseded"):
+        for mark in ("sealing", "sealed", "superseded"):
             self._disk.unmark(f"{self._slot(id, slot)}/{mark}")
         self._label(id, slot, _Label(lineage, epoch))
         if slot != CURRENT:
             self._make_current(id, slot)
 
+    def sync(self, id: str) -> None:
+        self._disk.sync_tree(self.state(id))
+
     def seal(self, id: str, move: str) -> None:
-        self._disk.mark(f"{self._slot(id, CURRENT)}/sealed", move)
+        self._disk.mark(f"{self._slot(id, CURRENT)}/sealing", move)
+
+    def keep(self, id: str, move: str) -> None:
+        """The mark `sealed` says that the copy is whole, so it follows the data onto the disk."""
+        self.supersede(id)
+        if self.is_intact(id):
+            self.sync(id)
+            self._disk.mark(f"{self._slot(id, CURRENT)}/sealed", move)
+            self._disk.unmark(f"{self._slot(id, CURRENT)}/sealing")
 
     def unseal(self, id: str) -> None:
-        self._disk.unmark(f"{self._slot(id, CURRENT)}/sealed")
+        for mark in ("sealed", "sealing"):
+            if self._disk.read_mark(path := f"{self._slot(id, CURRENT)}/{mark}"):
+                self._disk.unmark(path)
 
     def supersede(self, id: str) -> None:
         self._disk.mark(f"{self._slot(id, CURRENT)}/superseded", "yes")
 
     def discard(self, id: str, slot: str) -> None:
         """Takes an instant; `empty_trash` frees the space."""
-        with suppress(FileExistsError):
-            self._disk.make_private_dir(self._trash, None)
-        self._disk.rename(self._slot(id, slot), f"{self._trash}/{secrets.token_hex(8)}")
+        path, name = self._slot(id, slot), secrets.token_hex(8)
+        try:
+            with suppress(FileExistsError):
+                self._disk.make_private_dir(self._trash, None)
+            self._disk.rename(path, f"{self._trash}/{name}")
+        except OSError:  # a rename within its own directory takes no space
+            self._disk.rename(path, hidden := self._slot(id, _DISCARDED + name))
+            self._beside_trash.add(hidden)
         self._disk.sync(self._slot(id, ""))
         self._disk.remove_if_empty(self._slot(id, ""))
 
     def empty_trash(self) -> None:
         for name in self._disk.names_in(self._trash):
             self._disk.remove(f"{self._trash}/{name}")
+        for path in sorted(self._beside_trash):
+            self._disk.remove(path)
+            self._beside_trash.discard(path)
 
     def _slot(self, id: str, slot: str) -> str:
         return f"{self.data_dir}/{slot_path(id, slot)}".removesuffix("/")
@@ -146,6 +178,7 @@ class StateDirs:
             sealed_for=read_mark(f"{path}/sealed"),
             superseded=bool(read_mark(f"{path}/superseded")),
             intact=self.is_intact(id, slot),
+            sealing=read_mark(f"{path}/sealing"),
         )
 
     def _make_current(self, id: str, slot: str) -> None:

@@ -1,5 +1,6 @@
 """The real disk. A mark is a symbolic link."""
 
+import errno
 import os
 import pwd
 import shutil
@@ -9,9 +10,14 @@ from pathlib import Path
 
 from meshctl.agent.disk.data_dir import PASSABLE
 from meshctl.base.files import make_directories, sync_directory, write_durably
+from meshctl.base.tree_sync import sync_tree
+from meshctl.model.copies import DiskFault
 from meshctl.transfer.tree import remove_tree, tree_bytes
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
+# With less than this, a disk counts as full.
+LEAST_FREE_BYTES = 1 << 20
+LEAST_FREE_INODES = 16
 
 
 class SystemDisk:
@@ -65,6 +71,22 @@ class SystemDisk:
 
     def sync(self, path: str) -> None:
         sync_directory(Path(path))
+
+    def sync_tree(self, path: str) -> None:
+        sync_tree(path)
+
+    def fault(self, path: str) -> DiskFault | None:
+        try:
+            # ext4 that has turned read-only on an error does not say so in its flags.
+            os.close(os.open(path, os.O_WRONLY))
+        except OSError as error:
+            if error.errno in (errno.EROFS, errno.EIO):
+                return "read-only"
+        with suppress(OSError):
+            disk = os.statvfs(path)  # a filesystem with no limit reports a total of 0
+            lacks_bytes = disk.f_blocks and disk.f_bavail * disk.f_frsize < LEAST_FREE_BYTES
+            return "full" if lacks_bytes or (disk.f_files and disk.f_favail < LEAST_FREE_INODES) else None
+        return None
 
     def remove(self, path: str) -> None:
         remove_tree(Path(path))

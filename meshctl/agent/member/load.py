@@ -3,6 +3,7 @@
 import trio
 from msgspec.structs import replace
 
+from meshctl.agent.disk.copies import Copies
 from meshctl.agent.disk.space import Space
 from meshctl.agent.machine import Machine
 from meshctl.agent.member.view import View
@@ -22,8 +23,10 @@ MAX_SAMPLE_S = 5.0
 
 
 class LoadWatch:
-    def __init__(self, view: View, machine: Machine, member: Member, space: Space, owner: Owner) -> None:
-        self._view, self._space, self._owner = view, space, owner
+    def __init__(
+        self, view: View, machine: Machine, member: Member, copies: Copies, space: Space, owner: Owner
+    ) -> None:
+        self._view, self._copies, self._space, self._owner = view, copies, space, owner
         self._keeper, self._sensors, self._clock = machine.keeper, machine.sensors, machine.clock
         self._reporter = LoadReporter(member.name, member.cpu, member.mem)
         self._cores = member.cpu
@@ -69,7 +72,9 @@ class LoadWatch:
         self._usage, self._usage_at = usage, now
         if sample is None:
             return False
-        sample = replace(sample, psi_cpu=pressure, free_disk=sample.free_disk + self._space.reclaimable)
+        fault = await self._copies.find_fault()
+        free_disk = 0 if fault else sample.free_disk + self._space.reclaimable
+        sample = replace(sample, psi_cpu=pressure, free_disk=free_disk, disk_fault=fault)
         self._owner.sense(sample, self._cores, now)
         self._due = self._reporter.measure(sample, use, self._view.doc.policy, now)
         if self._due:

@@ -8,19 +8,20 @@ import trio
 from meshctl.agent.disk.state_dirs import StateDirs
 from meshctl.agent.machine import Machine
 from meshctl.agent.member.view import VIEW_LAG_S, View
+from meshctl.model.copies import Copy
 from meshctl.model.errors import MeshError
 from meshctl.model.moves import Move
 from meshctl.peer.calls import AwaitSeal, Bye, Fetch, Sealed, SendPass
 from meshctl.peer.identity import digest
 from meshctl.sched.worker.actions import LocalState
-from meshctl.sched.worker.holder import current_copy
+from meshctl.sched.worker.holder import current_copy, is_sealed, waiting_copy
 from meshctl.transfer.peers import Connection, Sender
 
 
 class Source:
     def __init__(self, view: View, has: Callable[[], LocalState], machine: Machine, dirs: StateDirs) -> None:
         self._view, self._has, self._machine, self._dirs = view, has, machine, dirs
-        self._senders: dict[tuple[str, str], Sender] = {}  # by move and instance
+        self._senders: dict[tuple[str, str], Sender] = {}  # by move and directory
 
     async def answer(self, channel: Connection, call: Fetch) -> None:
         view = self._view
@@ -67,25 +68,26 @@ class Source:
         if id not in move.instances:
             raise MeshError(f"{id} is not part of the move")
         # An instance that was placed a moment ago may have no directory yet.
-        await view.bell.until(lambda: self._has_state(id) or id not in view.doc.instances or self._is_missing(id))
-        if not self._has_state(id):
+        await view.bell.until(lambda: self._state(id) or id not in view.doc.instances or self._is_missing(id))
+        if (copy := self._state(id)) is None:
             raise MeshError(f"the state of {id} is missing on {view.member}")
         if final and not self._is_sealed(move):
             raise MeshError(f"{id} is not sealed for this move")
-        sender = self._senders.setdefault((move.id, id), self._machine.peers.sender(self._dirs.state(id)))
+        root = self._dirs.state(id, copy.slot)
+        sender = self._senders.setdefault((move.id, root), self._machine.peers.sender(root))
         await sender.send_pass(channel, final, 0 if final else view.doc.policy.copy_rate)
 
-    def _has_state(self, id: str) -> bool:
-        instance = self._view.held.get(id)
-        return instance is not None and current_copy(self._has(), instance) is not None
+    def _state(self, id: str) -> Copy | None:
+        """A disk that fails may have kept it from being put in place."""
+        instance, has = self._view.held.get(id), self._has()
+        copy = instance and (current_copy(has, instance) or waiting_copy(has, instance))
+        return copy if copy and copy.intact else None
 
     def _is_missing(self, id: str) -> bool:
         return self._view.doc.instances[id].missing
 
     def _is_sealed(self, move: Move) -> bool:
-        held, has = self._view.held, self._has()
-        copies = [current_copy(has, held[id]) if id in held else None for id in move.instances]
-        return all(copy is not None and copy.sealed_for == move.id for copy in copies)
+        return is_sealed(self._view.doc, self._has(), move.id)
 
     def _stopped_ago(self, move: Move) -> float | None:
         processes = self._machine.keeper.processes

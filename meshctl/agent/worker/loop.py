@@ -15,6 +15,7 @@ from meshctl.model.errors import MeshError, NewerFormat, StoreUnreachable, first
 from meshctl.model.moves import Move, Outcome
 from meshctl.sched.worker import actions as do
 from meshctl.sched.worker.actions import Action, LocalState
+from meshctl.sched.worker.durability import cut_short
 from meshctl.sched.worker.steps import next_actions
 
 RETRY_S = 0.5
@@ -44,6 +45,8 @@ class Worker:
 
     async def run(self) -> None:
         view = self._view
+        for outcome in cut_short(view.doc, self._has()):
+            self._outcomes.add(outcome)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._copies.empty_trash)
             while True:
@@ -132,4 +135,7 @@ class Worker:
     def _move_that_needs(self, action: Action) -> Move | None:
         if isinstance(action, do.OnMove):
             return action.move
-        return self._view.doc.moves.get(action.move) if isinstance(action, do.Seal) else None
+        if (move := self._view.doc.move_of.get(action.subjects[0])) is None:
+            return None
+        # With the first there is nothing to serve, and with the second nothing to start on.
+        return move if isinstance(action, do.Install if move.phase == "starting" else do.Create) else None

@@ -51,8 +51,23 @@ class Performer:
                 await act_for_owner(self._keeper, action)
             case do.Start() | do.Stop() | do.Kill() | do.Forget() | do.SetFence() | do.SetCores():
                 await self._tell_keeper(action)
-            case do.OnInstance(id):
-                await self._copies.change(id, partial(_change_disk, self._copies.dirs, action))
+            case do.OnInstance():
+                await self._tell_disk(action)
+
+    async def _tell_disk(self, action: do.OnInstance) -> None:
+        copies = self._copies
+        match action:
+            case do.Seal(id, move):
+                await copies.seal(id, move)
+            case do.Unseal(id):
+                await copies.unseal(id)
+            case do.Sync(id, process):
+                await copies.sync(id, process)
+            case do.Keep(id, move):
+                await copies.keep(id, move)
+                await self._tell_keeper(do.Forget(id))
+            case _:
+                await copies.change(action.id, partial(_change_disk, copies.dirs, action))
 
     async def _tell_keeper(self, action: do.OnInstance) -> None:
         keeper = self._keeper
@@ -67,6 +82,7 @@ class Performer:
                     await self._view.bell.until(lambda: id not in keeper.processes or keeper.processes[id].over)
             case do.Forget(id):
                 await keeper.forget(id)
+                self._copies.synced.pop(id, None)
             case do.SetFence(id, fence_s):
                 await keeper.set_fence(id, fence_s)
             case do.SetCores(id, cores):
@@ -81,10 +97,6 @@ def _change_disk(dirs: StateDirs, action: do.OnInstance) -> None:
             dirs.adopt(id, slot, lineage, epoch)
         case do.Install(id):
             dirs.install(id)
-        case do.Seal(id, move):
-            dirs.seal(id, move)
-        case do.Unseal(id):
-            dirs.unseal(id)
         case do.Supersede(id):
             dirs.supersede(id)
         case do.Discard(id, slot):

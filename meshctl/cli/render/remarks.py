@@ -20,7 +20,7 @@ from meshctl.model.quantities import format_duration
 
 # The gravest first.
 COLOURS = {
-    **dict.fromkeys(("down", "lost", "failed"), "red"),
+    **dict.fromkeys(("down", "lost", "failed", "read-only", "full"), "red"),
     **dict.fromkeys(("busy", "draining", "cordoned", "frozen", "pending", "starting"), "yellow"),
     **dict.fromkeys(("up", "running", "done"), "green"),
     "stopped": None,
@@ -60,7 +60,8 @@ def tally(noun: str, states: Iterable[str]) -> str:
 
 
 def member_states(member: MemberStatus) -> list[str]:
-    marks = {"down": not member.up, "busy": member.busy, "draining": member.draining}
+    marks = {"down": not member.up, member.disk_fault or "": member.disk_fault, "busy": member.busy}
+    marks["draining"] = member.draining
     marks["cordoned"] = member.cordoned and not member.draining
     return [state for state, holds in marks.items() if holds] or ["up"]
 

@@ -98,6 +98,7 @@ def _judge_mesh(facts: _Facts) -> Iterator[Finding]:
         yield from members.judge_followers(doc)
         yield from versions.judge_versions(doc, __version__)
         yield from members.judge_sensors(doc)
+        yield from members.judge_disks(doc)
         yield from members.judge_cgroups(doc)
         yield from members.judge_peers(doc, facts.answers)
         yield from clocks.judge_clocks(doc, facts.endpoints, time.time(), boot_id())

@@ -43,6 +43,14 @@ def judge_sensors(doc: Document) -> Iterator[Finding]:
     return _warn("sensors", doc, lambda member: _sensor_faults(member, doc.loads.get(member.name)), "all answer")
 
 
+def judge_disks(doc: Document) -> Iterator[Finding]:
+    for member in _up(doc):
+        if fault := doc.disk_fault_of(member.name):
+            mend = "free some of that disk" if fault == "full" else "read `dmesg` there, as the disk may be failing"
+            text = f"{member.name}: its data directory {member.data_dir} is {fault}, so it takes no new work"
+            yield Finding("disks", "problem", text, f"{mend}; `meshctl drain {member.name}` moves its programs away")
+
+
 def judge_cgroups(doc: Document) -> Iterator[Finding]:
     return _warn("cgroups", doc, _cgroup_faults, "every limit is enforced")
 
@@ -117,7 +125,7 @@ def _sensor_faults(member: Member, load: Load | None) -> Iterator[Fault]:
         yield "it is unknown whether the owner is there", f"mend --owner-probe; for its error, {_AGENT_LOG}"
     if member.gpus and load.gpu_share is None:
         yield "the GPUs' load is unknown", "check that `nvidia-smi` works there"
-    if load.free_disk is not None and load.free_disk < _LITTLE_DISK:
+    if load.free_disk is not None and load.free_disk < _LITTLE_DISK and not load.disk_fault:
         yield f"under {format_size(_LITTLE_DISK)} is free for state", "free some of the disk that holds --data-dir"
 
 

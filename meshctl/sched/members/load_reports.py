@@ -33,7 +33,8 @@ class LoadReporter:
             if now - average.began >= policy.smoothing / 2:
                 smooth[id] = Use(round(average.cpu, 3), round(average.mem), each.disk)
         raw = (round(sample.foreign_cpu, 3), sample.psi_cpu, sample.gpu_share, sample.person)
-        load = Load(self._name, *raw, round(self._foreign.cpu, 3), round(self._foreign.mem), sample.free_disk, smooth)
+        foreign = (round(self._foreign.cpu, 3), round(self._foreign.mem))
+        load = Load(self._name, *raw, *foreign, sample.free_disk, smooth, sample.disk_fault)
         if self._sent is None or now - self._sent_at >= LOAD_HEARTBEAT_S or self._differs(self._sent, load, policy):
             return load
         return None
@@ -51,6 +52,7 @@ class LoadReporter:
             or _apart(old.smooth_cpu, new.smooth_cpu, 2 * cpu)
             or _apart(old.smooth_mem, new.smooth_mem, mem)
             or _apart(old.free_disk or 0, new.free_disk or 0, 64 << 20)
+            or old.disk_fault != new.disk_fault
             or old.use.keys() != new.use.keys()
             or any(
                 _apart(was.cpu, now.cpu, cpu) or _apart(was.mem, now.mem, mem) or _apart(was.disk, now.disk, DISK_GRAIN)

@@ -38,7 +38,7 @@ class Event(Enum):
     TARGET_FAILED = auto()
     SOURCE_DOWN = auto()
     TARGET_DOWN = auto()
-    TARGET_CLOSED = auto()  # it has become busy, or was cordoned
+    TARGET_CLOSED = auto()  # it has become busy or was cordoned, or its disk is full or read-only
     TARGET_UNREADABLE = auto()  # one of its records is, so no write can rest on it
     UNIT_GONE = auto()  # a program was removed, or its record cannot be read
     STALLED = auto()  # for `move_timeout`

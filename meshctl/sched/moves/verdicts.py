@@ -87,6 +87,8 @@ def _found(tick: Tick, move: Move) -> Iterator[tuple[Event, str]]:
         yield Event.UNIT_GONE, gone
     if error := tick.edit().expect(*member_keys(move.target)).unreadable():
         yield Event.TARGET_UNREADABLE, error
+    if fault := doc.disk_fault_of(move.target):
+        yield Event.TARGET_CLOSED, f"the disk of {move.target} is {fault}"
     if move.returning:  # it has nowhere else to go
         return
     if doc.marks_of(move.target).cordoned:

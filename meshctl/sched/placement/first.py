@@ -129,6 +129,7 @@ class Placer:
 
 # Where a program for every member belongs, but cannot go for now.
 _PASSING = [Rejection.BUSY, Rejection.SILENT, Rejection.APART, Rejection.KEPT, *SHORTAGES]
+_PASSING += [Rejection.FULL, Rejection.READ_ONLY]
 
 
 def why_unknown_state(tick: Tick, programs: tuple[str, ...], index: int) -> str | None:

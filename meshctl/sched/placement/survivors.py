@@ -24,7 +24,7 @@ def why_missing(doc: Document, instance: Instance, what: str = "state") -> str:
     """Its holder may well have a copy, which a store that was restored mistakes for the newest."""
     for copy in doc.copies_of(instance.ident).get(instance.holder or "", ()):
         is_own = (copy.slot, copy.lineage, copy.epoch) == (CURRENT, instance.lineage, instance.epoch)
-        if is_own and copy.intact and (copy.superseded or copy.sealed_for in doc.catch_up.in_doubt):
+        if is_own and copy.intact and (copy.superseded or copy.seal in doc.catch_up.in_doubt):
             went = "went" if copy.superseded else "may have gone"
             return (
                 f"its newest state {went} from {instance.holder} to a member that has not been heard since the restore"

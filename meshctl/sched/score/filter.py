@@ -53,6 +53,8 @@ class Rejection(IntEnum):
     KEPT = auto()
     GIVEN_UP = auto()
     UNREADABLE = auto()
+    FULL = auto()
+    READ_ONLY = auto()
 
     @property
     def text(self) -> str:
@@ -82,6 +84,8 @@ _TEXTS = {
     Rejection.KEPT: "kept for a job or a group that is ahead of it",
     Rejection.GIVEN_UP: f"it failed to start there {MOST_FAILED_STARTS} times",
     Rejection.UNREADABLE: "one of its records cannot be read",
+    Rejection.FULL: "its disk is full",
+    Rejection.READ_ONLY: "its disk is read-only",
 }
 LACKING = {Lack.CORES: Rejection.CORES, Lack.GPU: Rejection.GPU}
 # By the column of a need, the most basic first.

@@ -174,6 +174,9 @@ class LeaderView:
             self.remeasured.update(map(program_of, changed))
         self._to_refresh.add(member)
         self.version += old is None or new is None
+        if isinstance(new, Load) and new.disk_fault != (old.disk_fault if isinstance(old, Load) else None):
+            self._touch_member(new.name)
+            self.version += 1
 
     def _history_changed(self, name: str, old: Record | None, new: Record | None) -> None:
         if _setbacks_and_dwell(old) != _setbacks_and_dwell(new):

@@ -42,6 +42,8 @@ class Condition(IntEnum):
     CORDONED = 3
     BUSY = 4
     UNREADABLE = 5
+    FULL = 6
+    READ_ONLY = 7
 
 
 class _Row(NamedTuple):
@@ -169,6 +171,8 @@ class MemberTable:
             return Condition.UNREADABLE
         if name in self._silent or name not in self._doc.loads:
             return Condition.SILENT
+        if fault := self._doc.loads[name].disk_fault:
+            return Condition.FULL if fault == "full" else Condition.READ_ONLY
         if (marks := self._doc.marks.get(name)) and marks.cordoned:
             return Condition.CORDONED
         return Condition.BUSY if busy else Condition.OPEN

@@ -28,6 +28,9 @@ class LocalState(NamedTuple):
     not_over: Mapping[str, Process] | None = None  # those of `processes`, where they are at hand
     owner_rule: OwnerRule | None = None
     sizes: Mapping[str, Mapping[Copy, int]] = {}  # by instance, of those at rest that have been measured
+    sealed_here: Container[str] = ()  # instances whose seal this run of the agent has set
+    synced: Mapping[str, Process] = {}  # by instance: the ended process whose writes have been seen to
+    keeper_syncs: bool = True  # a job's state, before it records the result
     store_is_behind: bool = False  # it has found so, and the document does not say it yet
 
     @property
@@ -72,6 +75,18 @@ class Install(OnInstance):
 @dataclass(frozen=True)
 class Seal(OnInstance):
     move: str
+
+
+@dataclass(frozen=True)
+class Keep(OnInstance):
+    """Syncs the copy that a move has left behind, marks it as whole, and forgets its process."""
+
+    move: str
+
+
+@dataclass(frozen=True)
+class Sync(OnInstance):
+    process: Process  # that has ended
 
 
 class Unseal(OnInstance):

@@ -1,9 +1,9 @@
 """The next step for an instance that this member holds. In order:
 
 1. Put the epoch's state in place. If it is gone, say so; never start empty.
-2. Record a job's result, or the end of a rank's run.
+2. Sync what is not about to run again. Then record a job's result, or the end of a rank's run.
 3. In a handoff, stop and seal. A sealed copy is unsealed only by a view in which that handoff is over and this
-   member is still the holder.
+   member is still the holder. Should the disk not have taken the seal, the next agent's first view is as new.
 4. Have the keeper enforce a fence before acknowledging it, and acknowledge before starting.
 """
 
@@ -29,6 +29,7 @@ from meshctl.sched.worker.actions import (
     Stop,
     Unseal,
 )
+from meshctl.sched.worker.durability import sync_step
 from meshctl.sched.worker.hardware import awaits_gpus, equipped, needs_other_gpus
 from meshctl.sched.worker.launch import launch_of
 from meshctl.sched.worker.ranks import ended, is_of_another_round
@@ -51,8 +52,10 @@ def holder_step(doc: Document, has: LocalState, program: Program, instance: Inst
     id, copy = instance.ident, current_copy(has, instance)
     if copy is None:
         return _obtain_state(has, program, instance) or _report_missing(doc, has, instance)
-    if copy.sealed_for in doc.catch_up.in_doubt:
+    if copy.seal in doc.catch_up.in_doubt:
         return _report_missing(doc, has, instance)
+    if sync := sync_step(doc, has, program, instance):
+        return sync
     if (result := _result(has.processes.get(id), program)) and result != instance.result:
         return finish(doc, has, instance, result)
     if rank := ended(has, program, instance):
@@ -60,31 +63,37 @@ def holder_step(doc: Document, has: LocalState, program: Program, instance: Inst
     move = doc.move_of.get(id)
     if move and move.phase == "handoff" and _handoff_goes_ahead(doc, has, move, copy):
         return _hand_off(doc, has, move, instance, copy)
-    if copy.sealed_for:
+    if copy.seal:
         # A move that cannot be read here may be one that its target goes on with.
-        return None if Move.key_of(copy.sealed_for) in doc.unreadable else Unseal(id)
+        return None if Move.key_of(copy.seal) in doc.unreadable else Unseal(id)
     return _run(doc, has, program, instance)
 
 
-def _obtain_state(has: LocalState, program: Program, instance: Instance) -> Action | None:
-    id, copies = instance.ident, has.copies.get(instance.ident, {})
+def waiting_copy(has: LocalState, instance: Instance) -> Copy | None:
+    """The copy that the epoch is to start on, while it has yet to be put in place."""
+    copies, origin = has.copies.get(instance.ident, {}), instance.origin
     if instance.arrived_by:
         staged = copies.get(INCOMING)
-        return Install(id) if staged and staged.verified and staged.move == instance.arrived_by else None
-    if instance.has_state:
+        return staged if staged and staged.verified and staged.move == instance.arrived_by else None
+    if instance.has_state or origin is None:
         return None
-    if (origin := instance.origin) is None:
-        # Nothing has run on an earlier try. Set aside, it could later pass for this epoch's state.
-        tried = copies.get(CURRENT)
-        if tried and not tried.intact and (tried.lineage, tried.epoch) == (instance.lineage, instance.epoch):
-            return Discard(id, CURRENT)
-        return Create(id, instance.lineage, instance.epoch, program.spec.user)
     # The second is an adoption that was cut short after the copy got its new label.
     labels = ((origin.lineage, origin.epoch), (instance.lineage, instance.epoch))
-    for slot, copy in sorted(copies.items()):
-        if slot != INCOMING and copy.intact and (copy.lineage, copy.epoch) in labels:
-            return Adopt(id, slot, instance.lineage, instance.epoch)
-    return None
+    whole = (copy for slot, copy in sorted(copies.items()) if slot != INCOMING and copy.intact)
+    return next((copy for copy in whole if (copy.lineage, copy.epoch) in labels), None)
+
+
+def _obtain_state(has: LocalState, program: Program, instance: Instance) -> Action | None:
+    id = instance.ident
+    if copy := waiting_copy(has, instance):
+        return Install(id) if instance.arrived_by else Adopt(id, copy.slot, instance.lineage, instance.epoch)
+    if instance.has_state or instance.arrived_by or instance.origin:
+        return None
+    # Nothing has run on an earlier try. Set aside, it could later pass for this epoch's state.
+    tried = has.copies.get(id, {}).get(CURRENT)
+    if tried and not tried.intact and (tried.lineage, tried.epoch) == (instance.lineage, instance.epoch):
+        return Discard(id, CURRENT)
+    return Create(id, instance.lineage, instance.epoch, program.spec.user)
 
 
 def _report_missing(doc: Document, has: LocalState, instance: Instance) -> Action | None:
@@ -132,8 +141,23 @@ def hooks_of(program: Program, move: Move) -> dict[str, tuple[str, ...]]:
     return {name: command for name, command in hooks.items() if command}
 
 
+def is_sealed(doc: Document, has: LocalState, move_id: str) -> bool:
+    """Whether the source may serve the last pass."""
+    move, held = doc.moves.get(move_id), doc.held_by(has.member)
+    if move is None or move.phase != "handoff" or move.id in has.outcomes:
+        return False
+    return all(id in held and _is_still(has, move, held[id]) for id in move.instances)
+
+
+def _is_still(has: LocalState, move: Move, instance: Instance) -> bool:
+    if copy := current_copy(has, instance):
+        return copy.seal == move.id
+    # One that is not in place needs no seal: nothing has run on it, and nothing is started in a handoff.
+    return waiting_copy(has, instance) is not None and not any(live_process(has, id) for id in move.instances)
+
+
 def _handoff_goes_ahead(doc: Document, has: LocalState, move: Move, copy: Copy) -> bool:
-    return copy.sealed_for == move.id or not needs_hooks(doc, has, move)
+    return copy.seal == move.id or not needs_hooks(doc, has, move)
 
 
 def _hand_off(doc: Document, has: LocalState, move: Move, instance: Instance, copy: Copy) -> Action | None:
@@ -145,9 +169,9 @@ def _hand_off(doc: Document, has: LocalState, move: Move, instance: Instance, co
         waits = any(live_process(has, instance_id(name, move.index)) for name in feeders)
         return None if waits else _stop(process)
     # One program may write in another's directory, so none is sealed until all are gone.
-    if copy.sealed_for == move.id or any(live_process(has, id) for id in move.instances):
+    if copy.seal == move.id or any(live_process(has, id) for id in move.instances):
         return None
-    return Seal(instance.ident, move.id)
+    return None if move.id in has.outcomes else Seal(instance.ident, move.id)  # a source says only why it gives up
 
 
 def _run(doc: Document, has: LocalState, program: Program, instance: Instance) -> Action | None:
@@ -171,6 +195,8 @@ def _run(doc: Document, has: LocalState, program: Program, instance: Instance) -
         return acknowledge(doc, taken)
     if reaction_here(has, program.spec.on_owner).yields or awaits_gpus(doc, has, instance):
         return None
+    if doc.unreadable and doc.unreadable_ids(Move):
+        return None  # an earlier agent may have sealed it for that move, on a disk that took no mark
     if runs and process is None and not _waits_for_fed(doc, has, program, instance):
         return Start(id, equipped(launch_of(program, instance, has.data_dir), doc, instance))
     return None

@@ -1,5 +1,7 @@
 """This member's part in a move, beyond stopping and starting the instances."""
 
+from msgspec.structs import replace
+
 from meshctl.model.copies import INCOMING
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
@@ -44,8 +46,14 @@ def _target_step(doc: Document, has: LocalState, move: Move, outcome: Outcome | 
     return Pull(move)
 
 
+def _is_in_place(doc: Document, has: LocalState, move: Move) -> bool:
+    return all(current_copy(has, doc.instances[id]) for id in move.instances)
+
+
 def _readiness(doc: Document, has: LocalState, move: Move, before: Outcome | None) -> Outcome | None:
     """The target's verdict on the unit, once it has one."""
+    if before and before.stage in ("failed", "unready") and not _is_in_place(doc, has, move):
+        return replace(before, stage="unready")
     started_at, waits = [], False
     for id in move.instances:
         instance, process = doc.instances[id], has.processes.get(id)

@@ -11,6 +11,7 @@ from meshctl.model.moves import Move
 from meshctl.model.process import Process
 from meshctl.model.programs import Instance
 from meshctl.sched.worker.actions import Action, Discard, Forget, Kill, LocalState, Stop, Supersede
+from meshctl.sched.worker.durability import keep_step
 from meshctl.sched.worker.hardware import core_steps
 from meshctl.sched.worker.holder import current_copy, holder_step, live_process
 from meshctl.sched.worker.moving import move_steps
@@ -38,6 +39,8 @@ def _step(doc: Document, has: LocalState, id: str) -> Action | None:
         return _drop_staged(doc, has, id, None)
     mine, program = instance.holder == has.member, doc.programs.get(instance.program)
     process = has.processes.get(instance.ident)
+    if not mine and (step := keep_step(has, instance)):
+        return step
     if process and not (mine and (process.lineage, process.epoch) == (instance.lineage, instance.epoch)):
         return _clear_away(process, instance, exclusive=program is None or program.spec.exclusive)
     if mine and program and (step := holder_step(doc, has, program, instance)):
@@ -74,15 +77,15 @@ def _clear_away(process: Process, instance: Instance, *, exclusive: bool) -> Act
 
 
 def _tidy(doc: Document, has: LocalState, instance: Instance) -> Action | None:
-    copies = has.copies.get(instance.ident, {})
-    for slot, copy in sorted(copies.items()):
-        if copy.lineage != instance.lineage or slot == INCOMING:
-            continue
-        if slot == CURRENT and copy.epoch < instance.epoch and not copy.superseded:
-            return Supersede(instance.ident)
-        if _is_spent(copy, instance, has):
-            return Discard(instance.ident, slot)
-    return _drop_staged(doc, has, instance.ident, instance)
+    """What frees space comes first, as a mark may need some."""
+    if step := _drop_staged(doc, has, instance.ident, instance):
+        return step
+    slots = has.copies.get(instance.ident, {})
+    copies = {slot: copy for slot, copy in slots.items() if copy.lineage == instance.lineage and slot != INCOMING}
+    if spent := [slot for slot, copy in copies.items() if _is_spent(copy, instance, has)]:
+        return Discard(instance.ident, min(spent))
+    left = copies.get(CURRENT)
+    return Supersede(instance.ident) if left and left.epoch < instance.epoch and not left.superseded else None
 
 
 def _drop_staged(doc: Document, has: LocalState, id: str, instance: Instance | None) -> Action | None:
@@ -99,11 +102,11 @@ def _is_spent(copy: Copy, instance: Instance, has: LocalState) -> bool:
         return True
     if copy.epoch >= instance.epoch:
         return False
-    if copy.sealed_for:
+    if copy.seal:
         came_back = instance.holder == has.member and instance.arrived_by is not None
         return came_back or copy.epoch <= instance.spare_through
     # This member was lost while it held the instance, so the copy has writes that no other has. Only a later
     # one of that kind displaces it, which bounds them.
     others = has.copies[instance.ident].values()
-    later = (o for o in others if o.lineage == copy.lineage and o.slot != INCOMING and not o.sealed_for)
+    later = (o for o in others if o.lineage == copy.lineage and o.slot != INCOMING and not o.seal)
     return copy.epoch <= instance.spare_through and any(copy.epoch < each.epoch < instance.epoch for each in later)
