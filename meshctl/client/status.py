@@ -144,6 +144,7 @@ def _member(doc: Document, member: Member, booked: dict[str, Booking]) -> Member
         gpus=tuple(_gpus(member, {id: each.allocation for id, each in booked.items() if each.allocation})),
         version=release.version,
         keeper_version=release.keeper_version,
+        cannot_lead="; ".join(member.cannot_lead) or None,
         disk_fault=doc.disk_fault_of(member.name),
     )
 
