@@ -31,6 +31,7 @@ from meshctl.agent.server.state_calls import StateCalls
 from meshctl.agent.worker.loop import Worker
 from meshctl.agent.worker.outcomes import Outcomes
 from meshctl.agent.worker.performing import Performer
+from meshctl.agent.worker.ports import SparePorts
 from meshctl.agent.worker.pulling import Puller
 from meshctl.model.members import SILENT_VERSION, Member, Report
 from meshctl.sched.worker.actions import LocalState
@@ -53,6 +54,7 @@ class Agent:
         self._member, self._machine = member, machine
         self._run = secrets.token_hex(4)
         self._outcomes, self._space = Outcomes(view.bell), Space(view, self.copies, self.locks, machine.clock)
+        self._ports = SparePorts(view, machine.network, machine.keeper.spare_port)
         self._puller = Puller(view, machine, self.copies, self._space, self._outcomes)
         performer = Performer(view, self.has, machine.keeper, self.copies, self._outcomes, self._puller)
         self._worker = Worker(view, self.has, self.copies, self.locks, self._outcomes, performer)
@@ -67,7 +69,7 @@ class Agent:
             processes=self._machine.keeper.processes,
             outcomes=self._outcomes.by_move,
             cleared=self._outcomes.cleared,
-            spare_port=self._spare_port,
+            spare_port=self._ports.for_instance,
             sensed=self.owner.sensed,
             claimed=self.owner.claimed,
             allows_user=self._allows_user,
@@ -155,8 +157,3 @@ class Agent:
 
     def _allows_user(self, user: str | None) -> bool:
         return self._machine.keeper.terms.why_not_as(user) is None
-
-    def _spare_port(self) -> int:
-        return self._machine.keeper.spare_port(
-            {port for each in self.view.held.values() for port in each.ports.values()}
-        )

@@ -7,6 +7,7 @@ import random
 import shutil
 import socket
 from collections.abc import Container, Iterable
+from itertools import chain, islice
 from pathlib import Path
 
 from meshctl.model.process import Launch
@@ -15,6 +16,7 @@ from meshctl.runtime.keeper.wire import Refused
 
 # Below the range that Linux gives to outgoing connections.
 AUTO_PORTS = range(20000, 32000)
+_TRIES = 64
 
 
 def why_cannot_run(launch: Launch, check_ports: Iterable[int]) -> str | None:
@@ -84,7 +86,8 @@ def _port_problem(port: int) -> str | None:
 
 
 def spare_port(taken: Container[int]) -> int:
-    ports = [port for port in random.sample(AUTO_PORTS, 64) if port not in taken]
+    start = random.randrange(len(AUTO_PORTS))
+    ports = list(islice((port for port in chain(AUTO_PORTS[start:], AUTO_PORTS[:start]) if port not in taken), _TRIES))
     return next(filter(_can_bind, ports), ports[0])
 
 

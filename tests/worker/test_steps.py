@@ -51,7 +51,7 @@ def steps(member, *things, **more):
         copies.setdefault(copy.id, {})[copy.slot] = copy
     processes = {each.id: each for each in things if isinstance(each, Process)}
     doc = document(*(each for each in things if not isinstance(each, Copy | Process)))
-    return next_actions(doc, LocalState(member, "/data", copies, processes, {}, (), lambda: 7000, **more))
+    return next_actions(doc, LocalState(member, "/data", copies, processes, {}, (), lambda *_: 7000, **more))
 
 
 def written(actions):

@@ -34,7 +34,7 @@ def taken_on(doc: Document, has: LocalState, instance: Instance, *, live: bool) 
         active=live or runs,
         fence_s=wanted_fence(doc, program) if live or runs else instance.fence_s,
         last_run=None if runs else last_run(has, program, instance),
-        ports={name: instance.ports.get(name) or has.spare_port() for name in auto},
+        ports={name: instance.ports.get(name) or has.spare_port(instance, name) for name in auto},
     )
 
 

@@ -9,6 +9,7 @@ from meshctl.model.edit import Edit
 from meshctl.model.members import OwnerRule
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.process import Launch, Process
+from meshctl.model.programs import Instance
 
 
 class LocalState(NamedTuple):
@@ -20,7 +21,7 @@ class LocalState(NamedTuple):
     processes: Mapping[str, Process]
     outcomes: Mapping[str, Outcome]  # by move: what this member has found, written or not
     cleared: Container[tuple[str, str]]  # (move, phase) for which the hooks have passed
-    spare_port: Callable[[], int]
+    spare_port: Callable[[Instance, str], int]  # for the port of this name; rank 0's master port has none
     sensed: str | None = None  # why its own latch holds it busy
     claimed: bool = False  # by its owner
     allows_user: Callable[[str | None], bool] = lambda _: True

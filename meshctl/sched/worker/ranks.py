@@ -24,7 +24,7 @@ def is_of_another_round(process: Process, program: Program, instance: Instance) 
 def answered(has: LocalState, instance: Instance, *, runs: bool) -> Instance:
     """A rank as its holder acknowledges it."""
     if instance.index == 0 and instance.master_port is None:
-        instance = replace(instance, master_port=has.spare_port())
+        instance = replace(instance, master_port=has.spare_port(instance, ""))
     if runs and instance.call and not (instance.part and instance.part.round == instance.call.round):
         return replace(instance, part=Part(instance.call.round, has.agent))
     return instance
