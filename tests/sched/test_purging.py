@@ -68,6 +68,16 @@ def test_an_erasure_goes_with_a_member_that_is_forgotten():
     assert not mesh.doc.erasures
 
 
+def test_forgetting_its_holder_does_not_shorten_the_time_that_a_removed_program_is_kept():
+    mesh = with_b_down({"db": {"on": "b"}}, LEFT)
+    mesh.ledger.commit(operators.remove(mesh.doc, "db"))
+    for edit in recovery.forget(mesh.doc, "b", "id").edits:
+        mesh.ledger.commit(edit)
+    mesh.kinds(3)
+    assert list(mesh.doc.instances) == ["db:0"]
+    assert "removed" in mesh.kinds(10) and not mesh.doc.programs
+
+
 def test_the_records_wait_for_a_member_that_knows_no_erasures():
     mesh = with_b_down({"db": {"on": "a"}}, LEFT, capabilities=())
     remove_db(mesh)

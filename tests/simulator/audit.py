@@ -67,10 +67,12 @@ class HolderAudit:
     def _follow(self, instance: Instance) -> None:
         """Keeps up with what would be a cause to stop or fence it."""
         id, program = instance.ident, self._doc.programs.get(instance.program)
-        if program is None or instance.holder is None:
+        if program is None:
             return
         declared = program.declares(instance.index)
         self._declared_at[id] = math.inf if declared else min(self._declared_at.get(id, math.inf), self._time.now)
+        if instance.holder is None:
+            return
         epoch, move = self._ledger.epochs[id, instance.epoch], self._doc.move_of.get(id)
         parked = program.spec.replicas == "all" and instance.reservation is None
         uncalled = program.spec.lockstep and instance.call is None
@@ -84,6 +86,8 @@ class HolderAudit:
         if old and new and (old.holder, old.epoch) == (new.holder, new.epoch):
             if new.missing and not old.missing:
                 self._check_missing(new)
+            if new.erased_through > old.erased_through:
+                self._check_erasure(old)
             program = self._doc.programs.get(new.program)
             if old.active and not (new.active or new.missing) and program and not new.wanted(program):
                 self._ledger.epochs[new.ident, new.epoch].called_safe = True

@@ -30,9 +30,9 @@ def age_state(tick: Tick) -> None:
             due.append(aged)
     for instance in sorted(due, key=lambda each: each.ident):
         edit = tick.edit(instance)
-        if instance.holder is None and (holder := doc.instances[instance.ident].holder):
+        if _is_given_up(instance):
             text = f"the state of {instance.ident} is deleted, as it was removed keep_copies_for ago"
-            edit.note("removed", text, instance.program, holder)
+            edit.note("removed", text, instance.program, doc.instances[instance.ident].holder)
         tick.stage(edit)
     down = [name for name in doc.all_ids(Member) if not doc.is_up(name)]
     if not doc.still_listing():
@@ -50,10 +50,10 @@ def _drop_leftovers_of_former_members(tick: Tick) -> None:
 
 
 def _aged(tick: Tick, program: Program, instance: Instance) -> Instance:
+    if not program.declares(instance.index):
+        return instance if _is_given_up(instance) else _aged_tombstone(tick, instance)
     if instance.holder is None:
         return instance
-    if not program.declares(instance.index):
-        return _aged_tombstone(tick, instance)
     if instance.retired_at is not None:
         return replace(instance, retired_at=None)
     if instance.aging is None:
@@ -65,6 +65,11 @@ def _aged(tick: Tick, program: Program, instance: Instance) -> Instance:
     if safe and tick.now - instance.aging.since >= tick.policy.keep_copies_for:
         return replace(instance, aging=None, spare_through=instance.aging.epoch)
     return instance
+
+
+def _is_given_up(instance: Instance) -> bool:
+    """Having no holder is not enough: `member forget` takes that away, and leaves the state."""
+    return instance.holder is None and instance.erased_through >= instance.epoch
 
 
 def _has_spares(tick: Tick, instance: Instance) -> bool:
@@ -98,7 +103,7 @@ def _purge(tick: Tick, name: str, down: list[str]) -> None:
     instances = [instance for _, instance in sorted(doc.replicas_of(name).items())]
     if doc.has_unreadable_instance(name):
         return
-    if any(each.holder or any(map(doc.is_up, doc.copies_of(each.ident))) for each in instances):
+    if any(not _is_given_up(each) or any(map(doc.is_up, doc.copies_of(each.ident))) for each in instances):
         return
     absent = [member for member in down if instances and _may_have_state(doc, member, name)]
     if any(ERASURE not in doc.release_of(member).capabilities for member in absent):
