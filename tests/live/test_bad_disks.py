@@ -145,13 +145,16 @@ def test_what_is_called_done_stopped_or_sealed_outlasts_a_power_cut(mesh, disk):
     wait_for(evicted_is_safe, every_s=0.3)
 
 
-def test_state_that_was_put_outlasts_a_power_cut(mesh, disk, tmp_path):
+def test_state_that_was_put_outlasts_a_power_cut_and_a_bad_disk_refuses_more(mesh, disk, tmp_path):
     mesh.apply(on="a", stopped=True, p=WRITES_ONCE)
     (given := tmp_path / "given" / "below").mkdir(parents=True)
     (given / "data").write_text("42\n")
     mesh.cli("state", "put", "p", given.parent)
     with state_after_a_power_cut(disk, "p") as left:
         assert (left / "state" / "below" / "data").read_text() == "42\n"
+    disk.fail()
+    said = mesh.cli("state", "put", "p", given.parent, "--replace", status=1)
+    assert "cannot write the state of p:0 on a: Read-only file system" in said
 
 
 def test_a_program_goes_back_if_the_disk_of_its_target_fails_after_the_claim(mesh, disk, ledger, counter):

@@ -3,6 +3,7 @@
 import json
 
 from meshctl.sched.commands import operators
+from tests.support.disks import ext4
 from tests.support.mesh import Mesh, wait_for
 from tests.support.releases import importing_from
 
@@ -37,4 +38,22 @@ def test_ended_jobs_and_the_members_rule(etcd_url, tmp_path, release, old_python
         mesh.cli("sched", "set", "keep_copies_for=0s")
         assert mesh.until(lambda doc: "good" not in doc.programs).leader.name == "old"
         assert not mesh.state_dir("new", "good").exists()
+    assert "Traceback" not in mesh.logs()
+
+
+def test_a_program_leaves_a_read_only_disk_and_a_move_with_nothing_to_send_fails_at_once(etcd_url, tmp_path, release):
+    with ext4(tmp_path / "new") as disk, Mesh(etcd_url, tmp_path) as mesh:
+        policy = {"lease": "2m", "move_timeout": "10m"}
+        mesh.apply(policy=policy)
+        mesh.spawn("old", prefix=importing_from(release))
+        mesh.until(lambda doc: doc.leader)
+        mesh.start("new")
+        mesh.apply(on="new", policy=policy, early={"command": ["sleep", "600"]})
+        mesh.running("early")
+        (mesh.state_dir("new", "early") / "data").write_text("42")
+        disk.fail()
+        mesh.apply(on="new", policy=policy, late={"command": ["sleep", "600"]})  # that leader knows no better
+        assert "Read-only file system" in mesh.cli("move", "late", "old", "--wait", status=1)
+        mesh.cli("move", "early", "old", "--wait")
+        assert (mesh.state_dir("old", "early") / "data").read_text() == "42"
     assert "Traceback" not in mesh.logs()

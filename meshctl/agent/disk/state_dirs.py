@@ -17,7 +17,7 @@ from meshctl.model.copies import CURRENT, INCOMING, Copy, DiskFault, aside_slot,
 from meshctl.model.frozen import Frozen
 
 UNKNOWN_LINEAGE = "unknown"
-_UPLOAD = ".upload"
+UPLOAD = ".upload"
 _DISCARDED = ".trash-"
 
 
@@ -88,18 +88,17 @@ class StateDirs:
         self._disk.make_private_dir(self.state(id, INCOMING), user)
         self._disk.sync(self._slot(id, INCOMING))
 
-    def begin_upload(self, id: str) -> str:
-        """A directory to receive an operator's files in. It is no copy until `keep_upload`."""
-        self._disk.make_dirs(self._slot(id, _UPLOAD))
-        return self.state(id, _UPLOAD)
+    def begin_upload(self, id: str) -> None:
+        """Makes the slot to receive an operator's files in. It is no copy until `keep_upload`."""
+        self._disk.make_dirs(self._slot(id, UPLOAD))
 
     def keep_upload(self, id: str, lineage: str) -> None:
-        self._label(id, _UPLOAD, _Label(lineage, 0))
-        self._set_aside(id, _UPLOAD)
+        self._label(id, UPLOAD, _Label(lineage, 0))
+        self._set_aside(id, UPLOAD)
         self._disk.sync(self._slot(id, ""))
 
     def drop_upload(self, id: str) -> None:
-        self._disk.remove(self._slot(id, _UPLOAD))
+        self._disk.remove(self._slot(id, UPLOAD))
 
     def mark_verified(self, id: str) -> None:
         self._disk.mark(f"{self._slot(id, INCOMING)}/verified", "yes")

@@ -4,12 +4,14 @@ import os
 import pwd
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import trio
 
 from meshctl.agent.disk.copies import Copies
 from meshctl.agent.disk.locks import Locks
+from meshctl.agent.disk.state_dirs import UPLOAD
 from meshctl.agent.machine import Machine
 from meshctl.agent.member.view import CATCH_UP_S, View
 from meshctl.model.errors import MeshError
@@ -55,13 +57,14 @@ class StateCalls:
                 raise MeshError(f"{id} has state already; --replace sets it aside")
             lineage, owner = f"put{secrets.token_hex(8)}", self._owner(id)
             try:
-                root = await clock.in_thread(partial(dirs.begin_upload, id))
+                async with self._locks.locked(id):
+                    await self._copies.change(id, partial(dirs.begin_upload, id))
                 await channel.send(Done())
-                await self._machine.peers.receiver(root, owner=owner).receive_pass(channel, True)
+                await self._machine.peers.receiver(dirs.state(id, UPLOAD), owner=owner).receive_pass(channel, True)
                 async with self._locks.locked(id):
                     await self._copies.change(id, partial(dirs.keep_upload, id, lineage))
             finally:
-                with trio.CancelScope(shield=True):
+                with trio.CancelScope(shield=True), suppress(OSError):
                     await clock.in_thread(partial(dirs.drop_upload, id))
             words = f"state put {id}" + " --replace" * call.replace
             await self._commit(id, lineage, Signature(call.by, words, lineage))
