@@ -51,6 +51,7 @@ class Agent:
         self.session: Session | None = None
         self._bookmark = Bookmark(view, machine, member.data_dir)
         self.joined = trio.Event()  # set once the view includes the first join
+        self.unpublished: dict[str, str] = {}  # problems of published ports
         self._member, self._machine = member, machine
         self._run = secrets.token_hex(4)
         self._outcomes, self._space = Outcomes(view.bell), Space(view, self.copies, self.locks, machine.clock)
@@ -135,7 +136,9 @@ class Agent:
             nursery.start_soon(self._load.report)
             await self._see_own_join(session)
             self.joined.set()
-            nursery.start_soon(Reporter(view, self.has, lambda: self._worker.problems, session, self._bookmark).run)
+            nursery.start_soon(
+                Reporter(view, self.has, lambda: self.unpublished | self._worker.problems, session, self._bookmark).run
+            )
             if self._election:
                 nursery.start_soon(self._election.campaign, session)
             await view.bell.until(lambda: not is_current(view, session, machine.keeper))

@@ -136,7 +136,7 @@ class _Process:
         finally:
             if agent:
                 await agent.leave(for_good=for_good)
-            if not for_good and not keeper.processes:  # it has nothing to keep
+            if not for_good and not keeper.processes and not keeper.forwarder:  # it has nothing to keep
                 with trio.move_on_after(2, shield=True):
                     await keeper.shutdown()
 
@@ -145,9 +145,21 @@ class _Process:
             nursery.start_soon(self._sensors.watch, self._keeper)
             nursery.start_soon(agent.work)
             nursery.start_soon(self._sweep_logs, agent)
+            agent.view.after_update = lambda: self._publish_if_needed(agent, nursery)
             number = await anext(signals)
             nursery.cancel_scope.cancel()
         return number
+
+    def _publish_if_needed(self, agent: Agent, nursery: trio.Nursery) -> None:
+        if not (agent.view.doc.publishers or self._keeper.forwarder) or nursery.cancel_scope.cancel_called:
+            return
+        from meshctl.agent.member.publishing import Publisher  # not at the top: other agents stay small
+
+        def tell(problems: dict[str, str]) -> None:
+            agent.unpublished = problems
+
+        agent.view.after_update = None
+        nursery.start_soon(Publisher(agent.view, self._keeper, self._settings.data_dir, tell).run)
 
     async def _sweep_logs(self, agent: Agent) -> None:
         await agent.joined.wait()

@@ -13,7 +13,7 @@ from meshctl.model.leading import Control, Pause
 from meshctl.model.members import Member
 from meshctl.model.meshfile import MeshFile, parse_mesh_file
 from meshctl.model.notes import ANYONE
-from meshctl.model.programs import Program
+from meshctl.model.programs import Instance, Program
 from meshctl.sched.batches import batches
 from meshctl.sched.commands import applying
 from meshctl.sched.commands.signing import Signature, sign
@@ -32,7 +32,8 @@ async def apply(
     # What is wrong with the programs alone is said even when the store is down.
     applying.apply(Document(), MeshFile(programs=file.programs), source, lineage)
     written: list[Edit] = []
-    async for doc in attempts(mesh, (Control, Pause, Program, Member)):
+    picked_ports = [Instance] if any(spec.publish for spec in file.programs.values()) else []
+    async for doc in attempts(mesh, (Control, Pause, Program, Member, *picked_ports)):
         edits = applying.apply(doc, file, source, lineage, stopped=stopped)
         await vet(mesh, edits)
         if edits and not written:

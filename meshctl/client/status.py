@@ -81,7 +81,8 @@ def program_status(doc: Document, program: Program) -> ProgramStatus:
         status = _instance(doc, program, instance) if instance else InstanceStatus(index, "pending")
         instances.append(_as_rank(status, instance, group) if group and instance and instance.holder else status)
     waiting = bool(history.reason or not history.last)
-    return ProgramStatus(doc.why(program.name), waiting, tuple(instances), group_status(group) if group else None)
+    gang = group_status(group) if group else None
+    return ProgramStatus(doc.why(program.name), waiting, tuple(instances), gang, program.spec.publish)
 
 
 def group_status(group: Group) -> GroupStatus:
@@ -125,6 +126,7 @@ def _unused(member: Member, booked: Sequence[Amounts]) -> Resources:
 
 def _member(doc: Document, member: Member, booked: dict[str, Booking]) -> MemberStatus:
     marks, release = doc.marks_of(member.name), doc.release_of(member.name)
+    report = doc.reports.get(member.name)
     return MemberStatus(
         up=doc.is_up(member.name),
         cordoned=marks.cordoned,
@@ -144,6 +146,7 @@ def _member(doc: Document, member: Member, booked: dict[str, Booking]) -> Member
         gpus=tuple(_gpus(member, {id: each.allocation for id, each in booked.items() if each.allocation})),
         version=release.version,
         keeper_version=release.keeper_version,
+        unpublished=tuple(report.unpublished.values()) if report and doc.is_up(member.name) else (),
         cannot_lead="; ".join(member.cannot_lead) or None,
         disk_fault=doc.disk_fault_of(member.name),
     )

@@ -58,6 +58,7 @@ class MemberStatus(Value, frozen=True):
     on_owner: str | None = None  # the least that any guest does while it is busy
     disk_fault: str | None = None  # "full" or "read-only": its data directory takes no new state
     cannot_lead: str | None = None  # why, and how to mend it
+    unpublished: tuple[str, ...] = ()  # why it does not forward a published port, for each such port
 
 
 class Totals(Value, frozen=True):
@@ -98,6 +99,7 @@ class ProgramStatus(Value, frozen=True):
     waiting: bool  # `why` says what it waits for, and not what last happened
     instances: tuple[InstanceStatus, ...]
     group: GroupStatus | None = None
+    published: dict[str, int] = {}  # by the port's name
 
 
 class MoveStatus(Value, frozen=True):

@@ -84,6 +84,7 @@ class Document:
         self.surveys = self.table(Survey)
         self.round_trips = self.table(RoundTrips)
         self.move_of: dict[str, Move] = {}  # by instance
+        self.publishers: dict[str, dict[str, int]] = {}  # the `publish` of each program that has one
         self._held_by: defaultdict[str | None, dict[str, Instance]] = defaultdict(dict)
         self._in_use: defaultdict[str | None, dict[str, Instance]] = defaultdict(dict)
         self._leftovers: dict[str, dict[str, tuple[Copy, ...]]] = {}  # by instance, then member
@@ -274,6 +275,8 @@ class Document:
             self.move_of.update(dict.fromkeys(record.instances, record))
         elif isinstance(record, Program) and not record.removed:
             self._followers[record.spec.colocate_with].add(record.name)
+            if record.spec.publish:
+                self.publishers[record.name] = record.spec.publish
 
     def _add_report(self, report: Report) -> None:
         if report.partial:
@@ -300,6 +303,7 @@ class Document:
                     del self.move_of[id]
         elif isinstance(record, Program):
             self._followers[record.spec.colocate_with].discard(record.name)
+            self.publishers.pop(record.name, None)
 
 
 def _unindex(index: dict[str, dict[Any, Any]], outer: str, inner: object) -> None:

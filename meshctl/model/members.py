@@ -13,6 +13,8 @@ LOAD_STALE_S = 3 * LOAD_HEARTBEAT_S
 DISK_GRAIN = 1 << 20  # a smaller change in the size of a state is not worth a write
 # The one release whose agent and keeper do not say their version.
 SILENT_VERSION = "0.1.0"
+# Begins the key of a problem in a report that is a published port's, and no instance's.
+UNPUBLISHED = "publish "
 
 # A member's `on_owner`: the least that any guest does while it is busy.
 OwnerRule = Literal["move", "freeze", "evict"]
@@ -147,6 +149,10 @@ class Report(NamedRecord, frozen=True):
     problems: dict[str, str] = {}  # by instance: why its last step failed
     sensed: str | None = None  # why its own latch holds it busy
     partial: bool = False  # it has copies that neither this nor a leftover lists yet
+
+    @property
+    def unpublished(self) -> dict[str, str]:
+        return {key: problem for key, problem in self.problems.items() if key.startswith(UNPUBLISHED)}
 
 
 class Leftover(Record, frozen=True):

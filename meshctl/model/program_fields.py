@@ -105,6 +105,12 @@ def ports(value: object) -> dict[str, object]:
     return named
 
 
+def publish(value: object) -> dict[str, int]:
+    named = table_of(_port_name, _port_number)(value)
+    refuse_repeats(named.values())
+    return named
+
+
 def port_or_name(value: object) -> int | str:
     return word(value) if isinstance(value, str) and not value.strip().isdigit() else _port_number(value)
 

@@ -34,6 +34,7 @@ def parse_program(name: str, table: object, *, need_command: bool = True) -> Spe
         _check_relations(name, spec)
         _check_ready(spec)
         _check_health(spec)
+        _check_publish(spec)
         check_variables(spec)
     return spec
 
@@ -141,3 +142,12 @@ def _check_health(spec: Spec) -> None:
         raise BadField("needs ready, the check that tells whether it is healthy", "unhealthy_after")
     if spec.lockstep:
         raise BadField("a rank is never restarted by itself", "unhealthy_after")
+
+
+def _check_publish(spec: Spec) -> None:
+    for name, port in spec.publish.items():
+        if name not in spec.ports:
+            raise BadField(f"is not a name in ports{suggestion(name, spec.ports)}", "publish", name)
+        if port in spec.ports.values():
+            cause = f'every member listens on {port}, so the program cannot; in ports, give it "auto" or another number'
+            raise BadField(cause, "publish", name)

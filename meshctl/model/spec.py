@@ -84,6 +84,7 @@ class Spec(Frozen, frozen=True):
     unhealthy_after: Annotated[
         float | None, Key(_unhealthy_after, DURATION, off=True, restarts=True, needs="keeper.unhealthy_after")
     ] = None
+    publish: Annotated[dict[str, int], Key(checks.publish, needs="publish")] = {}
 
     @property
     def fenced(self) -> bool:

@@ -24,8 +24,9 @@ from meshctl.runtime.link import KeeperError, Link, LinkLost, connect, socket_of
 from meshctl.runtime.logs import log_path
 from meshctl.runtime.terms import ANY_GUEST, Terms
 
-__all__ = ["KeeperClient", "KeeperError", "has_keeper", "open_keeper", "stop_keeper"]
+__all__ = ["FORWARDER", "KeeperClient", "KeeperError", "has_keeper", "open_keeper", "stop_keeper"]
 
+FORWARDER = "@forwarder:0"  # the id of the one entry that is no instance
 ANSWER_TIMEOUT_S = 20.0
 _EXEC_TIMEOUT_S = 2.0
 _RETRY_S = 0.05
@@ -41,6 +42,7 @@ class KeeperClient:
     def __init__(self, data_dir: Path, on_change: Callable[[], None], terms: Terms) -> None:
         self.processes: dict[str, Process] = {}
         self.running: dict[str, Process] = {}
+        self.forwarder: Process | None = None  # kept out of `processes`
         self.pid = 0
         self.version = ""
         self.capabilities: tuple[str, ...] = ()
@@ -58,6 +60,11 @@ class KeeperClient:
         await self._call("start", launch=self._describe(launch), key=secrets.token_hex(8))
         with trio.move_on_after(_EXEC_TIMEOUT_S):
             await self._until(lambda: not _awaits_exec(self.processes.get(launch.id)))
+
+    async def start_forwarder(self, launch: Launch) -> None:
+        """It is the member's own, so the terms for guests do not bind it."""
+        described = _described(launch) | {"log": f"{launch.cwd}/forwarder.log", "stops_last": True}
+        await self._call("start", launch=described, key=secrets.token_hex(8))
 
     async def stop(self, id: str) -> None:
         await self._call("stop", id=id)
@@ -148,14 +155,7 @@ class KeeperClient:
     def _describe(self, launch: Launch) -> Message:
         if refusal := why_refused(self, launch):
             raise KeeperError(refusal)
-        # What programs inherit comes from this agent, not from the one that started the keeper.
-        return msgspec.structs.asdict(launch) | {
-            "ready": launch.ready and msgspec.structs.asdict(launch.ready),
-            "base_env": base_environment(),
-            "cpus": _cpus(launch.cores),
-            "yields": self.terms.yields,
-            "log": str(log_path(self._data_dir, launch.id)),
-        }
+        return _described(launch) | {"yields": self.terms.yields, "log": str(log_path(self._data_dir, launch.id))}
 
     async def _call(self, op: str, **arguments: Any) -> Any:
         with _answer_within(ANSWER_TIMEOUT_S):
@@ -197,12 +197,14 @@ class KeeperClient:
     def _take_push(self, link: Link, message: Message) -> None:
         if "containment" in message:  # the greeting, which lists everything
             self._link, self.pid, self.containment = link, link.pid, message["containment"]
-            self.processes, self.running = {}, {}
+            self.processes, self.running, self.forwarder = {}, {}, None
             self.version = message.get("release", SILENT_VERSION)
             self.capabilities = tuple(message.get("capabilities", ()))
             gaps = message.get("unenforced", {"always": ["the running keeper is too old for limits and priorities"]})
             self.unenforced = (*gaps["always"], *(gaps.get("yielding", ()) if self.terms.yields else ()))
-        for id, process in msgspec.convert(message.get("processes", {}), dict[str, Process | None]).items():
+        changes = msgspec.convert(message.get("processes", {}), dict[str, Process | None])
+        self.forwarder = changes.pop(FORWARDER, self.forwarder)
+        for id, process in changes.items():
             if process:
                 self.processes[id] = process
             else:
@@ -274,6 +276,15 @@ async def _connect_or_spawn(data_dir: Path) -> Link:
             if (link := await connect(data_dir)) is None:
                 await trio.sleep(_RETRY_S)  # another keeper is on its way in, or out
         return link
+
+
+def _described(launch: Launch) -> Message:
+    # What programs inherit comes from this agent, not from the one that started the keeper.
+    return msgspec.structs.asdict(launch) | {
+        "ready": launch.ready and msgspec.structs.asdict(launch.ready),
+        "base_env": base_environment(),
+        "cpus": _cpus(launch.cores),
+    }
 
 
 def _cpus(cores: tuple[int, ...]) -> list[int]:

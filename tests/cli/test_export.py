@@ -27,6 +27,7 @@ ports = { main = "auto", admin = 81 }
 ready = { tcp = "main" }
 watts = { arm = 5, default = 20.5 }
 stop_scope = "main"
+publish = { main = 8080 }
 unhealthy_after = 90
 env_file = "/etc/${MESH_PROGRAM}.env"
 

@@ -4,15 +4,22 @@ import os
 import re
 import shutil
 import socket
+import subprocess
 import sys
-from contextlib import ExitStack
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+from itertools import chain
 
 import pytest
 import trio
 
 from meshctl.agent.stopping import stop_member
+from tests.chaos.rig.network import Network
 from tests.support.manual import PAGES, ROOT, Terminal, blocks
 from tests.support.mesh import Mesh, wait_for
+from tests.support.reaching import listens
 
 DOCS = ROOT / "docs"
 # On a loaded machine every member is crowded. This rules relief out, and still lets a guest leave an owner.
@@ -66,9 +73,18 @@ def terminal_on(mesh, **replacements):
     return terminal
 
 
-def test_the_homelab(mesh):
-    if missing := [name for name in ("redis-server", "redis-cli", "curl") if not shutil.which(name)]:
+def require(*programs):
+    if missing := [name for name in programs if not shutil.which(name)]:
         pytest.skip(f"needs {', '.join(missing)}")
+
+
+def homelab_on(mesh, **ports):
+    (secrets := mesh.directory / "homelab.env").write_text("REDISCLI_AUTH=change-me\n")
+    return terminal_on(mesh, **ports, **{"/etc/homelab.env": str(secrets)})
+
+
+def test_the_homelab(mesh):
+    require("redis-server", "redis-cli", "curl")
     mesh.env["NO_PROXY"] = mesh.env["no_proxy"] = "*"
     mesh.start("a", "b")
 
@@ -76,10 +92,56 @@ def test_the_homelab(mesh):
         # Had it been there, the load of this machine could have put both programs on it, and nothing would move.
         if command.startswith("meshctl wait cache"):
             mesh.start("c")
+            wait_for(lambda: all(listens("127.0.0.1", int(ports[each])) for each in ("6379", "8080")))
 
     ports = dict(zip(("6400", "6379", "8080"), map(str, free_ports(3)), strict=True))
-    with terminal_on(mesh, **ports) as terminal:
+    with homelab_on(mesh, **ports) as terminal:
         terminal.play(DOCS / "homelab.md", add_the_third)
+
+
+def test_the_homelab_answers_at_every_member_through_a_drain_of_each(tmp_path):
+    require("redis-server", "redis-cli", "ip", "nsenter")
+    if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
+        pytest.skip("needs the right to make network namespaces")
+    with ThreadPoolExecutor(1) as thread:  # which stays behind in the bridge's namespace
+        thread.submit(drain_each_in_turn, tmp_path).result()
+
+
+def drain_each_in_turn(directory):
+    network, done = Network("abc"), threading.Event()
+    with Mesh(f"sqlite://{directory}/store.db", directory) as mesh, ThreadPoolExecutor(3) as browsers:
+        mesh.apply()
+        for name, address in network.address.items():
+            mesh.spawn(name, "--listen", f"{address}:0", prefix=network.inside(name))
+        mesh.until(lambda doc: len(doc.loads) == 3)
+        homelab_on(mesh)
+        mesh.cli("apply", directory / "examples" / "homelab.toml")
+        wait_for(lambda: all(listens(address, 8080) for address in network.address.values()))
+        visits = [browsers.submit(keep_visiting, address, done) for address in network.address.values()]
+        try:
+            for name in network.address:
+                for program in ("cache", "guestbook"):
+                    mesh.running(program)
+                mesh.cli("drain", name, "--wait")
+                mesh.cli("uncordon", name)
+        finally:
+            done.set()
+        counts = [each.result() for each in visits]
+        assert all(instance.moves for instance in mesh.doc().instances.values())
+        assert "change-me" not in mesh.run("export") and "Traceback" not in mesh.logs()
+    # Had Redis lost a write, a count would have been given twice.
+    assert all(counts) and len(set(chain(*counts))) == sum(map(len, counts))
+    print(f"{sum(map(len, counts))} visits, none refused or reset")
+
+
+def keep_visiting(address, done):
+    """Any connection that is refused or reset raises."""
+    counts = []
+    while not done.wait(0.05):
+        with closing(HTTPConnection(address, 8080, timeout=60)) as browser:
+            browser.request("GET", "/")
+            counts.append(int(browser.getresponse().read().removeprefix(b"visit ")))
+    return counts
 
 
 def test_the_lab(mesh):

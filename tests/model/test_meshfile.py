@@ -207,6 +207,9 @@ def test_any_value_gives_a_storable_spec_or_a_printable_error(value):
     [
         ('unhealthy_after = "5s"', "unhealthy_after: needs ready"),
         ("unhealthy_after = 5\nready.tcp = 80\nlockstep = true\ngroup_size = 2", "unhealthy_after: a rank is never"),
+        ("ports.http = 80\npublish.htp = 81", "publish.htp: is not a name in ports.*http"),
+        ("ports.http = 80\npublish.http = 80", "publish.http: every member listens on 80, so the program cannot"),
+        ('ports.http = 80\npublish.http = "auto"', "publish.http: expected"),
         ('env_file = ".env"', "env_file: '.env' must start with '/'"),
     ],
 )

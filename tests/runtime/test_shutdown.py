@@ -7,7 +7,7 @@ import trio
 
 from meshctl.model.programs import Instance, Program
 from meshctl.model.spec import Spec
-from meshctl.runtime.client import KeeperError, open_keeper, stop_keeper
+from meshctl.runtime.client import FORWARDER, KeeperError, open_keeper, stop_keeper
 from meshctl.sched.worker.launch import launch_of
 from tests.support.processes import until
 
@@ -55,3 +55,13 @@ async def test_a_fenced_program_waits_for_its_feeder_while_its_agent_confirms_it
                 await bare.confirm()
                 await trio.sleep(0.1)
     assert bare.read("order") == "web asked\nweb gone\np asked\np gone\n"
+
+
+async def test_the_forwarder_is_no_instance_and_stops_after_them_all(bare):
+    async with open_keeper(bare.data_dir, lambda: None) as bare.keeper:
+        await bare.keeper.start_forwarder(bare.launch(["sh", "-c", SCRIPT, "forwarder"], id=FORWARDER))
+        await bare.start(["sh", "-c", SCRIPT, "p"])
+        await until(lambda: len(list(bare.cwd.glob("*.up"))) == 2)
+        assert bare.keeper.forwarder.pid and list(bare.keeper.processes) == ["p:0"]
+    await stop_keeper(bare.data_dir)
+    assert bare.read("order") == "p asked\np gone\nforwarder asked\nforwarder gone\n"

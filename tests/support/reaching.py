@@ -78,3 +78,8 @@ def steady_calls(port, per_s=100):
         finally:
             done.set()
             pacer.result()
+
+
+def listens(host, port):
+    with socket.socket() as probe:
+        return probe.connect_ex((host, port)) == 0

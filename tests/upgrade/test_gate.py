@@ -52,6 +52,7 @@ async def test_every_way_in_is_refused_whole_and_names_the_members(mesh):
         ("min_running", lambda: client.apply(file(**many, web=GATED))),
         ("min_running", lambda: client.apply(file(web=GATED), dry_run=True)),
         ("min_running", lambda: client.run("web", ["true"], {"replicas": 3, "min_running": 1})),
+        ("publish", lambda: client.run("web", ["true"], {"ports": {"http": "auto"}, "publish": {"http": 80}})),
         ("move_cost", lambda: client.apply('{"policy": {"move_cost": 0}}')),
         ("move_cost", lambda: client.set_policy({"move_cost": 0})),
     ):

@@ -64,7 +64,7 @@ class LoadWatch:
 
     async def _measure(self) -> bool:
         # A keeper with nothing to keep uses nothing more, unless it is woken to be asked.
-        unused = not self._keeper.processes and self._usage.keys() == {""}
+        unused = not (self._keeper.processes or self._view.doc.publishers) and self._usage.keys() == {""}
         usage, now = self._usage if unused else await self._keeper.usage(), self._clock.boottime()
         sample = self._sensors.sample(sum(u.cpu_s for u in usage.values()), sum(u.mem for u in usage.values()))
         use = {id: self._use(id, usage.get(id), now) for id in self._view.in_use}

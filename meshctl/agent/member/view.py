@@ -1,5 +1,7 @@
 """A member's view of the shared records. It changes by whole revisions, so it is always one that the store had."""
 
+from collections.abc import Callable
+
 import trio
 
 from meshctl.base.bell import Bell
@@ -24,6 +26,7 @@ class View:
         self.inventory = Inventory(bell.ring)
         self.member, self.mesh = member, mesh
         self.bell = bell  # rings when this changes, or anything that the member has
+        self.after_update: Callable[[], None] | None = None  # for what is not worth a task that waits
 
     @property
     def held(self) -> dict[str, Instance]:
@@ -44,6 +47,8 @@ class View:
                 for change in self.doc.changes_to(update.changes) if update.complete else update.changes:
                     self.inventory.follow(self.doc, change, self.doc.apply(change))
                 self.revision = update.revision
+                if self.after_update:
+                    self.after_update()
                 self.bell.ring()
 
     def find_store_behind(self) -> None:

@@ -40,7 +40,8 @@ class SparePorts:
         doc, own = self._view.doc, self._view.member
         sharers = sorted({own, *(name for name, alive in doc.alive.items() if alive.network == self._network)})
         held = {port for name in sharers for each in doc.held_by(name).values() for port in _ports_of(each)}
-        return _Taken(held.union(self._picked.values()), sharers.index(own), len(sharers))
+        published = (ports.values() for ports in doc.publishers.values())
+        return _Taken(held.union(self._picked.values(), *published), sharers.index(own), len(sharers))
 
 
 def _ports_of(instance: Instance) -> tuple[int | None, ...]:

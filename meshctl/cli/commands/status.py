@@ -99,6 +99,9 @@ def _show_members(mesh: Status, everything: bool, total: bool) -> None:
     _tell_of_more(len(listed), len(names))
     _show_facts(mesh, "version", _versions, everything)
     _show_facts(mesh, "containment", lambda member: (member.containment, *member.unenforced), everything)
+    _show_facts(
+        mesh, "publish", lambda member: ("failing", *member.unpublished) if member.unpublished else ("",), everything
+    )
 
 
 def _show_member_table(mesh: Status, names: Sequence[str], total: bool) -> None:

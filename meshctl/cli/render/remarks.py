@@ -99,7 +99,7 @@ def _lines(name: str, program: ProgramStatus, moving: Mapping[str, str], history
         id = instance_id(name, each.index)
         waits, change = each is bearer and program.waiting, _change(each, program.group, moving.get(id))
         why = program.why if waits or (history and each is bearer) else ""
-        own = _trouble(each) or change or _facts(each)
+        own = _trouble(each) or change or _facts(each, program.published)
         remark = "; ".join(filter(None, (own if own not in why else "", why)))
         pressing = bool(waits or change) or each.state not in ("running", "done", "stopped")
         yield Line(name, id if each.index or several else name, each, remark, pressing)
@@ -123,11 +123,12 @@ def _change(instance: InstanceStatus, group: GroupStatus | None, target: str | N
     return "to be restarted for a change" if instance.outdated else ""
 
 
-def _facts(instance: InstanceStatus) -> str:
+def _facts(instance: InstanceStatus, published: Mapping[str, int]) -> str:
     if instance.state != "running":
         return ""
     facts = {
         "ports": [f"{name} {port}" for name, port in instance.ports.items()],
+        "published": [f"{name} {port}" for name, port in published.items()],
         "cores": [core if n == WHOLE_CORE else f"{core} ({n}%)" for core, n in instance.cpus.items()],
         "gpus": [uuid[:_SHORT_UUID] for uuid in instance.gpus],
     }

@@ -22,6 +22,8 @@ class Shutdown:
                 if feeder < id or feeder not in self._downstream(id):
                     self._waiting[id].append(self._entries[feeder])
         for entry in self._entries.values():
+            if entry.launch.get("stops_last"):  # the others may need it to finish
+                self._waiting[entry.launch["id"]] += [each for each in self._entries.values() if each is not entry]
             for reason in entry.status.get("frozen", ()):  # a feeder may have more to hand over
                 entry.hold(reason, False)
         self._check = Alarm(loop, self._stop_unconfirmed)

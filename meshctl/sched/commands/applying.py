@@ -15,6 +15,7 @@ from meshctl.model.programs import Program
 from meshctl.model.spec import MAX_GROUP_SIZE, MAX_UNIT_PROGRAMS, Spec
 from meshctl.sched.commands.operators import set_policy
 from meshctl.sched.placement.too_large import too_large
+from meshctl.sched.publishing import check_published
 from meshctl.sched.view.units import anchor_of, unit_of
 
 _NEED_RESTART = [name for name, key in keys_of(Spec).items() if key.restarts]
@@ -28,6 +29,7 @@ def apply(doc: Document, file: MeshFile, source: str, lineage: str, *, stopped: 
     programs = {name: _updated(doc, name, spec, lineage, stopped) for name, spec in file.programs.items()}
     merged = Document(Change(each.key, each, 1) for each in (doc.programs | programs).values())
     try:
+        check_published(doc, merged, programs)
         edits = [set_policy(doc, file.policy), *_unit_edits(doc, merged, programs)]
     except BadInput as error:
         raise BadInput(f"{source}: {error}") from None

@@ -24,6 +24,7 @@ FEW = 32
 MANY = 2000
 LEFTOVERS_A_WRITE = 100
 _MAX_PENDING_NOTES = 100
+_MAX_WARNINGS = 10
 
 T = TypeVar("T")
 
@@ -86,6 +87,8 @@ def report_edit(doc: Document, old: Report, new: Report) -> Edit:
     ailing = [each for id, each in sorted(new.processes.items()) if _was_unhealthy(old.processes.get(id), each)]
     for process in ailing[: max(_MAX_PENDING_NOTES - len(falls), 0)]:
         _note_unhealthy(edit, new.name, process)
+    for key, problem in sorted(new.unpublished.items() - old.unpublished.items())[:_MAX_WARNINGS]:
+        edit.leave_note(f"{new.name}-{key}", "warning", f"on {new.name}, {problem}", key.split()[1], new.name)
     return edit
 
 
