@@ -78,7 +78,8 @@ class Entry:
             return
         if self.launch.job:
             self._halt()
-            if self._keeper.disk.read_only:
+            self.folder.sync_failed = self._keeper.disk.read_only
+            if self.folder.sync_failed:
                 self._fail("what it wrote cannot be synced to disk", None)
                 return
             self.folder.synced = self.folder.content
