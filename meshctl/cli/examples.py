@@ -44,6 +44,7 @@ EXAMPLES = {
     "state put": ["state put cache ./data", "state put cache ./backup --replace"],
     "recover": ["recover cache  # says what would be lost", "recover cache --from shed --yes"],
     "member forget": ["member forget attic  # says what would be lost", "member forget attic --yes"],
+    "member accept": ["member accept attic  # says what would be lost", "member accept attic --yes"],
     "sim": ["sim lab.toml", "sim lab.toml --plot lab.png"],
     "doctor": ["doctor", "doctor --json"],
     "completion": [
