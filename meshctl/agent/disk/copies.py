@@ -29,6 +29,7 @@ class Copies:
         self.seals: dict[str, Copy] = {}
         self.synced: dict[str, Process] = {}  # by instance: the ended process whose writes have been seen to
         self._refused: DiskFault | None = None  # by the last write that failed
+        self._still_marked: set[str] = set()  # unsealed, though the disk did not let the mark go
         self._view, self._clock = view, clock
         self._emptying = trio.Lock()
 
@@ -59,10 +60,12 @@ class Copies:
             self._view.bell.ring()
 
     async def seal(self, id: str, move: str) -> None:
+        self._still_marked.discard(id)
         await self._set_seal(id, move, partial(self.dirs.seal, id, move))
 
     async def unseal(self, id: str) -> None:
-        await self._set_seal(id, None, partial(self.dirs.unseal, id))
+        if not await self._set_seal(id, None, partial(self.dirs.unseal, id)):
+            self._still_marked.add(id)
         if self.by_id[id][CURRENT].sealed_for:  # that mark would make a copy count that is being written to
             raise MeshError(f"cannot unseal the state of {id} on {self._view.member}")
 
@@ -84,6 +87,12 @@ class Copies:
                 self._refused = None
         return self._refused
 
+    async def remove_stale_marks(self) -> None:
+        """Once the disk takes writes again, or a later agent would take a copy that was written to for a sealed one."""
+        for id in sorted(self._still_marked & self.seals.keys()):
+            if await self._try_once(id, partial(self.dirs.unseal, id)):
+                self._still_marked.discard(id)
+
     async def read_again(self, id: str) -> None:
         await self.change(id, lambda: None)
 
@@ -94,10 +103,10 @@ class Copies:
             except OSError as error:
                 log.warning("cannot delete an old copy: %s", error)
 
-    async def _set_seal(self, id: str, move: str | None, write: Callable[[], None]) -> None:
+    async def _set_seal(self, id: str, move: str | None, write: Callable[[], None]) -> bool:
         """Needs no write to work, so that a program can leave a disk that fails, or start there again."""
         self.seals[id] = replace(self.by_id[id][CURRENT], sealing=move)
-        await self._try_once(id, write)
+        return await self._try_once(id, write)
 
     def _with_seal(self, id: str, found: dict[str, Copy]) -> dict[str, Copy]:
         told, copy = self.seals.get(id), found.get(CURRENT)
@@ -106,9 +115,11 @@ class Copies:
         self.seals.pop(id, None)
         return found
 
-    async def _try_once(self, id: str, change: Callable[[], None]) -> None:
-        """After a sync that has failed, another may succeed though the data is lost."""
+    async def _try_once(self, id: str, change: Callable[[], None]) -> bool:
+        """Returns whether it worked. After a sync that has failed, another may succeed though the data is lost."""
         try:
             await self.change(id, change)
         except MeshError as error:
             log.warning("%s", error)
+            return False
+        return True

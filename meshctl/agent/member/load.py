@@ -72,7 +72,8 @@ class LoadWatch:
         self._usage, self._usage_at = usage, now
         if sample is None:
             return False
-        fault = await self._copies.find_fault()
+        if (fault := await self._copies.find_fault()) is None:
+            await self._copies.remove_stale_marks()
         free_disk = 0 if fault else sample.free_disk + self._space.reclaimable
         sample = replace(sample, psi_cpu=pressure, free_disk=free_disk, disk_fault=fault)
         self._owner.sense(sample, self._cores, now)
