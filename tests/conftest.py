@@ -1,11 +1,14 @@
 import gc
 import os
 import signal
+import tempfile
+from pathlib import Path
 
 import hypothesis
 import pytest
 
 from tests.support.etcd import EtcdCluster, require_etcd, reserve_port
+from tests.support.podman import Podman, Registry, require_podman
 
 # These wait most, so they go first, and quick tests keep every worker busy to the end.
 SLOWEST_FIRST = ("tests/chaos/", "tests/live/", "tests/docs/", "tests/faults/", "tests/store/", "tests/cli/")
@@ -58,3 +61,24 @@ def port():
 @pytest.fixture(params=["sqlite", "etcd"])
 def store_url(request, tmp_path):
     return request.getfixturevalue("etcd_url") if request.param == "etcd" else f"sqlite://{tmp_path}/store.db"
+
+
+@pytest.fixture
+def podman():
+    require_podman()
+    with Podman() as podman:
+        yield podman
+
+
+@pytest.fixture
+def registry():
+    with Registry() as registry:
+        yield registry
+
+
+@pytest.fixture
+def public():
+    """A folder that every user may enter, as those of pytest are not."""
+    with tempfile.TemporaryDirectory(prefix="meshctl-public-") as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)

@@ -29,6 +29,7 @@ from meshctl.agent.server.answering import answer
 from meshctl.agent.server.serving import Source
 from meshctl.agent.server.state_calls import StateCalls
 from meshctl.agent.worker.loop import Worker
+from meshctl.agent.worker.obtaining import Obtainer
 from meshctl.agent.worker.outcomes import Outcomes
 from meshctl.agent.worker.performing import Performer
 from meshctl.agent.worker.ports import SparePorts
@@ -56,8 +57,9 @@ class Agent:
         self._run = secrets.token_hex(4)
         self._outcomes, self._space = Outcomes(view.bell), Space(view, self.copies, self.locks, machine.clock)
         self._ports = SparePorts(view, machine.network, machine.keeper.spare_port)
-        self._puller = Puller(view, machine, self.copies, self._space, self._outcomes)
-        performer = Performer(view, self.has, machine.keeper, self.copies, self._outcomes, self._puller)
+        self._obtainer = obtainer = Obtainer(machine.keeper, view.bell)
+        self._puller = Puller(view, machine, self.copies, self._space, self._outcomes, obtainer)
+        performer = Performer(view, self.has, machine.keeper, self.copies, self._outcomes, self._puller, obtainer)
         self._worker = Worker(view, self.has, self.copies, self.locks, self._outcomes, performer)
         self._load = LoadWatch(view, machine, member, self.copies, self._space, self.owner)
         self._election = None if member.cannot_lead else Election(view, machine.clock, on_tick)
@@ -82,6 +84,8 @@ class Agent:
             synced=self.copies.synced,
             keeper_syncs=self._machine.keeper.version != SILENT_VERSION,
             store_is_behind=self.view.store_is_behind,
+            images=self._obtainer.at_hand,
+            hiding=self._machine.keeper.terms.hiding,
         )
 
     async def stay_a_member(self) -> None:

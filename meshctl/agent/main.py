@@ -34,6 +34,7 @@ from meshctl.peer.channel import listen
 from meshctl.peer.identity import digest, load_identity
 from meshctl.probe.machine import describe
 from meshctl.probe.site import site_of
+from meshctl.runtime.abilities import find_lacks
 from meshctl.runtime.client import KeeperClient, has_keeper, open_keeper
 from meshctl.runtime.terms import Terms, own_user
 from meshctl.store.connect import open_store
@@ -69,7 +70,7 @@ async def _run(settings: AgentSettings, store_settings: StoreSettings, mesh_name
         listener = await listen(host, port)
         async with open_store(store_settings) as store:
             await _try_store(store, settings)
-            terms = Terms(settings.owned, settings.allowed_users)
+            terms = Terms(settings.owned, settings.allowed_users, settings.hide, settings.containers)
             async with open_keeper(settings.data_dir, bell.ring, terms) as keeper:
                 member = msgspec.structs.replace(
                     await hardware.described(member),
@@ -84,6 +85,7 @@ async def _run(settings: AgentSettings, store_settings: StoreSettings, mesh_name
                     user=own_user(),
                     allowed_users=settings.allowed_users,
                     cannot_lead=_why_not_lead(),
+                    lacks=await find_lacks(keeper),
                 )
                 log.info("containment: %s", "; ".join((member.containment, *member.unenforced)))
                 view = View(member.name, MeshStore(store, mesh_name), bell)

@@ -31,3 +31,5 @@ class AgentSettings:
     allowed_users: tuple[str, ...] = ()  # none: any
     metrics: str | None = None  # HOST:PORT
     on_owner: OwnerRule | None = None
+    hide: tuple[str, ...] = ()
+    containers: tuple[str, ...] = ("podman",)

@@ -1,8 +1,21 @@
-"""How a note names whoever gave a command."""
+"""This machine's accounts: their numbers, and how a note names whoever gave a command."""
 
 import os
 import pwd
 import socket
+
+Ids = tuple[int, int]  # a uid and a gid
+
+
+def ids_of(user: str | None) -> Ids | None:
+    """With no `user`, this process's own. None if there is no such account."""
+    if user is None:
+        return os.geteuid(), os.getegid()
+    try:
+        account = pwd.getpwnam(user)
+    except KeyError:
+        return None
+    return account.pw_uid, account.pw_gid
 
 
 def account_name(uid: int) -> str:

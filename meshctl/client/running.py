@@ -33,7 +33,8 @@ async def run(
 ) -> Submitted:
     if "command" in keys:
         raise BadField("is given apart from the other keys", "programs", name, "command")
-    file = MeshFile(programs={name: parse_program(name, {"kind": "job", **keys, "command": command})})
+    given = {"command": command} if command or "image" not in keys else {}
+    file = MeshFile(programs={name: parse_program(name, {"kind": "job", **keys, **given})})
     lineage = new_token()
     async for doc in attempts(mesh, ()):
         action = _action(doc, name)

@@ -35,6 +35,7 @@ from meshctl.sched.pause import left_s, pause_of
 from meshctl.sched.placement.survivors import why_missing
 from meshctl.sched.states import has_finished_its_part, is_stopped_for_drain, shown_instances, state_of, why_yielding
 from meshctl.sched.view.books import Amounts, Booking, bookings_of
+from meshctl.sched.worker.images import awaits_image
 
 
 def status_of(doc: Document, store: str, mesh: str, wall: float | None = None) -> Status:
@@ -211,7 +212,11 @@ def _reason(doc: Document, program: Program, instance: Instance, holder: str, pr
     if process and process.frozen and not process.over:
         text = f"frozen for: {', '.join(process.frozen)}"
         return reaction_of(doc, program.spec, holder).explained(text, holder) if OWNER in process.frozen else text
-    return why_yielding(doc, program, instance, process) or (process.reason if process else None)
+    if yielding := why_yielding(doc, program, instance, process):
+        return yielding
+    if instance.active and awaits_image(program, instance):
+        return f"{program.spec.image} is being pulled"
+    return process.reason if process else None
 
 
 def _unknown_copies(doc: Document) -> Iterator[UnknownCopy]:

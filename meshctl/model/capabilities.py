@@ -5,7 +5,7 @@ follow from that. A command that adds a need is refused while a member lacks the
 with its needs, in a form on which an agent that lacks one of them stops, so one that joins later cannot misread it.
 """
 
-from meshctl.model.keys import keys_of
+from meshctl.model.keys import KEEPER_PREFIX, keys_of
 from meshctl.model.policy import Policy
 from meshctl.model.spec import Spec
 
@@ -15,8 +15,6 @@ RECALL = "recover --from, of a program that runs"
 _OF_RECORDS: tuple[str, ...] = (TIMED_PAUSE, RECALL)
 # It deletes what an `Erasure` names. The leader asks this before it purges past a member that is down.
 ERASURE = "erasure"
-# One that begins so is the keeper's to give, as a keeper may be older than its agent.
-KEEPER_PREFIX = "keeper."
 
 _OF_KEYS = [key.needs for kind in (Spec, Policy) for key in keys_of(kind).values() if key.needs]
 KNOWN = frozenset((*_OF_KEYS, *_OF_RECORDS, ERASURE))

@@ -15,6 +15,9 @@ from meshctl.model.quantities import format_duration, format_size, parse_duratio
 
 S = TypeVar("S", bound=msgspec.Struct)
 
+# A capability that begins so is the keeper's to give, as a keeper may be older than its agent.
+KEEPER_PREFIX = "keeper."
+
 _UNITS = {f"{prefix}iB": 1024**power for power, prefix in enumerate("KMGT", 1)}
 _UNITS |= {f"{prefix}B": 1000**power for power, prefix in enumerate(("", *"KMGT"))}
 

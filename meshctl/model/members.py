@@ -45,6 +45,7 @@ class Member(NamedRecord, frozen=True):
     gpus: tuple[Gpu, ...] = ()
     on_owner: OwnerRule | None = None
     cannot_lead: tuple[str, ...] = ()  # why, and how to mend it
+    lacks: dict[str, str] = {}  # the keys of a program that it cannot honour, and why
 
     def allows(self, user: str | None) -> bool:
         return not self.allowed_users or (user or self.user) in self.allowed_users

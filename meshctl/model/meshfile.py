@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 
 from meshctl.model.fields import in_source, record, table
 from meshctl.model.frozen import Frozen
@@ -13,6 +14,8 @@ from meshctl.model.reader import read_table
 from meshctl.model.spec import Spec
 
 __all__ = ["MeshFile", "check_policy", "parse_mesh_file", "parse_policy", "parse_program", "parse_settings", "warnings"]
+
+_CONTAINER_RUN = re.compile(r"(?<![\w.-])(podman|docker)(?:\s+[^\s;&|]+){0,16}?\s+run(?!\S)")
 
 
 class MeshFile(Frozen, frozen=True):
@@ -38,9 +41,17 @@ def warnings(mesh_file: MeshFile) -> list[str]:
     return [f"programs.{name}.{doubt}" for name, spec in mesh_file.programs.items() for doubt in _doubts(spec)]
 
 
+def _state_folders(spec: Spec) -> list[str]:
+    return ["${MESH_STATE_DIR}", *filter(None, [spec.fixed_state_path])]
+
+
 def _doubts(spec: Spec) -> Iterator[str]:
-    if spec.cwd and posixpath.normpath(spec.cwd).split("/")[0] != "${MESH_STATE_DIR}":
+    if spec.cwd and not any(
+        PurePosixPath(posixpath.normpath(spec.cwd)).is_relative_to(each) for each in _state_folders(spec)
+    ):
         yield f"cwd: only the state directory moves; what the program writes in {shown(spec.cwd)} stays behind"
+    if not spec.image and (engine := _CONTAINER_RUN.search(" ".join(spec.command))):
+        yield f"command: what `{engine[1]} run` starts cannot be stopped, frozen or limited; use the key `image`"
     if spec.command and re.match(r"[\w./-]+ ", spec.command[0]) and len(spec.command) == 1:
         yield "command: its one item has spaces, and is taken whole as the file to run; give each argument its own"
     if any(re.search("[\xa0\u2007\u202f]", argument) for argument in spec.command):

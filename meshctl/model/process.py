@@ -10,6 +10,17 @@ OWNER = "owner"  # a reason to be frozen
 UNHEALTHY = "unhealthy: "  # begins the `reason` of a run that is ended for it
 
 
+class Image(Frozen, frozen=True):
+    """Until it has been found, only its name is known."""
+
+    name: str  # as the program gives it
+    id: str = ""
+    digests: tuple[str, ...] = ()  # references by which that very image can be pulled
+    user: str = ""
+    workdir: str = ""
+    volumes: tuple[str, ...] = ()
+
+
 class Launch(Frozen, frozen=True):
     """One instance's command, with every variable already expanded."""
 
@@ -40,6 +51,9 @@ class Launch(Frozen, frozen=True):
     stop_scope: StopScope = "tree"
     env_file: str | None = None
     unhealthy_after: float | None = None
+    state_path: str | None = None  # where it sees its state, if not where the member has it
+    state_dir: str | None = None  # then, where the member has it
+    image: Image | None = None
 
 
 class Process(Frozen, frozen=True):
@@ -67,6 +81,7 @@ class Process(Frozen, frozen=True):
     round: int = 0
     last_output: str | None = None  # its last line, where `reason` is that of a start that failed
     times_unhealthy: int = 0  # how often a run has been ended for that
+    hiding: str = ""  # stands for the paths that it cannot see
 
     @property
     def why(self) -> str | None:

@@ -1,5 +1,6 @@
 """The checks that only the keys of a program use."""
 
+import posixpath
 import re
 import shlex
 import signal
@@ -27,6 +28,18 @@ LABEL_KEY = re.compile(r"[\w./-]+")
 
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
 _PAUSING_SIGNALS = {"SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU", "SIGCONT"}
+_KERNEL_FOLDERS = ("/dev/", "/proc/", "/sys/")
+_SYSTEM_FOLDERS = ("/", "/bin", "/etc", "/lib", "/lib64", "/sbin", "/usr", "/usr/bin", "/usr/lib")
+_MAX_IMAGE_CHARACTERS = 512
+_IMAGE = re.compile(
+    r"(?:(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9a-fA-F:]+\])(?::[0-9]+)?/)?"
+    r"[a-z0-9][a-z0-9._-]*(?:/[a-z0-9][a-z0-9._-]*)*(?::\w[\w.-]*)?(?:@sha256:[0-9a-f]{64})?",
+    re.ASCII,
+)
+# With one of these and a colon in front, podman would read the member's own files, as root.
+_TRANSPORT = re.compile(
+    r"(?:atomic|containers-storage|dir|docker-(?:archive|daemon)|oci(?:-archive)?|ostree|sif|tarball):"
+)
 _port_number = integer(1, 65535)
 
 
@@ -90,6 +103,27 @@ def path(value: object) -> str:
     if not (given := word(value)).startswith(("/", "${MESH_STATE_DIR}")):
         raise BadInput(f"{shown(given)} must start with '/' or '${{MESH_STATE_DIR}}'")
     return given
+
+
+def state_path(value: object) -> str:
+    given = word(value)
+    if not given.startswith("/") or ".." in given.split("/"):
+        raise BadInput(f"{shown(given)} must start with '/', and have no '..'")
+    if odd := re.search(r"\$\{|:", given):
+        raise BadInput(f"cannot contain {odd[0]!r}: it is one plain path, the same on every member")
+    folder = "/" + posixpath.normpath(given).lstrip("/")
+    if folder in _SYSTEM_FOLDERS or f"{folder}/".startswith(_KERNEL_FOLDERS):
+        raise BadInput(f"{shown(folder)} is the system's; name a folder of the program's own, such as \"/srv/app\"")
+    return folder
+
+
+def image(value: object) -> str:
+    name = word(value).removeprefix("docker://")
+    if _TRANSPORT.match(name):
+        raise BadInput("an image comes from a registry; load one from a file with `podman load`, and give its name")
+    if len(name) > _MAX_IMAGE_CHARACTERS or not _IMAGE.fullmatch(name):
+        raise BadInput(f'expected a name such as "registry.example/team/app:1.2", not {shown(name)}')
+    return name
 
 
 def _port_name(value: object) -> str:

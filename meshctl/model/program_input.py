@@ -23,7 +23,8 @@ def parse_program(name: str, table: object, *, need_command: bool = True) -> Spe
     with at("programs"):
         check_name("program", name)
     with at("programs", name):
-        given = record(table, PROGRAM_CHECKS, required=["command"] if need_command else [])
+        has_own = not need_command or (isinstance(table, dict) and "image" in table)
+        given = record(table, PROGRAM_CHECKS, required=[] if has_own else ["command"])
         spec = Spec(**(implied_by(given) | given))
         _check_size(spec)
         _check_resources(spec)

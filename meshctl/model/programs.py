@@ -9,7 +9,7 @@ from meshctl.model.frozen import Frozen
 from meshctl.model.hardware import Allocation
 from meshctl.model.keys import needs_of
 from meshctl.model.members import Use
-from meshctl.model.process import Process
+from meshctl.model.process import Image, Process
 from meshctl.model.ranks import Call, Ending, Part
 from meshctl.model.record import NamedRecord, Record
 from meshctl.model.spec import Spec
@@ -30,6 +30,7 @@ class Program(NamedRecord, frozen=True):
     generation: int = 1  # rises with each change that needs a restart
     stopped: bool = False
     removed: bool = False
+    former_user: str | None = None  # whom it ran as before `user` last changed; None also for the agent's own
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -128,6 +129,7 @@ class Instance(Record, frozen=True):
 
     moves: int = 0  # how often it has gone from one member to another
     recall: Recall | None = None
+    image: Image | None = None  # the holder sets it before the first start, and every later holder keeps to it
 
     @property
     def needs(self) -> tuple[str, ...]:

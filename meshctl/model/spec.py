@@ -6,7 +6,7 @@ from meshctl.model import program_fields as checks
 from meshctl.model.errors import BadInput
 from meshctl.model.fields import boolean, choice, duration, integer, keyword_or, list_of, name_of, number, record
 from meshctl.model.frozen import Frozen
-from meshctl.model.keys import DURATION, SIZE, Key
+from meshctl.model.keys import DURATION, KEEPER_PREFIX, SIZE, Key, needs_of
 from meshctl.model.quantities import parse_size
 
 # A unit moves in one transaction, and etcd allows 128 operations and 128 conditions in one.
@@ -16,6 +16,8 @@ MAX_GROUP_SIZE = 32
 
 OnOwner = Literal["move", "freeze", "evict", "stay"]
 StopScope = Literal["tree", "main"]
+
+STATE_PATH_IN_AN_IMAGE = "/state"
 
 
 class Ready(Frozen, frozen=True):
@@ -85,6 +87,25 @@ class Spec(Frozen, frozen=True):
         float | None, Key(_unhealthy_after, DURATION, off=True, restarts=True, needs="keeper.unhealthy_after")
     ] = None
     publish: Annotated[dict[str, int], Key(checks.publish, needs="publish")] = {}
+    state_path: Annotated[str | None, Key(checks.state_path, restarts=True, needs="keeper.state_path")] = None
+    image: Annotated[str | None, Key(checks.image, restarts=True, needs="keeper.image")] = None
+
+    @property
+    def fixed_state_path(self) -> str | None:
+        return self.state_path or (STATE_PATH_IN_AN_IMAGE if self.image else None)
+
+    @property
+    def path_follows_member(self) -> bool:
+        """Whether a move shows it its state at the path that the target has for it."""
+        return self.migrate == "state" and not self.fixed_state_path
+
+    @property
+    def keys_to_honour(self) -> tuple[str, ...]:
+        """Those that are set, of the keys that a member may lack the means for. Podman makes its own mounts."""
+        if not (self.image or self.state_path or self.env_file or self.unhealthy_after or self.stop_scope != "tree"):
+            return ()  # the usual case, for which each tick asks
+        keys = (need.removeprefix(KEEPER_PREFIX) for need in needs_of(self) if need.startswith(KEEPER_PREFIX))
+        return tuple(key for key in keys if not (key == "state_path" and self.image))
 
     @property
     def fenced(self) -> bool:

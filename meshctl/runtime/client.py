@@ -2,9 +2,9 @@
 
 import contextlib
 import logging
-import os
 import secrets
 import signal
+import tempfile
 from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,12 @@ import trio
 from meshctl.base import pidfd
 from meshctl.model.errors import unwrapped
 from meshctl.model.members import SILENT_VERSION
-from meshctl.model.process import Launch, Process, Usage
-from meshctl.runtime import preflight
-from meshctl.runtime.environment import base_environment
+from meshctl.model.process import Image, Launch, Process, Usage
+from meshctl.runtime import launches, preflight
+from meshctl.runtime.images import Images
 from meshctl.runtime.interface import why_refused
 from meshctl.runtime.keeper.wire import SNAPSHOT, STOP_OPTION, Message
 from meshctl.runtime.link import KeeperError, Link, LinkLost, connect, socket_of, spawn_keeper
-from meshctl.runtime.logs import log_path
 from meshctl.runtime.terms import ANY_GUEST, Terms
 
 __all__ = ["FORWARDER", "KeeperClient", "KeeperError", "has_keeper", "open_keeper", "stop_keeper"]
@@ -50,6 +49,7 @@ class KeeperClient:
         self.unenforced: tuple[str, ...] = ()  # what that level cannot do here
         self.terms = terms
         self._data_dir = data_dir
+        self._images = Images(terms)
         self._on_change = on_change
         self._link: Link | None = None
         self._changed = trio.Event()
@@ -63,7 +63,7 @@ class KeeperClient:
 
     async def start_forwarder(self, launch: Launch) -> None:
         """It is the member's own, so the terms for guests do not bind it."""
-        described = _described(launch) | {"log": f"{launch.cwd}/forwarder.log", "stops_last": True}
+        described = launches.described(launch) | {"log": f"{launch.cwd}/forwarder.log", "stops_last": True}
         await self._call("start", launch=described, key=secrets.token_hex(8))
 
     async def stop(self, id: str) -> None:
@@ -79,7 +79,7 @@ class KeeperClient:
         await self._call("set_fence", id=id, fence_s=fence_s)
 
     async def set_cores(self, id: str, cores: tuple[int, ...]) -> None:
-        await self._call("set_cores", id=id, cores=cores, cpus=_cpus(cores))
+        await self._call("set_cores", id=id, cores=cores, cpus=launches.cpus(cores))
 
     async def pids(self) -> set[int]:
         """Of all the programs' trees."""
@@ -114,24 +114,29 @@ class KeeperClient:
                 await self.thaw(id, SNAPSHOT)
 
     async def usage(self) -> dict[str, Usage]:
-        return msgspec.convert(await self._call("usage"), dict[str, Usage])
+        usage = await self._call("usage")
+        usage[""]["cpu_s"] += self._images.cpu_s
+        return msgspec.convert(usage, dict[str, Usage])
 
     async def run_hook(self, launch: Launch, command: tuple[str, ...], timeout_s: float) -> tuple[int | None, str]:
-        arguments = {"launch": self._describe(launch), "command": command, "timeout_s": timeout_s}
-        with _answer_within(timeout_s + ANSWER_TIMEOUT_S):
-            link = await self._connected()
-            try:
-                status, output = await link.call("run_hook", arguments)
-            except LinkLost:  # not repeated: it may have done its work
-                return -signal.SIGKILL.value, "killed, as the keeper died"
-        return status, output
+        return await self._run_hook(self._describe(launch), command, timeout_s)
 
     async def why_cannot_run(self, launch: Launch, ports: Iterable[int]) -> str | None:
         return (
             why_refused(self, launch)
-            or await self._why_cannot_read_env_file(launch)
-            or preflight.why_cannot_run(launch, ports)
+            or await self._why_trial_fails(launch)
+            or preflight.why_cannot_run(launch, ports, launches.hidden(self.terms, self._data_dir))
         )
+
+    async def why_cannot_mount(self, folder: str | None) -> str | None:
+        """Whether it can hide what it is to, and give a program that folder as its `state_path`."""
+        env = {"MESH_STATE_DIR": folder} if folder else {}
+        launch = Launch("@trial:0", "", 0, 0, (), env, "/", state_path=folder, state_dir=folder)
+        hidden = launches.hidden(self.terms, self._data_dir)
+        return await self._try(launches.described(launch) | {"hide": hidden}, launches.DO_NOTHING)
+
+    async def obtain_image(self, wanted: Image, on_progress: Callable[[], None]) -> Image:
+        return await self._images.obtain(wanted, on_progress)
 
     def spare_port(self, taken: Container[int]) -> int:
         return preflight.spare_port(taken)
@@ -143,19 +148,32 @@ class KeeperClient:
         with _answer_within(ANSWER_TIMEOUT_S):
             await self._until(lambda: self._link is None)
 
-    async def _why_cannot_read_env_file(self, launch: Launch) -> str | None:
-        """A hook that does nothing reads it just as a start would, with the rights of the program's user."""
-        if not launch.env_file or preflight.arrives_with_state(launch, launch.env_file):
+    async def _why_trial_fails(self, launch: Launch) -> str | None:
+        if not (launch.env_file or launch.state_path):
             return None
-        status, output = await self.run_hook(
-            msgspec.structs.replace(launch, cwd="/", env={}), ("/bin/sh", "-c", ":"), ANSWER_TIMEOUT_S
-        )
-        return None if status == 0 else output or f"env_file {launch.env_file!r} could not be read in time"
+        with tempfile.TemporaryDirectory(prefix="meshctl-") as no_state:
+            trial = launches.as_trial(launch, self._describe(launch), no_state)
+            return await self._try(trial, trial["command"])
+
+    async def _try(self, trial: Message, command: tuple[str, ...]) -> str | None:
+        status, output = await self._run_hook(trial, command, ANSWER_TIMEOUT_S)
+        return None if status == 0 else output or "a trial of its surroundings has not ended in time"
+
+    async def _run_hook(self, launch: Message, command: tuple[str, ...], timeout_s: float) -> tuple[int | None, str]:
+        with _answer_within(timeout_s + ANSWER_TIMEOUT_S):
+            link = await self._connected()
+            try:
+                status, output = await link.call(
+                    "run_hook", {"launch": launch, "command": command, "timeout_s": timeout_s}
+                )
+            except LinkLost:  # not repeated: it may have done its work
+                return -signal.SIGKILL.value, "killed, as the keeper died"
+        return status, output
 
     def _describe(self, launch: Launch) -> Message:
         if refusal := why_refused(self, launch):
             raise KeeperError(refusal)
-        return _described(launch) | {"yields": self.terms.yields, "log": str(log_path(self._data_dir, launch.id))}
+        return launches.of_guest(launch, self.terms, self._data_dir)
 
     async def _call(self, op: str, **arguments: Any) -> Any:
         with _answer_within(ANSWER_TIMEOUT_S):
@@ -276,19 +294,6 @@ async def _connect_or_spawn(data_dir: Path) -> Link:
             if (link := await connect(data_dir)) is None:
                 await trio.sleep(_RETRY_S)  # another keeper is on its way in, or out
         return link
-
-
-def _described(launch: Launch) -> Message:
-    # What programs inherit comes from this agent, not from the one that started the keeper.
-    return msgspec.structs.asdict(launch) | {
-        "ready": launch.ready and msgspec.structs.asdict(launch.ready),
-        "base_env": base_environment(),
-        "cpus": _cpus(launch.cores),
-    }
-
-
-def _cpus(cores: tuple[int, ...]) -> list[int]:
-    return sorted(cores or os.sched_getaffinity(0))
 
 
 def _awaits_exec(process: Process | None) -> bool:

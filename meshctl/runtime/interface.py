@@ -3,13 +3,13 @@
 Commands raise KeeperError if they are refused, or not answered in time. An unknown id is ignored.
 """
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from meshctl.model.capabilities import KEEPER_PREFIX
-from meshctl.model.process import Launch, Process, Usage
-from meshctl.runtime.terms import Terms
+from meshctl.model.keys import KEEPER_PREFIX
+from meshctl.model.process import Image, Launch, Process, Usage
+from meshctl.runtime.terms import HIDE, Terms
 
 
 class Keeper(Protocol):
@@ -67,14 +67,23 @@ class Keeper(Protocol):
     async def why_cannot_run(self, launch: Launch, ports: Iterable[int]) -> str | None:
         """The first thing that would keep it from starting here, and from binding these ports."""
 
+    async def obtain_image(self, wanted: Image, on_progress: Callable[[], None]) -> Image:
+        """As this member has it, after a pull if need be. Raises MeshError if it cannot be had."""
+
     def spare_port(self, taken: Container[int]) -> int:
         """One that is not in `taken`, and on which nothing listens."""
 
 
 def why_refused(keeper: Keeper, launch: Launch) -> str | None:
     """The version gate has asked only the members of its day. One that joined later may have an older keeper."""
-    for need in launch.needs:
-        if need.startswith(KEEPER_PREFIX) and need not in keeper.capabilities:
-            remedy = "drain the member, and start its agent again after `meshctl agent stop`"
-            return f"{need.removeprefix(KEEPER_PREFIX)} needs a later keeper than {keeper.version}: {remedy}"
+    for need in (*launch.needs, *([HIDE] if keeper.terms.hidden else [])):
+        if why := why_too_old(keeper, need):
+            return why
     return keeper.terms.why_not_as(launch.user)
+
+
+def why_too_old(keeper: Keeper, need: str) -> str | None:
+    if not need.startswith(KEEPER_PREFIX) or need in keeper.capabilities:
+        return None
+    remedy = "drain the member, and start its agent again after `meshctl agent stop`"
+    return f"{need.removeprefix(KEEPER_PREFIX)} needs a later keeper than {keeper.version}: {remedy}"

@@ -6,12 +6,13 @@ import pwd
 import random
 import shutil
 import socket
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
 from meshctl.model.process import Launch
 from meshctl.runtime.environment import base_environment
+from meshctl.runtime.keeper.mounts import is_under
 from meshctl.runtime.keeper.wire import Refused
 
 # Below the range that Linux gives to outgoing connections.
@@ -19,12 +20,11 @@ AUTO_PORTS = range(20000, 32000)
 _TRIES = 64
 
 
-def why_cannot_run(launch: Launch, check_ports: Iterable[int]) -> str | None:
+def why_cannot_run(launch: Launch, check_ports: Iterable[int], hidden: Sequence[str] = ()) -> str | None:
     """The first thing that would keep `launch` from starting on this member, or None."""
     return (
         _user_problem(launch.user)
-        or _cwd_problem(launch)
-        or _executable_problem(launch)
+        or (None if launch.image else _cwd_problem(launch, hidden) or _executable_problem(launch, hidden))
         or next(filter(None, map(_port_problem, check_ports)), None)
     )
 
@@ -39,20 +39,31 @@ def _user_problem(user: str | None) -> str | None:
     return None if os.geteuid() in (0, uid) else f"the agent is not root, so it cannot run programs as {user!r}"
 
 
-def _cwd_problem(launch: Launch) -> str | None:
-    if arrives_with_state(launch, launch.cwd) or os.path.isdir(launch.cwd):
+def _cwd_problem(launch: Launch, hidden: Sequence[str]) -> str | None:
+    if arrives_with_state(launch, launch.cwd):
         return None
-    return f"the working directory {launch.cwd!r} does not exist"
+    if _is_hidden(launch.cwd, hidden):
+        return f"the working directory {launch.cwd!r} is hidden from guests"
+    return None if os.path.isdir(launch.cwd) else f"the working directory {launch.cwd!r} does not exist"
 
 
-def _executable_problem(launch: Launch) -> str | None:
+def _executable_problem(launch: Launch, hidden: Sequence[str]) -> str | None:
     name = launch.command[0]
     search_path = (base_environment() | _env_file_of(launch) | launch.env)["PATH"]
     folders = [""] if "/" in name else search_path.split(os.pathsep)
     candidates = [os.path.join(launch.cwd, folder, name) for folder in folders]
-    if any(arrives_with_state(launch, path) or shutil.which(path) for path in candidates):
+    found = [path for path in candidates if arrives_with_state(launch, path) or shutil.which(path)]
+    if any(arrives_with_state(launch, path) or not _is_hidden(path, hidden) for path in found):
         return None
+    if found:
+        return f"{found[0]!r} is hidden from guests"
     return f"{name!r} is not an executable file" if "/" in name else f"{name!r} is not on the PATH ({search_path})"
+
+
+def _is_hidden(path: str, hidden: Sequence[str]) -> bool:
+    """A link in a hidden folder leads nowhere, wherever it points."""
+    ends = os.path.realpath(path), os.path.realpath(os.path.dirname(path))
+    return any(is_under(end, map(os.path.realpath, hidden)) for end in ends)
 
 
 def _env_file_of(launch: Launch) -> dict[str, str]:

@@ -9,7 +9,7 @@ from meshctl.model.moves import Move
 from meshctl.model.record import Record
 from meshctl.sched.moves.residents import needed_replicas
 from meshctl.sched.scheduler import Scheduler
-from meshctl.sched.score.filter import Rejection, rejections
+from meshctl.sched.score.filter import Rejection, rejections, text_for
 from meshctl.sched.score.terms import prefer_bonus, replica_terms
 from meshctl.sched.tick import Tick
 from meshctl.sched.tracker.motives import shown
@@ -93,7 +93,7 @@ def _scores(view: LeaderView, program: str, index: int) -> Scores:
         found, terms = rejections(view, replica, doc.mesh_time.now), replica_terms(view, replica)
         columns = (*terms.use.T, terms.headroom, terms.crowding, prefer_bonus(table, replica.rules))
         for slot, name in enumerate(table.names):
-            rejected = Rejection(found[slot]).text if found[slot] and slot != home else None
+            rejected = text_for(table, name, Rejection(found[slot])) if found[slot] and slot != home else None
             score = None if rejected else float(terms.score[slot])
             gain = shown(score / float(terms.score[home]) - 1) if score and home not in (None, slot) else None
             cpu, mem, headroom, crowding, prefer = (float(column[slot]) for column in columns)

@@ -1,4 +1,4 @@
-"""A simulated member's cores and GPUs, from its keys in a scenario file."""
+"""A simulated member's cores, GPUs and abilities, from its keys in a scenario file."""
 
 from typing import Any
 
@@ -35,11 +35,16 @@ def _gpus(value: object) -> tuple[dict[str, Any], ...]:
     return fields.list_of(_gpu)(listed)
 
 
+def _lacks(value: object) -> dict[str, str]:
+    return dict.fromkeys(fields.list_of(fields.choice("state_path", "image"), unique=True)(value), "so the file says")
+
+
 HARDWARE_CHECKS: dict[str, Check[object]] = {
     "cpu_pieces": fields.list_of(fields.integer()),
     "max_shared_cores": fields.integer(),
     "numa": fields.list_of(_node),
     "gpus": _gpus,
+    "lacks": _lacks,
 }
 
 

@@ -5,8 +5,8 @@ import secrets
 
 from meshctl.model.errors import MeshError
 from meshctl.peer.wire import printable
-from meshctl.transfer.attributes import Owners
 from meshctl.transfer.messages import Offer
+from meshctl.transfer.owners import Owners
 from meshctl.transfer.tree import Tree
 
 

@@ -8,6 +8,7 @@ import msgspec
 from xxhash import xxh3_128_intdigest
 
 from meshctl.transfer.messages import Attributes, Time
+from meshctl.transfer.owners import Owners
 from meshctl.transfer.tree import shown
 
 # Each machine's own policy sets these.
@@ -46,22 +47,6 @@ def xattr_bytes(attributes: Attributes) -> int:
     return sum(len(name) + len(value) + 8 for name, value in attributes.xattrs.items()) if attributes.xattrs else 0
 
 
-class Owners:
-    """Owners keep their numbers, except that between two ordinary users the sender's files become the receiver's.
-
-    With `sole`, everything is given to that (uid, gid).
-    """
-
-    def __init__(self, sender: tuple[int, int], sole: tuple[int, int] | None = None) -> None:
-        self._sole = sole
-        mapped = sender[0] != 0 and os.geteuid() != 0
-        self._uids = {sender[0]: os.geteuid()} if mapped else {}
-        self._gids = {sender[1]: os.getegid()} if mapped else {}
-
-    def local(self, uid: int, gid: int) -> tuple[int, int]:
-        return self._sole or (self._uids.get(uid, uid), self._gids.get(gid, gid))
-
-
 def apply_attributes(target: Target, status: os.stat_result, wanted: Attributes, owners: Owners) -> None:
     """In this order because a new owner clears set-id bits and capabilities, and an ACL sets the mode."""
     is_open = isinstance(target, int)
@@ -72,7 +57,7 @@ def apply_attributes(target: Target, status: os.stat_result, wanted: Attributes,
     if present or wanted.xattrs:
         if is_open and not status.st_mode & stat.S_IWUSR:
             os.chmod(target, stat.S_IRWXU)
-        _replace_xattrs(target, present, wanted.xattrs)
+        _replace_xattrs(target, present, owners.local_xattrs(wanted.xattrs))
     if is_open:
         os.chmod(target, wanted.mode)
     os.utime(target, ns=(_nanoseconds(wanted.atime), _nanoseconds(wanted.mtime)), follow_symlinks=is_open)

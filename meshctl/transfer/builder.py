@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from meshctl.transfer import messages
-from meshctl.transfer.attributes import Owners, apply_attributes, symlink_target
+from meshctl.transfer.attributes import apply_attributes, symlink_target
 from meshctl.transfer.line import out_of_turn
+from meshctl.transfer.owners import Owners
 from meshctl.transfer.staged_file import StagedFile
 from meshctl.transfer.syncer import Syncer
 from meshctl.transfer.tree import Tree, change_mode, remove_entry

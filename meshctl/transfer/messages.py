@@ -47,6 +47,7 @@ class Offer(_Message):
     user: tuple[Id, Id]
     owners: list[tuple[Id, Id]]
     unreadable: list[str]
+    account: tuple[Id, Id] | None = None  # Of the program's user; 0.1.0 does not say.
 
 
 class Resume(_Message):

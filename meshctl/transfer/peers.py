@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from meshctl.base.accounts import Ids
 from meshctl.peer.channel import Channel, Listener, dial, serve
 from meshctl.peer.identity import Identity
 from meshctl.transfer.receiver import PassResult, TreeReceiver
@@ -44,10 +45,13 @@ class Peers(Protocol):
     async def serve(self, handle: Callable[[Connection], Awaitable[None]]) -> None:
         """Until it is cancelled. A MeshError from `handle` reaches the caller as a refusal."""
 
-    def sender(self, root: str) -> Sender: ...
+    def sender(self, root: str, account: Ids | None = None) -> Sender:
+        """`account` is that of the program's user."""
 
-    def receiver(self, root: str, basis: str | None = None, owner: tuple[int, int] | None = None) -> Receiver:
-        """What `basis` has already need not be sent. `owner` is the (uid, gid) that gets every file."""
+    def receiver(
+        self, root: str, basis: str | None = None, owner: Ids | None = None, account: Ids | None = None
+    ) -> Receiver:
+        """What `basis` has need not be sent. `owner` gets every file, and `account` those of the sender's."""
 
 
 class TlsPeers:
@@ -61,8 +65,10 @@ class TlsPeers:
     async def serve(self, handle: Callable[[Channel], Awaitable[None]]) -> None:
         await serve(self._listener, self._identity, handle)
 
-    def sender(self, root: str) -> TreeSender:
-        return TreeSender(Path(root))
+    def sender(self, root: str, account: Ids | None = None) -> TreeSender:
+        return TreeSender(Path(root), account)
 
-    def receiver(self, root: str, basis: str | None = None, owner: tuple[int, int] | None = None) -> TreeReceiver:
-        return TreeReceiver(Path(root), None if basis is None else Path(basis), owner)
+    def receiver(
+        self, root: str, basis: str | None = None, owner: Ids | None = None, account: Ids | None = None
+    ) -> TreeReceiver:
+        return TreeReceiver(Path(root), None if basis is None else Path(basis), owner, account)

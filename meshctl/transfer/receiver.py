@@ -6,20 +6,22 @@ import secrets
 import stat
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import trio
 
+from meshctl.base.accounts import Ids
 from meshctl.base.files import make_directories, sync_directory
 from meshctl.model.errors import MeshError
 from meshctl.peer.channel import Channel, PeerError
 from meshctl.peer.wire import printable
 from meshctl.transfer import survey
 from meshctl.transfer.admission import CannotReceive, check_owners, check_readable, check_space
-from meshctl.transfer.attributes import Owners
 from meshctl.transfer.builder import Builder
 from meshctl.transfer.line import Line, expect, run_pass
 from meshctl.transfer.messages import End, Listed, Message, Offer, Progress, Resume, Start, Synced
+from meshctl.transfer.owners import Owners
 from meshctl.transfer.scan import data_bytes
 from meshctl.transfer.tree import Tree, remove_tree, shown
 
@@ -60,10 +62,12 @@ class _Checkpoint:
 
 
 class TreeReceiver:
-    def __init__(self, root: Path, basis: Path | None = None, owner: tuple[int, int] | None = None) -> None:
-        """`owner` is the (uid, gid) that gets every file; without it, files keep theirs."""
+    def __init__(
+        self, root: Path, basis: Path | None = None, owner: Ids | None = None, account: Ids | None = None
+    ) -> None:
+        """`owner` gets every file. `account` is that of the program's user, who gets what was theirs."""
         self._root = root
-        self._owner = owner
+        self._owners = partial(Owners.of, sole=owner, account=account)
         self._basis = basis
         self._checkpoint: _Checkpoint | None = None
         self._one_pass_at_a_time = trio.Lock()
@@ -77,7 +81,7 @@ class TreeReceiver:
             last, self._checkpoint = self._checkpoint, None
             result, self._checkpoint = await run_pass(
                 channel,
-                lambda line: _Pass(self._root, self._basis, self._owner, line, meter, final).run(last),
+                lambda line: _Pass(self._root, self._basis, self._owners, line, meter, final).run(last),
                 lambda: meter.report(on_progress),
             )
         meter.steps += 1
@@ -88,10 +92,10 @@ class TreeReceiver:
 
 class _Pass:
     def __init__(
-        self, root: Path, basis: Path | None, owner: tuple[int, int] | None, line: Line, meter: _Meter, final: bool
+        self, root: Path, basis: Path | None, owners: Callable[[Offer], Owners], line: Line, meter: _Meter, final: bool
     ) -> None:
         self._root = root
-        self._owner = owner
+        self._owners = owners
         self._basis = basis
         self._line = line
         self._meter = meter
@@ -151,7 +155,7 @@ class _Pass:
     def _take_stock(self, tree: Tree, basis: Tree | None, offer: Offer) -> None:
         staged_bytes, staged_entries = self._measure(tree)
         check_space(tree, offer, staged_bytes, staged_entries)
-        check_owners(tree, offer, Owners(offer.user, self._owner))
+        check_owners(tree, offer, self._owners(offer))
         self._meter.to_hash = staged_bytes + (self._measure(basis)[0] if basis else 0)
         self._meter.to_read = offer.total_bytes
         survey.list_staged(tree, self._line, self._step)
@@ -171,7 +175,7 @@ class _Pass:
 
     def _build(self, tree: Tree, basis: Tree | None, offer: Offer) -> PassResult:
         self._meter.to_read = expect(self._next(), Start).read_bytes
-        builder = Builder(tree, basis, Owners(offer.user, self._owner), self._final, self._step)
+        builder = Builder(tree, basis, self._owners(offer), self._final, self._step)
         try:
             while not isinstance(message := self._next(), End):
                 builder.apply(message)

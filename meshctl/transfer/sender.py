@@ -6,6 +6,7 @@ import stat
 import time
 from pathlib import Path
 
+from meshctl.base.accounts import Ids
 from meshctl.model.errors import MeshError
 from meshctl.peer.channel import Channel, PeerError
 from meshctl.transfer import proof
@@ -23,8 +24,9 @@ _COST_OF_A_FILE_BYTES = 64 << 10  # Opening a file takes about as long as hashin
 
 
 class TreeSender:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, account: Ids | None = None) -> None:
+        """`account` is that of the program's user."""
+        self._root, self._account = root, account
         self._token = b""  # Names the pass after which `_known` was true.
         self._known: dict[bytes, Record] = {}
 
@@ -37,7 +39,7 @@ class TreeSender:
         def work(line: Line) -> bytes:
             try:
                 with Tree(self._root) as tree:
-                    _send(tree, line, Outbox(line, rate), after, known, final)
+                    _send(tree, line, Outbox(line, rate), after, known, final, self._account)
             except OSError as error:
                 raise MeshError(f"cannot read {self._root} on the source: {error.strerror}") from error
             return expect(line.get(), Synced).token
@@ -46,9 +48,11 @@ class TreeSender:
             self._token, self._known = token, known
 
 
-def _send(tree: Tree, line: Line, outbox: Outbox, after: bytes, known: dict[bytes, Record], final: bool) -> None:
+def _send(
+    tree: Tree, line: Line, outbox: Outbox, after: bytes, known: dict[bytes, Record], final: bool, account: Ids | None
+) -> None:
     scan = scan_tree(tree, known, outbox.step)
-    line.send(_offer(scan, after, final))
+    line.send(_offer(scan, after, final, account))
     answer = line.get()
     basis: dict[bytes, bytes] = {}
     stale = False
@@ -68,10 +72,10 @@ def _send(tree: Tree, line: Line, outbox: Outbox, after: bytes, known: dict[byte
     line.send(End(listed(scan.skipped)))
 
 
-def _offer(scan: Scan, after: bytes, final: bool) -> Offer:
+def _offer(scan: Scan, after: bytes, final: bool, account: Ids | None) -> Offer:
     user = os.geteuid(), os.getegid()
     sizes = scan.entries, scan.total_bytes, scan.disk_bytes
-    return Offer(after, final, *sizes, user, sorted(scan.owners), listed(scan.unreadable))
+    return Offer(after, final, *sizes, user, sorted(scan.owners), listed(scan.unreadable), account)
 
 
 def _read_inventory(line: Line, message: Message, known: dict[bytes, Record], basis: dict[bytes, bytes]) -> None:

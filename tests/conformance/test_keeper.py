@@ -3,7 +3,8 @@
 import pytest
 import trio
 
-from meshctl.model.capabilities import KEEPER_PREFIX, KNOWN
+from meshctl.model.capabilities import KNOWN
+from meshctl.model.keys import KEEPER_PREFIX
 from meshctl.runtime.link import KeeperError
 from tests.conformance import fence_checks
 from tests.conformance.keepers import ID, NOT_SICK, Fake, real_bench

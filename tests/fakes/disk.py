@@ -95,6 +95,9 @@ class FakeDisk:
             raise FileExistsError(errno.EEXIST, "File exists")
         self._put(path, Folder() if path.endswith("/state") else {})
 
+    def hand_over(self, path, user, former_user):
+        """Its files have no owners."""
+
     def rename(self, path, to):
         directory, name = self._about_to_change(path)
         other, new_name = self._parent(to)

@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 from itertools import count
 
 from meshctl import __version__
-from meshctl.model.process import Usage
+from meshctl.model.process import Image, Usage
 from meshctl.runtime.interface import why_refused
 from meshctl.runtime.keeper.wire import CAPABILITIES
 from meshctl.runtime.link import KeeperError
@@ -137,6 +137,10 @@ class FakeKeeper:
 
     async def why_cannot_run(self, launch, ports):
         return why_refused(self, launch)
+
+    async def obtain_image(self, wanted, on_progress):
+        await self._life.step(self._time.about(1.0))
+        return wanted if wanted.id else Image(wanted.name, id=f"id of {wanted.name}")
 
     def spare_port(self, taken):
         return next(port for port in self._ports if port not in taken)

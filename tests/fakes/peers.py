@@ -127,10 +127,10 @@ class FakePeers:
             finally:
                 self._interface.accept = None
 
-    def sender(self, root):
+    def sender(self, root, account=None):
         return _Sender(self._interface, self._life, root)
 
-    def receiver(self, root, basis=None, owner=None):
+    def receiver(self, root, basis=None, owner=None, account=None):
         return _Receiver(self._interface, self._life, root)
 
 

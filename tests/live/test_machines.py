@@ -43,14 +43,21 @@ def test_a_counter_counts_on_through_moves_between_machines_and_a_reboot(mesh, l
     ledger.assert_one_writer()
 
 
-def test_a_program_whose_user_has_another_uid_there_goes_back_with_its_state(mesh):
-    """Owners keep their numbers."""
-    mesh.add_machine("a", accounts={"guest": 2001})
-    mesh.add_machine("b", accounts={"guest": 2002})
-    mesh.start("a", "b")
-    ready = {"command": ["sh", "-c", 'tail -n 1 own/book | grep -q "^$MESH_EPOCH "']}
-    mesh.apply(on="a", signer={"command": ["sh", "-c", SIGNER], "user": "guest", "ready": ready})
-    mesh.running("signer", on="a")
-    assert "it goes back to a" in mesh.cli("move", "signer", "b", "--wait", status=1)
-    mesh.running("signer", on="a")
-    assert (mesh.state_dir("a", "signer") / "own/book").read_text() == "1 2001\n3 2001\n"
+def test_state_belongs_to_the_programs_user_whatever_the_numbers_and_when_that_user_changes(mesh):
+    def signs_as(user, member, uid):
+        mesh.apply(signer={"command": ["sh", "-c", SIGNER]} | ({"user": user} if user else {}))
+        book = mesh.state_dir(member, "signer") / "own/book"
+        wait_for(lambda: book.exists() and book.read_text().endswith(f" {uid}\n"))
+        assert {(path.stat().st_uid, path.stat().st_gid) for path in book.parents[:2]} == {(uid, uid)}
+
+    mesh.add_machine("a", accounts={"guest": 2001, "other": 2002})
+    mesh.add_machine("b", accounts={"guest": 2002, "other": 2003})
+    mesh.start("a")
+    signs_as(None, "a", 0)
+    signs_as("guest", "a", 2001)
+    mesh.start("b")
+    mesh.cli("move", "signer", "b", "--wait")
+    signs_as("guest", "b", 2002)
+    signs_as("other", "b", 2003)
+    signs_as(None, "b", 0)
+    assert not mesh.notes("exited")

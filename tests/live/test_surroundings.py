@@ -1,39 +1,6 @@
-"""What a program is given beyond its command: how it is stopped, its secrets, and word of a start that fails."""
-
-import sys
-from pathlib import Path
+"""What a program is given beyond its command: its secrets, what is hidden from it, and word of a start that fails."""
 
 from tests.support.mesh import wait_for
-
-TASK_QUEUE = {
-    "command": [sys.executable, "-S", str(Path(__file__).parents[1] / "support" / "task_queue.py")],
-    "ready": {"command": ["test", "-e", "taken"]},
-}
-
-
-def test_a_parent_with_a_busy_child_loses_no_task_in_ten_moves(mesh):
-    def tasks(member, program, kind):
-        path = mesh.state_dir(member, program) / kind
-        return path.read_text().split() if path.exists() else []
-
-    def move_in_a_task(program, source, target):
-        before = tasks(source, program, "taken")
-        wait_for(lambda: tasks(source, program, "taken") != before)
-        mesh.cli("move", program, target, "--wait")
-
-    def lost(program):
-        mesh.cli("stop", program)
-        mesh.until(lambda doc: not doc.instances[f"{program}:0"].active)
-        return set(tasks("a", program, "taken")) - set(tasks("a", program, "done"))
-
-    mesh.start("a", "b")
-    mesh.apply(on="a", main=TASK_QUEUE | {"stop_scope": "main"}, tree=TASK_QUEUE)
-    for program, round_trips in (("main", 5), ("tree", 1)):
-        mesh.running(program)
-        for source, target in ["ab", "ba"] * round_trips:
-            move_in_a_task(program, source, target)
-    assert not lost("main") and len(tasks("a", "main", "done")) >= 10
-    assert lost("tree")
 
 
 def test_a_secret_stays_out_of_the_store_and_a_target_without_it_stops_nothing(mesh, tmp_path):
@@ -63,3 +30,20 @@ def test_the_notes_of_a_failed_start_have_its_last_line_of_output(mesh):
     said = 'exited with status 1, with the last line "FATAL: wrong ownership"'
     assert f"db did not become ready on b ({said})" in mesh.cli("move", "db", "b", "--wait", status=1)
     assert wait_for(lambda: mesh.notes("exited"))[0].text == f"db:0 on b: {said}; it is started again"
+
+
+def test_a_guest_is_started_again_once_its_member_hides_something(mesh, public):
+    mesh.add_machine("a")
+    (public / "diary").write_text("private")
+    mesh.start("a")
+    mesh.apply(
+        nosy={"command": ["sh", "-c", f"echo $(cat {public}/diary) $(ls ../../../..) >> seen; sleep 300"]},
+        other={"command": "sleep 300"},
+    )
+    pid = mesh.pid("nosy")
+    mesh.signal("a", 9)
+    mesh.start("a", options=["--hide", public])
+    mesh.until_process("nosy:0", lambda process: process.pid not in (None, pid) and process.state == "running")
+    before, after = (mesh.state_dir("a", "nosy") / "seen").read_text().splitlines()
+    assert before.startswith("private") and after == "nosy"
+    assert str(public) not in str(mesh.doc().members["a"]) + str(mesh.doc().reports["a"])

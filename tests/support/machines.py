@@ -30,14 +30,21 @@ cd /
 echo up
 exec cat
 """
+# Put before a command. It may still read this Python, wherever that lies, which gives it no power over anything.
+AS_NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
+AS_NOBODY += ("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search")
+
+
+def require_mounts():
+    if os.geteuid() or subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
+        pytest.skip("MEMBERS THAT DIFFER NOT TESTED: this needs the right to mount")
 
 
 class Machine:
     def __init__(self, directory, mount_point, member, accounts):
         """Its disk is `directory`/disk for the test, and `mount_point` for itself. It sees nothing else of the
         folders that hold these two. `accounts` gives the uid of each user that it has beside the usual ones."""
-        if os.geteuid() or subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
-            pytest.skip("MEMBERS THAT DIFFER NOT TESTED: this needs the right to mount")
+        require_mounts()
         self.member, self._directory = member, directory
         self.data_dir, self.own_data_dir = directory / "disk" / "data", mount_point / "data"
         self.data_dir.parent.mkdir(parents=True)
@@ -89,7 +96,11 @@ class Machine:
 
     def _processes(self):
         own = os.readlink(f"/proc/{self._holder.pid}/ns/mnt")
-        return [pid for pid in psutil.pids() if pid != self._holder.pid and _mount_namespace(pid) == own]
+        parents = {each.pid: each.info["ppid"] for each in psutil.process_iter(["ppid"])}
+        found = {pid for pid in parents if pid != self._holder.pid and _mount_namespace(pid) == own}
+        while children := {pid for pid, parent in parents.items() if parent in found} - found:
+            found |= children  # a program may have a namespace of its own
+        return found
 
     def _remove_cgroups(self):
         with suppress(FileNotFoundError):

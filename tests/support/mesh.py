@@ -69,7 +69,7 @@ class Mesh:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
+    def stop_members(self):
         for agent in self.agents.values():
             agent.kill()
             agent.wait()
@@ -78,6 +78,9 @@ class Mesh:
         for name in self.agents:
             if (self.data_dir(name) / "member.json").exists():
                 stop_member(self.data_dir(name))
+
+    def __exit__(self, *_):
+        self.stop_members()
         for machine in self.machines.values():
             machine.close()
         if self._mount_points:

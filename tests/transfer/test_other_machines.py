@@ -7,7 +7,8 @@ import random
 import pytest
 
 from meshctl.base import syscalls
-from meshctl.transfer.attributes import Owners, apply_attributes, read_attributes
+from meshctl.transfer.attributes import apply_attributes, read_attributes
+from meshctl.transfer.owners import Owners
 
 
 def test_a_range_is_copied_by_the_kernel_without_pythons_call(tmp_path, monkeypatch):
@@ -33,4 +34,4 @@ def test_a_filesystems_own_attributes_are_neither_sent_nor_set(tmp_path, monkeyp
         attributes = read_attributes(file.fileno(), status)
         assert attributes.xattrs == {b"user.kept": b"value"}
         attributes.xattrs[name.encode()] = b"as 0.1.0 sends it"
-        apply_attributes(file.fileno(), status, attributes, Owners((0, 0)))
+        apply_attributes(file.fileno(), status, attributes, Owners())

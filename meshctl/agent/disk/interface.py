@@ -34,6 +34,12 @@ class Disk(Protocol):
     def make_private_dir(self, path: str, user: str | None) -> None:
         """Only that user, or else the agent's, may enter it."""
 
+    def hand_over(self, path: str, user: str | None, former_user: str | None) -> None:
+        """If the directory is another's, all of theirs in it goes to that user, or else to the agent's.
+
+        Root may have given its files away on purpose, and so takes over only from `former_user`.
+        """
+
     def rename(self, path: str, to: str) -> None:
         """A directory goes whole, in one step. `to` is not there yet."""
 

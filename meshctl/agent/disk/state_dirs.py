@@ -113,6 +113,9 @@ class StateDirs:
         if slot != CURRENT:
             self._make_current(id, slot)
 
+    def hand_over(self, id: str, user: str | None, former_user: str | None) -> None:
+        self._disk.hand_over(self.state(id), user, former_user)
+
     def sync(self, id: str) -> None:
         self._disk.sync_tree(self.state(id))
 

@@ -2,16 +2,16 @@
 
 import errno
 import os
-import pwd
-import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
 
 from meshctl.agent.disk.data_dir import PASSABLE
+from meshctl.base.accounts import ids_of
 from meshctl.base.files import make_directories, sync_directory, write_durably
 from meshctl.base.tree_sync import sync_tree
 from meshctl.model.copies import DiskFault
+from meshctl.transfer.hand_over import hand_over
 from meshctl.transfer.tree import remove_tree, tree_bytes
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
@@ -62,9 +62,16 @@ class SystemDisk:
     def make_private_dir(self, path: str, user: str | None) -> None:
         os.mkdir(path, 0o700)
         # Without such a user the program cannot start either, and that says why.
-        with suppress(KeyError, PermissionError):
-            if user is not None:
-                shutil.chown(path, user, pwd.getpwnam(user).pw_gid)
+        with suppress(PermissionError):
+            if user is not None and (ids := ids_of(user)):
+                os.chown(path, *ids)
+
+    def hand_over(self, path: str, user: str | None, former_user: str | None) -> None:
+        if os.geteuid() != 0 or not self.is_dir(path) or (ids := ids_of(user)) is None:
+            return
+        owner, former = os.stat(path).st_uid, ids_of(former_user)
+        if owner != ids[0] and (ids[0] != 0 or (former and owner == former[0])):
+            hand_over(Path(path), ids)
 
     def rename(self, path: str, to: str) -> None:
         os.rename(path, to)

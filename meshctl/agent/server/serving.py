@@ -8,9 +8,11 @@ import trio
 from meshctl.agent.disk.state_dirs import StateDirs
 from meshctl.agent.machine import Machine
 from meshctl.agent.member.view import VIEW_LAG_S, View
+from meshctl.base.accounts import ids_of
 from meshctl.model.copies import Copy
 from meshctl.model.errors import MeshError
 from meshctl.model.moves import Move
+from meshctl.model.programs import program_of
 from meshctl.peer.calls import AwaitSeal, Bye, Fetch, Sealed, SendPass
 from meshctl.peer.identity import digest
 from meshctl.sched.worker.actions import LocalState
@@ -74,7 +76,9 @@ class Source:
         if final and not self._is_sealed(move):
             raise MeshError(f"{id} is not sealed for this move")
         root = self._dirs.state(id, copy.slot)
-        sender = self._senders.setdefault((move.id, root), self._machine.peers.sender(root))
+        program = view.doc.programs.get(program_of(id))
+        account = ids_of(program.spec.user) if program else None
+        sender = self._senders.setdefault((move.id, root), self._machine.peers.sender(root, account))
         await sender.send_pass(channel, final, 0 if final else view.doc.policy.copy_rate)
 
     def _state(self, id: str) -> Copy | None:

@@ -1,7 +1,5 @@
 """The holder's side of `state get` and `state put`."""
 
-import os
-import pwd
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +12,7 @@ from meshctl.agent.disk.locks import Locks
 from meshctl.agent.disk.state_dirs import UPLOAD
 from meshctl.agent.machine import Machine
 from meshctl.agent.member.view import CATCH_UP_S, View
+from meshctl.base.accounts import Ids, ids_of
 from meshctl.model.errors import MeshError
 from meshctl.model.programs import Instance
 from meshctl.peer.calls import GET_PRECOPY_PASSES, Done, PutState
@@ -111,11 +110,9 @@ class StateCalls:
             raise MeshError(f"the state of {id} is missing on {self._view.member}")
         return self._held(id)
 
-    def _owner(self, id: str) -> tuple[int, int]:
+    def _owner(self, id: str) -> Ids:
         """The operator's numeric ids mean nothing here, so the files go to whoever the program runs as."""
         user = self._view.doc.programs[self._held(id).program].spec.user
-        try:
-            account = pwd.getpwnam(user) if user else None
-        except KeyError:
-            raise MeshError(f"there is no user {user!r} on {self._view.member}") from None
-        return (account.pw_uid, account.pw_gid) if account else (os.geteuid(), os.getegid())
+        if (ids := ids_of(user)) is None:
+            raise MeshError(f"there is no user {user!r} on {self._view.member}")
+        return ids

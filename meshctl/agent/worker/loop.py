@@ -37,7 +37,7 @@ class Worker:
         self._undecided: dict[str, str] = {}  # by instance: the fault in deciding what to do with it
         self._view, self._has, self._copies, self._locks = view, has, copies, locks
         self._outcomes, self._performer = outcomes, performer
-        self._long_tasks: dict[do.OnMove, trio.CancelScope] = {}
+        self._long_tasks: dict[do.LongAction, trio.CancelScope] = {}
 
     @property
     def problems(self) -> dict[str, str]:
@@ -57,7 +57,7 @@ class Worker:
                 for action in actions:
                     if self._locks.try_take(action.subjects):
                         scope = trio.CancelScope()
-                        if isinstance(action, do.OnMove):
+                        if isinstance(action, do.LongAction):
                             self._long_tasks[action] = scope
                         nursery.start_soon(self._attempt, action, scope, view.revision, name=type(action).__name__)
                 if more_are_due:
@@ -109,7 +109,7 @@ class Worker:
         except* Exception as errors:  # a group, when a peer gave up just as the action was cancelled
             await self._failed(action, first_of(errors))
         finally:
-            if isinstance(action, do.OnMove):
+            if isinstance(action, do.LongAction):
                 del self._long_tasks[action]
             self._locks.release(action.subjects)
         if isinstance(action, do.Discard):

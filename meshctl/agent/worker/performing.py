@@ -10,6 +10,7 @@ from meshctl.agent.disk.state_dirs import StateDirs
 from meshctl.agent.member.view import View
 from meshctl.agent.owner.yielding import act_for_owner
 from meshctl.agent.worker.hooks import run_hooks
+from meshctl.agent.worker.obtaining import Obtainer
 from meshctl.agent.worker.outcomes import Outcomes
 from meshctl.agent.worker.pulling import Puller
 from meshctl.runtime.interface import Keeper
@@ -29,8 +30,9 @@ class Performer:
         copies: Copies,
         outcomes: Outcomes,
         puller: Puller,
+        obtainer: Obtainer,
     ) -> None:
-        self._view, self._has, self._keeper = view, has, keeper
+        self._view, self._has, self._keeper, self._obtainer = view, has, keeper, obtainer
         self._copies, self._outcomes, self._puller = copies, outcomes, puller
 
     async def perform(self, action: Action, revision: int) -> None:
@@ -47,6 +49,8 @@ class Performer:
                     self._outcomes.add(refusal)
                 else:
                     self._outcomes.cleared.add((move.id, move.phase))
+            case do.ObtainImage():
+                await self._obtainer.obtain_patiently(action)
             case do.ForOwner():
                 await act_for_owner(self._keeper, action)
             case do.Start() | do.Stop() | do.Kill() | do.Forget() | do.SetFence() | do.SetCores():
@@ -72,7 +76,10 @@ class Performer:
     async def _tell_keeper(self, action: do.OnInstance) -> None:
         keeper = self._keeper
         match action:
-            case do.Start(launch=launch):
+            case do.Start(id, launch, former_user):
+                if launch.user or former_user:
+                    await self._copies.change(id, partial(self._copies.dirs.hand_over, id, launch.user, former_user))
+                self._obtainer.use_up(id)
                 await keeper.start(launch)
             case do.Stop(id):
                 await keeper.stop(id)

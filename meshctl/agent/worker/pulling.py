@@ -4,17 +4,22 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import trio
+from msgspec.structs import replace
 
 from meshctl.agent.disk.copies import Copies
 from meshctl.agent.disk.space import Space
 from meshctl.agent.machine import Machine
 from meshctl.agent.member.view import View
+from meshctl.agent.worker.obtaining import Obtainer
 from meshctl.agent.worker.outcomes import Outcomes
+from meshctl.base.accounts import ids_of
 from meshctl.model.copies import INCOMING
 from meshctl.model.errors import MeshError
 from meshctl.model.moves import Move, Outcome
-from meshctl.model.programs import Instance, Program, Reservation
+from meshctl.model.programs import Instance, Program, Reservation, program_of
 from meshctl.peer.calls import AwaitSeal, Bye, Fetch, Sealed, SendPass
+from meshctl.sched.worker.hardware import equipped
+from meshctl.sched.worker.images import obtaining
 from meshctl.sched.worker.launch import launch_of
 from meshctl.transfer.peers import Connection, Receiver
 from meshctl.transfer.receiver import CannotReceive, PassResult
@@ -38,8 +43,11 @@ class _Inbound:
 
 
 class Puller:
-    def __init__(self, view: View, machine: Machine, copies: Copies, space: Space, outcomes: Outcomes) -> None:
+    def __init__(
+        self, view: View, machine: Machine, copies: Copies, space: Space, outcomes: Outcomes, obtainer: Obtainer
+    ) -> None:
         self._view, self._machine, self._copies, self._space, self._outcomes = view, machine, copies, space, outcomes
+        self._obtainer = obtainer
         self._inbound: dict[str, _Inbound] = {}
 
     async def forget_ended_moves(self) -> None:
@@ -82,7 +90,15 @@ class Puller:
         same_machine = source is not None and source.network == doc.alive.get(name, source).network
         ports = () if same_machine and instance.active else Reservation.of(program.spec).ports
         here = instance.handed_to(name, doc.next_epoch(instance))
-        return await keeper.why_cannot_run(launch_of(program, here, self._copies.dirs.data_dir), ports)
+        image = None
+        if wanted := obtaining(program, instance):
+            try:
+                image = await self._obtainer.obtain(wanted, partial(self._progress, move, self._inbound[move.id], 0, 0))
+            except MeshError as error:
+                return str(error)
+        here = replace(here, allocation=move.on_target.get(here.ident), active=True)
+        launch = equipped(launch_of(program, here, self._copies.dirs.data_dir, image), doc, here)
+        return await keeper.why_cannot_run(launch, ports)
 
     async def _stage(self, move: Move, program: Program, instance: Instance) -> None:
         copies, id = self._copies, instance.ident
@@ -135,7 +151,10 @@ class Puller:
         if id not in inbound.receivers:
             kept = [copy for copy in copies.by_id.get(id, {}).values() if copy.slot != INCOMING and copy.intact]
             basis = copies.dirs.state(id, max(kept, key=lambda copy: copy.epoch).slot) if kept else None
-            inbound.receivers[id] = self._machine.peers.receiver(copies.dirs.state(id, INCOMING), basis)
+            account = ids_of(self._view.doc.programs[program_of(id)].spec.user)
+            inbound.receivers[id] = self._machine.peers.receiver(
+                copies.dirs.state(id, INCOMING), basis, account=account
+            )
         await channel.send(SendPass(id, final))
         result = await inbound.receivers[id].receive_pass(channel, final, partial(self._progress, move, inbound))
         inbound.sent_bytes += result.bytes_sent

@@ -1,5 +1,6 @@
 """The agent's options, from the command line and from `[agent]` in config files."""
 
+import os
 import pwd
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -34,9 +35,11 @@ _OPTIONS = {
     "owner_probe": ("CMD", "Exits 0 while the owner is there."),
     "on_owner": ("move|freeze|evict", "The least that any guest does while the member is busy."),
     "allow_user": ("USER", "Run programs only as these users."),
+    "hide": ("PATH", "Guests see neither these paths nor other programs' state."),
+    "containers": ("CMD", "Podman, with its global options. Default: podman."),
     "metrics": ("HOST:PORT", "Serve Prometheus metrics there."),
 }
-_REPEATED = ("label", "allow_user")
+_REPEATED = ("label", "allow_user", "hide")
 _FIELDS = {"label": "labels", "allow_user": "allowed_users"}  # of AgentSettings, where the names differ
 
 
@@ -120,9 +123,11 @@ def _checks(base: Path | None) -> dict[str, Check[object]]:
         "mem": _memory,
         "watts": number(),
         "owned": boolean,
-        "owner_probe": partial(_probe, base),
+        "owner_probe": partial(_command, base),
         "on_owner": choice(*OWNER_RULES),
         "allow_user": _users,
+        "hide": partial(_hidden, base),
+        "containers": partial(_command, base),
         "metrics": _address,
     }
 
@@ -152,9 +157,20 @@ def _memory(value: object) -> int:
     raise BadInput("a member needs more than 0")
 
 
-def _probe(base: Path | None, value: object) -> tuple[str, ...]:
+def _command(base: Path | None, value: object) -> tuple[str, ...]:
     program, *arguments = command(value)
     return str(config.absolute(program, base)) if "/" in program else program, *arguments
+
+
+def _hidden(base: Path | None, value: object) -> tuple[str, ...]:
+    """A path that is misspelt would hide nothing."""
+    paths = {os.path.normpath(_directory(base, each)) for each in list_of(text)(value)}
+    for path in sorted(paths):
+        if not os.path.lexists(path):
+            raise BadInput(f"there is no {shown(path)}; to hide what comes and goes, name the folder that holds it")
+        if os.path.realpath(path) == "/":
+            raise BadInput("with '/' hidden, nothing could run")
+    return tuple(sorted(paths))
 
 
 def _users(value: object) -> tuple[str, ...]:

@@ -166,8 +166,12 @@ def _store_arguments() -> Iterator[str]:
 def _agent_arguments(settings: AgentSettings) -> Iterator[str]:
     """The name and the directory are always written out: the command that stops the member must find the same one."""
     values = {"name": settings.name} | given_agent_options() | {"data_dir": settings.data_dir}
-    if "owner_probe" in values:
-        values["owner_probe"] = shlex.join(settings.owner_probe)
+    resolved = {
+        "owner_probe": shlex.join(settings.owner_probe),
+        "containers": shlex.join(settings.containers),
+        "hide": settings.hide,
+    }
+    values |= {key: value for key, value in resolved.items() if key in values}
     for key, value in values.items():
         if isinstance(value, bool):
             yield flag(key if value else f"no_{key}")

@@ -18,7 +18,7 @@ _INDENT = " " * 17
 @store_options()
 @click.pass_context
 def doctor(context: click.Context, as_json: bool) -> None:
-    """Check the store, versions, sensors, disks, cgroups, peers and clocks.
+    """Check the store, versions, sensors, disks, cgroups, programs, peers and clocks.
 
     It says how to mend each fault, and changes nothing. Exit 1 for a problem, and 3 if the store is unreachable.
     """

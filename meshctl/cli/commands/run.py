@@ -36,13 +36,17 @@ class _RunCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
         ours, command = args[:cut], args[cut + 1 :]
-        if (super().parse_args(ctx, ours) or not command) and not ctx.resilient_parsing:
+        if (super().parse_args(ctx, ours) or not (command or _names_an_image(ctx))) and not ctx.resilient_parsing:
             ctx.fail("put the command after `--`, as in `meshctl run NAME --cpu 2 -- python train.py`")
         ctx.params["command"] = command
         return []
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return ["NAME", "[OPTIONS]", "--", "CMD..."]
+
+
+def _names_an_image(ctx: click.Context) -> bool:
+    return bool(ctx.params.get("image")) or any(each.startswith("image=") for each in ctx.params.get("settings") or ())
 
 
 @click.command(cls=_RunCommand)
@@ -55,6 +59,7 @@ class _RunCommand(click.Command):
 @click.option("--priority", metavar="N", help="Higher is placed first. Default: 0.")
 @click.option("--env", metavar="NAME=VALUE", multiple=True, help="A variable for it. May be repeated.")
 @click.option("--user", metavar="USER", help="Run it as this user. An etcd user goes before `run`.")
+@click.option("--image", metavar="IMAGE", help="Run it in this container image. CMD may then be left out.")
 @click.option("--port", "ports", metavar="NAME[=N]", multiple=True, help="A port; without N, a free one.")
 @click.option("--require", metavar="LABEL=VALUE", multiple=True, help="Only on members with this label.")
 @click.option("--pin", metavar="MEMBER", multiple=True, help="Only on these members. May be repeated.")

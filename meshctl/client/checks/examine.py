@@ -8,13 +8,14 @@ import trio
 
 from meshctl import __version__
 from meshctl.base.clock import boot_id
-from meshctl.client.checks import clocks, endpoints, members, versions
+from meshctl.client.checks import clocks, endpoints, members, surroundings, versions
 from meshctl.client.checks.endpoints import Seen
 from meshctl.client.checks.findings import Diagnosis, Finding
 from meshctl.model.document import Document
 from meshctl.model.errors import MeshError, StoreUnreachable
 from meshctl.model.leading import Control, Leader, MeshTime, SchedulerFault
 from meshctl.model.members import Alive, Load, Member, Release
+from meshctl.model.programs import Program
 from meshctl.store.connect import open_store
 from meshctl.store.etcd.endpoint import tls_context
 from meshctl.store.interface import DEADLINE_S
@@ -55,7 +56,7 @@ async def _look_at_mesh(settings: StoreSettings, mesh: str, facts: _Facts) -> No
     try:
         async with open_store(settings) as store:
             facts.store = await MeshStore(store, mesh).read(
-                Control, Leader, MeshTime, SchedulerFault, Member, Release, Alive, Load
+                Control, Leader, MeshTime, SchedulerFault, Member, Release, Alive, Load, Program
             )
     except MeshError as error:
         facts.store = error
@@ -100,5 +101,6 @@ def _judge_mesh(facts: _Facts) -> Iterator[Finding]:
         yield from members.judge_sensors(doc)
         yield from members.judge_disks(doc)
         yield from members.judge_cgroups(doc)
+        yield from surroundings.judge_surroundings(doc)
         yield from members.judge_peers(doc, facts.answers)
         yield from clocks.judge_clocks(doc, facts.endpoints, time.time(), boot_id())

@@ -21,6 +21,9 @@ class Enclosure:
     def enter(self) -> None:
         """Called in the child of `fork`, before it executes the command."""
 
+    def admit(self, pid: int) -> None:
+        """Takes in a descendant of the warden that `fork` did not make."""
+
     def pids(self) -> list[int]:
         return self._descendants.scan()
 
@@ -74,6 +77,10 @@ class _Cgroup(Enclosure):
         for kind, path in self._paths.items():
             if kind != UNIFIED:
                 cgroups.write(f"{path}/tasks", "0")
+
+    def admit(self, pid: int) -> None:
+        for path in self._paths.values():
+            cgroups.write(f"{path}/cgroup.procs", str(pid))
 
     def pids(self) -> list[int]:
         folders = cgroups.with_subgroups(self._home)

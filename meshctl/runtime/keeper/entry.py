@@ -32,6 +32,7 @@ _FAILING = "its ready check fails"
 def new_record(launch: Message, key: str) -> Message:
     status = {name: launch[name] for name in ("id", "lineage", "epoch", "generation", "fence_s")}
     status["on_owner"] = launch.get("on_owner", "move")
+    status["hiding"] = launch.get("hiding", "")
     status["round"] = launch.get("round", 0)
     status |= {name: launch.get(name, []) for name in ("cores", "gpus")}
     status |= {"state": "starting", "restarts": 0, "was_ready": False, "started_at": None}

@@ -5,11 +5,11 @@ Its values are secrets, so no error quotes the file. Only a program that has one
 
 import contextlib
 import os
-import pwd
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable
 
+from meshctl.runtime.keeper.users import Account, rights_of
 from meshctl.runtime.keeper.wire import Refused
 
 MAX_BYTES = 128 << 10  # the most that Linux passes in one variable
@@ -21,11 +21,13 @@ _ESCAPE = re.compile(r"\\([\s\S])")
 _CURLY_QUOTES = tuple("\u2018\u201a\u201c\u201e")
 
 
-def read(path: str, account: pwd.struct_passwd | None = None) -> dict[str, str]:
+def read(
+    path: str, account: Account | None = None, is_hidden: Callable[[str], bool] = lambda _: False
+) -> dict[str, str]:
     """With that account's rights, or a program could be handed a file that its user may not see."""
     try:
-        with _rights_of(account):
-            data = _content(path)
+        with rights_of(account):
+            data = _content(path, is_hidden)
         return {name: os.fsdecode(value.encode()) for name, value in parse(data).items()}
     except (OSError, ValueError) as error:
         as_whom = f" as user {account.pw_name!r}" if account and isinstance(error, PermissionError) else ""
@@ -78,26 +80,14 @@ def _unescaped(escape: re.Match[str]) -> str:
     return escape[1]
 
 
-def _content(path: str) -> bytes:
+def _content(path: str, is_hidden: Callable[[str], bool]) -> bytes:
     # Opening a pipe would block.
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY)) as file:
+        if is_hidden(os.readlink(f"/proc/self/fd/{file.fileno()}")):
+            raise ValueError("this member hides it from guests")
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise ValueError("it is not a regular file")
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is over the limit of {MAX_BYTES >> 10} KiB")
     return data
-
-
-@contextlib.contextmanager
-def _rights_of(account: pwd.struct_passwd | None) -> Iterator[None]:
-    """For the whole process, which has one thread."""
-    with contextlib.ExitStack() as undo:
-        if account:
-            undo.callback(os.setgroups, os.getgroups())
-            os.initgroups(account.pw_name, account.pw_gid)
-            undo.callback(os.setegid, os.getegid())
-            os.setegid(account.pw_gid)
-            undo.callback(os.seteuid, os.geteuid())
-            os.seteuid(account.pw_uid)
-        yield

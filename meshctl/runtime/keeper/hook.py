@@ -8,7 +8,7 @@ from meshctl.runtime.keeper.tree import Tree
 from meshctl.runtime.keeper.wire import Message
 
 # A hook is how a guest gets to leave a busy machine, where at idle priority it would run out of time.
-_UNRESTRAINED = {"yields": False, "mem_limit": None}
+_AS_A_HOOK = {"hook": True, "yields": False, "mem_limit": None}
 
 
 class Hook:
@@ -27,7 +27,7 @@ class Hook:
         self._cut_short = False
         self.could_not_run = False
         self._timeout = Alarm(host.loop, self.kill)
-        self._tree = Tree.fork(host, launch | {"command": command} | _UNRESTRAINED, self._take_report, hook=True)
+        self._tree = Tree.fork(host, launch | {"command": command} | _AS_A_HOOK, self._take_report, hook=True)
         self._tree.allow(deadline=None, hold=False)
         self._timeout.after(timeout_s)
         host.hook_meters.add(self._tree.measure)

@@ -10,9 +10,14 @@ from collections.abc import Callable, Iterable
 
 _libc = ctypes.PyDLL(None, use_errno=True)  # PyDLL keeps the GIL, which matters across clone3
 
+CLONE_NEWNS, CLONE_NEWUSER = 1 << 17, 1 << 28
+MS_RDONLY, MS_NOSUID, MS_NODEV, MS_REMOUNT = 1, 2, 4, 32
+MS_BIND, MS_REC, MS_SLAVE = 1 << 12, 1 << 14, 1 << 19
+
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NO_NEW_PRIVS = 38
 _TFD_TIMER_ABSTIME = 1
 _SYS_CLONE3 = 435
 _CLONE_INTO_CGROUP = 1 << 33
@@ -34,10 +39,28 @@ def become_subreaper(name: str) -> None:
     _checked(_libc.prctl(_PR_SET_NAME, name.encode()))
 
 
-def die_with(parent: int) -> None:
-    _checked(_libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)))
+def die_with(parent: int, number: int = signal.SIGKILL) -> None:
+    _checked(_libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number)))
     if os.getppid() != parent:
         os._exit(1)
+
+
+def gain_no_privileges() -> None:
+    _checked(_libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+
+
+def unshare(flags: int) -> None:
+    _checked(_libc.unshare(flags))
+
+
+def join_namespace(path: str) -> None:
+    with open(path, "rb") as namespace:
+        _checked(_libc.setns(namespace.fileno(), 0))
+
+
+def mount(source: str, target: str, flags: int, kind: str = "", options: str = "") -> None:
+    paths = map(os.fsencode, (source, target, kind))
+    _checked(_libc.mount(*paths, ctypes.c_ulong(flags), options.encode() or None))
 
 
 def set_io_idle(thread: int, *, idle: bool) -> None:

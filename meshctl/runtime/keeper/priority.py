@@ -17,13 +17,14 @@ def demote_session(pid: int) -> bool:
     return _nice_session(pid, _NICEST)
 
 
-def demote_self() -> None:
-    cgroups.write("/proc/self/oom_score_adj", str(_FIRST_TO_GO))
-    with contextlib.suppress(OSError):  # a sandbox may filter the call
-        linux.set_io_idle(0, idle=True)
-    os.setpriority(os.PRIO_PROCESS, 0, _NICEST)
-    with contextlib.suppress(OSError):
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+def demote(pid: int) -> None:
+    cgroups.write(f"/proc/{pid}/oom_score_adj", str(_FIRST_TO_GO))
+    for thread in procs.threads(pid):
+        with contextlib.suppress(OSError):  # a sandbox may filter the call
+            linux.set_io_idle(thread, idle=True)
+        os.setpriority(os.PRIO_PROCESS, thread, _NICEST)
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
 
 
 def restore(pids: list[int]) -> None:

@@ -50,6 +50,11 @@ def is_stopped(pid: int) -> bool:
     return all(read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2][:1] in b"TtZX" for thread in threads(pid))
 
 
+def pid_depth(pid: int) -> int:
+    """In how many PID namespaces it has a number; 0 if it is gone."""
+    return len(read(f"/proc/{pid}/status").partition(b"\nNSpid:")[2].partition(b"\n")[0].split())
+
+
 def private_share(pid: int) -> int:
     """Bytes that no file backs, with each shared page divided among its users."""
     rows = map(bytes.split, read(f"/proc/{pid}/smaps_rollup").splitlines())

@@ -1,20 +1,90 @@
 """From a warden's fork to the program's exec: all that a program inherits is set here."""
 
-import contextlib
 import os
-import pwd
 import signal
 import warnings  # noqa: F401  (os.execvpe would load it anew in every child, maybe as a user who cannot)
-from collections.abc import Iterator
+from typing import NamedTuple
 
-from meshctl.runtime.keeper import linux, priority
+from meshctl.runtime.keeper import linux, mounts, priority, procs
 from meshctl.runtime.keeper.enclosure import Enclosure
-from meshctl.runtime.keeper.wire import Message, Refused
+from meshctl.runtime.keeper.users import Account, account_of, groups_of
+from meshctl.runtime.keeper.wire import Message, Refused, step
 
 TREE_VARIABLE = "MESH_TREE"  # marks a tree's processes, for when there is neither a cgroup nor a warden
 CANNOT_EXECUTE = 127
 
 _CATCHABLE = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
+
+
+class Pipes(NamedTuple):
+    output: int
+    unread: int  # its other end, which the warden leaves alone until the exec
+    errors: int  # closed at the exec, or told why there was none
+
+
+class Driver:
+    """How a warden starts and reaches its tree. This one is for a plain command."""
+
+    def __init__(self, launch: Message, token: str, enclosure: Enclosure) -> None:
+        self._launch, self._token, self._enclosure = launch, token, enclosure
+
+    def spawn(self, secrets: dict[str, str], pipes: Pipes) -> int:
+        """Returns the pid of the warden's first child, whose exit status is the program's."""
+        launch, account = self._launch, account_of(self._launch["user"])
+        names = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name} if account else {}
+        env = launch["base_env"] | names | secrets | launch["env"] | {TREE_VARIABLE: self._token}
+        groups, warden = groups_of(account), os.getpid()
+        if account:
+            os.fchown(pipes.output, account.pw_uid, account.pw_gid)  # lets the program open /dev/stdout
+        if pid := self._enclosure.fork():
+            return pid
+        try:
+            self._set_up(account, groups, pipes.output)
+            linux.die_with(warden)  # after the change of user, which would clear it
+            with step(f"execute {launch['command'][0]!r}"):
+                os.execvpe(launch["command"][0], launch["command"], env)
+        except Refused as error:
+            tell(pipes, error)
+        finally:
+            os._exit(CANNOT_EXECUTE)
+
+    def main_pid(self, first: int) -> int:
+        return first
+
+    def send_signal(self, number: int) -> None:
+        self._enclosure.send_signal(number)
+
+    def kill(self, first: int | None) -> None:
+        """`first` is None once it has been reaped."""
+        if first:
+            procs.send_signal([first], signal.SIGKILL)  # it may not have entered its cgroup yet
+        self._enclosure.kill()
+
+    def outlives_first(self) -> bool:
+        """Whether the program may go on in the background."""
+        return not self._launch.get("hook")
+
+    def _set_up(self, account: Account | None, groups: list[int], output: int) -> None:
+        launch = self._launch
+        with step("set up the process"):
+            self._enclosure.enter()
+            detach(output)
+            os.sched_setaffinity(0, launch["cpus"])
+            if launch.get("yields"):
+                priority.demote(os.getpid())
+        check_state(launch)
+        if mounts.are_wanted(launch):
+            mounts.enter(launch, account)
+        with step(f"enter {launch['cwd']!r}"):
+            os.chdir(launch["cwd"])
+        if account:
+            with step(f"become user {account.pw_name!r}"):
+                os.setgroups(groups)
+                os.setgid(account.pw_gid)
+                os.setuid(account.pw_uid)
+        if seen_at := launch.get("state_path"):
+            with step(f"reach its state at {seen_at!r}"):
+                os.stat(seen_at)
 
 
 def read_secrets(launch: Message) -> dict[str, str]:
@@ -23,63 +93,25 @@ def read_secrets(launch: Message) -> dict[str, str]:
         return {}
     from meshctl.runtime.keeper import env_file
 
-    return env_file.read(launch["env_file"], _account(launch["user"]))
+    path = mounts.on_member(launch, launch["env_file"])
+    return env_file.read(path, account_of(launch["user"]), lambda real: mounts.is_hidden(launch, real))
 
 
-def spawn(launch: Message, secrets: dict[str, str], token: str, enclosure: Enclosure, output: int, errors: int) -> int:
-    """Returns the child's pid. `errors` is closed at its exec, or is told why there was none."""
-    account = _account(launch["user"])
-    names = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name} if account else {}
-    env = launch["base_env"] | names | secrets | launch["env"] | {TREE_VARIABLE: token}
-    groups = os.getgrouplist(account.pw_name, account.pw_gid) if account else []
-    if account:
-        os.fchown(output, account.pw_uid, account.pw_gid)  # lets the program open /dev/stdout
-    warden = os.getpid()
-    if pid := enclosure.fork():
-        return pid
-    try:
-        with _step("set up the process"):
-            enclosure.enter()
-            _detach(output, launch["cpus"])
-            if launch.get("yields"):
-                priority.demote_self()
-        if state_dir := launch["env"].get("MESH_STATE_DIR"):
-            with _step(f"find its state in {state_dir!r}"):  # it might make the directory anew, and start empty
-                os.stat(state_dir)
-        with _step(f"enter {launch['cwd']!r}"):
-            os.chdir(launch["cwd"])
-        if account:
-            with _step(f"become user {account.pw_name!r}"):
-                os.setgroups(groups)
-                os.setgid(account.pw_gid)
-                os.setuid(account.pw_uid)
-        linux.die_with(warden)  # after the change of user, which would clear it
-        with _step(f"execute {launch['command'][0]!r}"):
-            os.execvpe(launch["command"][0], launch["command"], env)
-    except Refused as error:
-        os.write(errors, str(error).encode(errors="replace")[:4096])
-    finally:
-        os._exit(CANNOT_EXECUTE)
+def check_state(launch: Message) -> None:
+    """A program might make the directory anew, and start empty."""
+    if state_dir := mounts.state_dir_of(launch):
+        with step(f"find its state in {state_dir!r}"):
+            os.stat(state_dir)
 
 
-def _account(user: str | None) -> pwd.struct_passwd | None:
-    """The account to change to, if any."""
-    if user is None:
-        return None
-    try:
-        account = pwd.getpwnam(user)
-    except (KeyError, ValueError):
-        raise Refused(f"there is no user {user!r}") from None
-    if os.geteuid() not in (0, account.pw_uid):
-        raise Refused(f"the agent is not root, so it cannot run programs as {user!r}")
-    return None if account.pw_uid == os.geteuid() else account
-
-
-def _detach(output: int, cpus: list[int]) -> None:
+def detach(output: int) -> None:
     os.setsid()
     os.dup2(output, 1)
     os.dup2(output, 2)
-    os.sched_setaffinity(0, cpus)
+
+
+def tell(pipes: Pipes, error: Refused) -> None:
+    os.write(pipes.errors, str(error).encode(errors="replace")[:4096])
 
 
 def default_signals() -> None:
@@ -88,11 +120,3 @@ def default_signals() -> None:
     for number in _CATCHABLE:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)  # an exec resets a handler to the default
-
-
-@contextlib.contextmanager
-def _step(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        raise Refused(f"cannot {what}: {getattr(error, 'strerror', None) or error}") from None

@@ -15,13 +15,14 @@ import socket
 
 from meshctl.base.clock import boottime
 from meshctl.base.tree_sync import sync_tree
-from meshctl.runtime.keeper import files, linux, procs
+from meshctl.runtime.keeper import files, linux, mounts, procs
 from meshctl.runtime.keeper.cgroups import Paths
+from meshctl.runtime.keeper.container import driver_for
 from meshctl.runtime.keeper.enclosure import enclose
 from meshctl.runtime.keeper.loop import Alarm, Channel, Loop
 from meshctl.runtime.keeper.output import Output
 from meshctl.runtime.keeper.patrol import Patrol
-from meshctl.runtime.keeper.spawn import CANNOT_EXECUTE, read_secrets, spawn
+from meshctl.runtime.keeper.spawn import CANNOT_EXECUTE, Pipes, read_secrets
 from meshctl.runtime.keeper.wire import Message, Refused
 
 _PIPE_BYTES = 1 << 20  # the most that a pipe holds, so one read empties it
@@ -39,6 +40,7 @@ class Warden:
         self._token = token
         self._listener = listener
         self._enclosure = enclose(os.getpid(), cgroups)
+        self._driver = driver_for(launch, token, self._enclosure)
         self._output = Output(launch["log"] if listener else None, launch.get("epoch", 0))
         self._loop = Loop()
         self._loop.on_signal(signal.SIGCHLD, self._reap)
@@ -75,7 +77,7 @@ class Warden:
         """
         self._end["unasked"] = not (self._order["signal"] or self._order["kill"])
         wanted = self._order.get("sync") or (self._launch["job"] and self._end["unasked"])
-        if wanted and self._status and (state := self._launch["env"].get("MESH_STATE_DIR")):
+        if wanted and self._status and (state := mounts.state_dir_of(self._launch)):
             try:
                 sync_tree(state)
             except OSError as error:
@@ -125,12 +127,10 @@ class Warden:
         if self._launch.get("stop_scope") == "main" and not self._status.get("crashed"):
             procs.send_signal([self._status["pid"]], number)
         else:
-            self._enclosure.send_signal(number)
+            self._driver.send_signal(number)
 
     def _kill(self) -> None:
-        if self._first and self._end["code"] is None:
-            procs.send_signal([self._first], signal.SIGKILL)  # it may not have entered its cgroup yet
-        self._enclosure.kill()
+        self._driver.kill(self._first if self._end["code"] is None else None)
         self._patrol.hasten_exit()
 
     def _read_secrets(self) -> None:
@@ -145,11 +145,11 @@ class Warden:
     def _start(self, secrets: dict[str, str]) -> None:
         self._output_pipe, output = os.pipe()
         self._error_pipe, errors = os.pipe()
-        for pipe, reader in ((self._output_pipe, self._take_output), (self._error_pipe, self._take_errors)):
+        for pipe in (self._output_pipe, self._error_pipe):
             os.set_blocking(pipe, False)
-            self._loop.readers[pipe] = reader
+        self._loop.readers[self._error_pipe] = self._take_errors
         try:
-            self._first = spawn(self._launch, secrets, self._token, self._enclosure, output, errors)
+            self._first = self._driver.spawn(secrets, Pipes(output, self._output_pipe, errors))
         except (Refused, OSError) as error:
             self._give_up(error)
         os.close(output)
@@ -179,9 +179,10 @@ class Warden:
         error = self._read(self._error_pipe)
         if error:
             self._end["error"] = error.decode(errors="replace")
-        elif error is not None and not self._end["error"]:
+        elif error is not None and self._first and not self._end["error"]:
+            self._loop.readers[self._output_pipe] = self._take_output
             self._patrol.begin()
-            self._report(pid=self._first, started_at=boottime())
+            self._report(pid=self._driver.main_pid(self._first), started_at=boottime())
             self._obey()
 
     def _reap(self) -> None:
@@ -197,7 +198,7 @@ class Warden:
             self._follow_survivors()
 
     def _follow_survivors(self) -> None:
-        if self._listener is None or self._order["kill"]:
+        if self._order["kill"] or not self._driver.outlives_first():
             self._kill()
         elif survivors := procs.stats(self._enclosure.pids()):
             oldest = min(survivors, key=lambda found: (found.started, found.pid))

@@ -7,12 +7,16 @@ and an unknown op is refused by name. Later versions only add keys and ops, beca
 upgrade.
 """
 
+import contextlib
 import json
+from collections.abc import Iterator
 from typing import Any
 
 VERSION = 1  # of this protocol
 # What a key may need of the keeper beyond what 0.1.0's can do. Each name begins with "keeper.".
-CAPABILITIES: tuple[str, ...] = ("keeper.stop_scope", "keeper.env_file", "keeper.unhealthy_after")
+CAPABILITIES = tuple(
+    f"keeper.{key}" for key in ("stop_scope", "env_file", "unhealthy_after", "state_path", "image", "hide")
+)
 SOCKET_NAME = "socket"
 STOP_OPTION = "--stop"  # take up a dead keeper's trees only to stop them
 UP = "a keeper is up"  # the last words on a starting keeper's stderr; any others say why it failed
@@ -26,6 +30,14 @@ SNAPSHOT = "snapshot"
 
 class Refused(Exception):
     """The keeper will not do this; the text says why."""
+
+
+@contextlib.contextmanager
+def step(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise Refused(f"cannot {what}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def encode(message: Message) -> bytes:

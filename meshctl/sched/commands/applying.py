@@ -56,6 +56,8 @@ def _updated(doc: Document, name: str, spec: Spec, lineage: str, stopped: bool) 
         return Program(name, lineage, spec, stopped=stopped)
     restart = old.removed or any(getattr(old.spec, key) != getattr(spec, key) for key in _NEED_RESTART)
     stays_stopped = stopped or (old.stopped and not old.removed)
+    if old.spec.user != spec.user:
+        old = replace(old, former_user=old.spec.user)
     return replace(old, spec=spec, generation=old.generation + restart, stopped=stays_stopped, removed=False)
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from meshctl.model.capabilities import KEEPER_PREFIX
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
+from meshctl.model.keys import KEEPER_PREFIX
 from meshctl.model.members import Member
 from meshctl.model.names import some_of
 

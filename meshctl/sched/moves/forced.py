@@ -14,7 +14,7 @@ from meshctl.sched.moves.residents import Obstacle, Resident, moving_replica, re
 from meshctl.sched.moves.start import begin_move, describe, has_free_slot
 from meshctl.sched.placement.making_room import RoomMaker
 from meshctl.sched.placement.packing import pack, seeker_of
-from meshctl.sched.score.filter import SHORTAGES, Rejection, Rejections, rejections, summary
+from meshctl.sched.score.filter import SHORTAGES, UNABLE, Rejection, Rejections, rejections, summary
 from meshctl.sched.tick import Explanation, Tick
 from meshctl.sched.tracker import timers
 from meshctl.sched.view.unit_replica import UnitReplica, replica_of
@@ -23,7 +23,7 @@ from meshctl.sched.view.units import anchor_of
 # A move leaves room for this many of those that are to follow it.
 _MOST_RIVALS = 11
 # What waiting does not mend.
-_LASTING = {Rejection.REQUIRE, Rejection.FORBID, Rejection.APART, Rejection.USER, *SHORTAGES} - {
+_LASTING = {Rejection.REQUIRE, Rejection.FORBID, Rejection.APART, Rejection.USER, *UNABLE, *SHORTAGES} - {
     Rejection.FREE_MEM,
     Rejection.DISK,
 }

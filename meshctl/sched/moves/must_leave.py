@@ -74,7 +74,7 @@ def _orders(tick: Tick, resident: Resident) -> Iterator[str]:
 def _unwelcome(tick: Tick, resident: Resident) -> Iterator[str]:
     doc, member = tick.doc, resident.member
     record = doc.members.get(member)
-    if not (why_busy(doc, member) or (record and record.allowed_users)):
+    if not (why_busy(doc, member) or (record and (record.allowed_users or record.lacks))):
         return
     for part in resident.parts:
         program = doc.programs[part.program]
@@ -86,6 +86,9 @@ def _unwelcome(tick: Tick, resident: Resident) -> Iterator[str]:
             yield with_rule(f"{member} is busy ({reaction.busy})", member, rule)
         if record and not record.allows(program.spec.user):
             yield f"{member} does not allow the user of {program.name}"
+        for key in program.spec.keys_to_honour:
+            if record and key in record.lacks:
+                yield f"{member} cannot honour the {key} of {program.name}: {record.lacks[key]}"
 
 
 def _is_fixed(tick: Tick, resident: Resident) -> bool:

@@ -112,12 +112,21 @@ def _not_ready(tick: Tick, move: Move, cause: str) -> None:
     unreadable = tick.edit().expect(*(key for member in ends for key in member_keys(member))).unreadable()
     can_return = not move.returning and all(map(tick.doc.is_up, ends)) and not (unreadable or _why_gone(tick, move))
     then = f"it goes back to {move.source}" if can_return else f"it stays on {move.target}"
+    if _changes_path(tick, move):
+        then += "; its state has another path there, so if it stores that path, set state_path"
     edit = _failed(tick, move, Event.UNREADY, f"{cause}; {then}")
     if can_return:
         why = f"it did not become ready on {move.target}"
         back = Move(f"{move.id}-back", move.programs, move.index, move.target, move.source, "copying", True, why, True)
         add_move(tick, edit, replace(back, on_source=move.on_target, on_target=move.on_source))
     tick.stage(edit)
+
+
+def _changes_path(tick: Tick, move: Move) -> bool:
+    doc = tick.doc
+    folders = {doc.members[name].data_dir for name in (move.source, move.target) if name in doc.members}
+    follows = any(doc.programs[name].spec.path_follows_member for name in move.programs if name in doc.programs)
+    return follows and len(folders) > 1 and not move.returning
 
 
 def _failed(tick: Tick, move: Move, event: Event, cause: str) -> Edit:
@@ -155,6 +164,8 @@ def _done(tick: Tick, move: Move) -> None:
         figures.append(f"down for {outcome.gap_s * 1000:.0f} ms")
     text = f"{describe(tick, move.programs, move.index)} moved from {move.source} to {move.target}"
     text += f" ({', '.join(figures)}): {move.why}" + (f"; {outcome.detail}" if outcome.detail else "")
+    if _changes_path(tick, move):
+        text += "; its state has a new path"
     for name in () if move.returning else move.programs:
         edit.overwrite(setbacks.after_success(tick.doc.history_of(name), move.target))
     tick.happened(edit, "move_done", text, move.programs, move.target, move.id)

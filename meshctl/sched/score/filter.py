@@ -55,6 +55,9 @@ class Rejection(IntEnum):
     UNREADABLE = auto()
     FULL = auto()
     READ_ONLY = auto()
+    STATE_PATH = auto()
+    IMAGE = auto()
+    OLD_KEEPER = auto()
 
     @property
     def text(self) -> str:
@@ -86,7 +89,13 @@ _TEXTS = {
     Rejection.UNREADABLE: "one of its records cannot be read",
     Rejection.FULL: "its disk is full",
     Rejection.READ_ONLY: "its disk is read-only",
+    Rejection.STATE_PATH: "cannot give it its state_path",
+    Rejection.IMAGE: "cannot run an image",
+    Rejection.OLD_KEEPER: "its keeper is too old for one of the program's keys",
 }
+_BY_KEY = {"state_path": Rejection.STATE_PATH, "image": Rejection.IMAGE}
+_KEY_OF = {rejection: key for key, rejection in _BY_KEY.items()}
+UNABLE = (*_KEY_OF, Rejection.OLD_KEEPER)
 LACKING = {Lack.CORES: Rejection.CORES, Lack.GPU: Rejection.GPU}
 # By the column of a need, the most basic first.
 _SHORT_IN_BOOKS = {CPU: Rejection.CPU, MEM: Rejection.MEM, WATTS: Rejection.WATTS}
@@ -116,6 +125,8 @@ def rejections(view: LeaderView, replica: UnitReplica, now: float | None) -> Rej
     for term in replica.rules.require:
         found[~table.labelled(term)] = Rejection.REQUIRE
     found[table.refusing(replica.rules.users)] = Rejection.USER
+    for key in replica.rules.keys:
+        found[table.lacking(key)] = _BY_KEY.get(key, Rejection.OLD_KEEPER)
     if len(closed := table.closed):
         found[closed] = _BY_CONDITION[table.condition[closed]]
     if replica.pin:
@@ -179,6 +190,8 @@ def matches_labels(table: MemberTable, rules: Rules) -> Flags:
     for term in rules.forbid:
         matching &= ~table.labelled(term)
     matching[table.refusing(rules.users)] = False
+    for key in rules.keys:
+        matching[table.lacking(key)] = False
     if rules.asks:
         matching &= table.shortages.of(rules.asks) == 0
     return matching
@@ -200,9 +213,15 @@ def summary(table: MemberTable, found: Rejections, besides: str | None = None) -
     if not pairs:
         return "there is no other member" if besides else "the mesh has no members"
     if len(pairs) <= 4:
-        return "; ".join(f"{name}: {Rejection(code).text}" for name, code in pairs)
+        return "; ".join(f"{name}: {text_for(table, name, Rejection(code))}" for name, code in pairs)
     counts = Counter(code for _, code in pairs)
     return "; ".join(f"{count} of {len(pairs)}: {Rejection(code).text}" for code, count in sorted(counts.items()))
+
+
+def text_for(table: MemberTable, member: str, rejection: Rejection) -> str:
+    """With the member's own reason, where it has given one."""
+    why = table.lacks_of(member).get(_KEY_OF.get(rejection, ""))
+    return f"{rejection.text} ({why})" if why else rejection.text
 
 
 def needs(view: LeaderView, replica: UnitReplica) -> Floats:

@@ -77,6 +77,7 @@ class MemberTable:
         self.busy = np.zeros(count)
         self._labelled: dict[str, Flags] = {}
         self._refusing: dict[tuple[str, ...], Indices] = {}
+        self._lacking: dict[str, Indices] = {}
         self._watts: dict[tuple[tuple[str, float], ...], Floats] = {}
         self._mean_capacity: Floats | None = None
         self._stored: dict[str, _Row] = {}
@@ -131,6 +132,15 @@ class MemberTable:
             members = self._doc.members
             self._refusing[users] = np.flatnonzero([not all(map(members[name].allows, users)) for name in self.names])
         return self._refusing[users]
+
+    def lacking(self, key: str) -> Indices:
+        """The members that cannot honour that key of a program."""
+        if key not in self._lacking:
+            self._lacking[key] = np.flatnonzero([key in self.lacks_of(name) for name in self.names])
+        return self._lacking[key]
+
+    def lacks_of(self, member: str) -> dict[str, str]:
+        return self._doc.members[member].lacks
 
     def milliwatts(self, watts_table: tuple[tuple[str, float], ...]) -> Floats:
         """What a program draws on each member. With no figure for the class, it fits only unlimited watts."""

@@ -22,6 +22,7 @@ class Rules(NamedTuple):
     users: tuple[str, ...] = ("",)  # whom it runs as; "" is the agent's own user
     asks: tuple[Ask, ...] = ()  # for bound cores and GPUs
     homing: bool = False  # it goes back to, and stays on, a member that it prefers
+    keys: tuple[str, ...] = ()  # that the member must be able to honour
 
 
 NO_RULES = Rules()
@@ -108,7 +109,7 @@ def _is_homing(doc: Document, specs: list[Spec], rules: Rules, instance: Instanc
 
 
 def _rules(specs: list[Spec], tables: list[tuple[tuple[str, float], ...]]) -> Rules:
-    if not tables and not any(spec.require or spec.forbid or spec.prefer or spec.user for spec in specs):
+    if not tables and not any(s.require or s.forbid or s.prefer or s.user or s.keys_to_honour for s in specs):
         return NO_RULES
     return Rules(
         tuple(sorted({term for spec in specs for term in spec.require})),
@@ -116,4 +117,5 @@ def _rules(specs: list[Spec], tables: list[tuple[tuple[str, float], ...]]) -> Ru
         tuple(sorted({term for spec in specs for term in spec.prefer})),
         tuple(sorted(tables)),
         tuple(sorted({spec.user or "" for spec in specs})),
+        keys=tuple(sorted({key for spec in specs for key in spec.keys_to_honour})),
     )

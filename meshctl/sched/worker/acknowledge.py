@@ -11,6 +11,7 @@ from meshctl.model.process import Process
 from meshctl.model.programs import Instance, Program, Result, program_of
 from meshctl.sched.moves.phases import Event, advanced
 from meshctl.sched.worker.actions import LocalState, Write
+from meshctl.sched.worker.images import image_to_keep
 from meshctl.sched.worker.ranks import answered, is_called
 
 
@@ -35,6 +36,7 @@ def taken_on(doc: Document, has: LocalState, instance: Instance, *, live: bool) 
         fence_s=wanted_fence(doc, program) if live or runs else instance.fence_s,
         last_run=None if runs else last_run(has, program, instance),
         ports={name: instance.ports.get(name) or has.spare_port(instance, name) for name in auto},
+        image=image_to_keep(has, program, instance),
     )
 
 

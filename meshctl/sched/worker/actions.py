@@ -8,7 +8,7 @@ from meshctl.model.copies import Copy
 from meshctl.model.edit import Edit
 from meshctl.model.members import OwnerRule
 from meshctl.model.moves import Move, Outcome
-from meshctl.model.process import Launch, Process
+from meshctl.model.process import Image, Launch, Process
 from meshctl.model.programs import Instance
 
 
@@ -33,6 +33,8 @@ class LocalState(NamedTuple):
     synced: Mapping[str, Process] = {}  # by instance: the ended process whose writes have been seen to
     keeper_syncs: bool = True  # a job's state, before it records the result
     store_is_behind: bool = False  # it has found so, and the document does not say it yet
+    images: Mapping[str, tuple["ObtainImage", Image]] = {}  # by instance: what was last asked for, and found
+    hiding: str = ""  # stands for the paths that guests must not see
 
     @property
     def running(self) -> Mapping[str, Process]:
@@ -104,8 +106,19 @@ class Discard(OnInstance):
 
 
 @dataclass(frozen=True)
+class ObtainImage(OnInstance):
+    """Takes long, and is cancelled as soon as it is no longer called for."""
+
+    image: Image
+    needs_state_path: bool  # if the image has volumes
+
+
+@dataclass(frozen=True)
 class Start(OnInstance):
+    """First hands the state over, if it belongs to another user."""
+
     launch: Launch
+    former_user: str | None = None
 
 
 class Stop(OnInstance):
@@ -180,4 +193,5 @@ class RunHooks(OnMove):
     """The source's `can_move` and, in `handoff`, `before_stop`."""
 
 
+LongAction = OnMove | ObtainImage
 Action = OnInstance | ForOwner | Write | OnMove

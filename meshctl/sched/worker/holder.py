@@ -31,6 +31,7 @@ from meshctl.sched.worker.actions import (
 )
 from meshctl.sched.worker.durability import sync_step
 from meshctl.sched.worker.hardware import awaits_gpus, equipped, needs_other_gpus
+from meshctl.sched.worker.images import awaits_image, image_at_hand, obtaining
 from meshctl.sched.worker.launch import launch_of
 from meshctl.sched.worker.ranks import ended, is_of_another_round
 from meshctl.sched.worker.yielding import reaction_here
@@ -181,15 +182,7 @@ def _run(doc: Document, has: LocalState, program: Program, instance: Instance) -
     if process and process.fence_s != min(fences, default=None):
         return SetFence(id, min(fences, default=None))
     runs = should_run(program, instance)
-    may_stay = runs and has.allows_user(program.spec.user)
-    outdated = process and (
-        _is_of_another_spec(process, program, instance) or needs_other_gpus(process, program, instance)
-    )
-    if (
-        process
-        and (not may_stay or outdated or is_of_another_round(process, program, instance))
-        and (stop := _stop(process))
-    ):
+    if process and not (runs and _may_run_on(has, process, program, instance)) and (stop := _stop(process)):
         return stop
     if (taken := taken_on(doc, has, instance, live=process is not None)) != instance:
         return acknowledge(doc, taken)
@@ -197,9 +190,25 @@ def _run(doc: Document, has: LocalState, program: Program, instance: Instance) -
         return None
     if doc.unreadable and doc.unreadable_ids(Move):
         return None  # an earlier agent may have sealed it for that move, on a disk that took no mark
-    if runs and process is None and not _waits_for_fed(doc, has, program, instance):
-        return Start(id, equipped(launch_of(program, instance, has.data_dir), doc, instance))
-    return None
+    return _start(doc, has, program, instance) if runs and (not process or awaits_image(program, instance)) else None
+
+
+def _may_run_on(has: LocalState, process: Process, program: Program, instance: Instance) -> bool:
+    """It is not stopped for a new image before the member has that."""
+    outdated = _is_of_another_spec(process, program, instance) and not awaits_image(program, instance)
+    welcome = has.allows_user(program.spec.user) and has.hiding in ("", process.hiding)
+    misplaced = needs_other_gpus(process, program, instance) or is_of_another_round(process, program, instance)
+    return welcome and not (outdated or misplaced)
+
+
+def _start(doc: Document, has: LocalState, program: Program, instance: Instance) -> Action | None:
+    id, image = instance.ident, image_at_hand(has, program, instance)
+    if program.spec.image and image is None:
+        is_leaving = id in doc.move_of and doc.move_of[id].source == has.member  # a pull would hold up its hooks
+        return None if is_leaving or not has.allows_user(program.spec.user) else obtaining(program, instance)
+    if _waits_for_fed(doc, has, program, instance):
+        return None
+    return Start(id, equipped(launch_of(program, instance, has.data_dir, image), doc, instance), program.former_user)
 
 
 def _is_of_another_spec(process: Process, program: Program, instance: Instance) -> bool:

@@ -3,17 +3,20 @@
 from collections.abc import Iterable, Mapping
 
 from meshctl.model.copies import state_path
-from meshctl.model.process import Launch
+from meshctl.model.process import Image, Launch
 from meshctl.model.programs import Instance, Program, instance_id
 from meshctl.model.spec import Ready, Spec
 from meshctl.model.variables import VARIABLE, port_variable
+from meshctl.sched.worker.images import wanted_image
 from meshctl.sched.worker.ranks import rank_variables
 
 
-def launch_of(program: Program, instance: Instance, data_dir: str) -> Launch:
+def launch_of(program: Program, instance: Instance, data_dir: str, image: Image | None = None) -> Launch:
+    """`image` is the program's, as the member has it."""
     spec, ports = program.spec, ports_of(program.spec, instance)
+    state_dir, image = state_path(data_dir, instance.ident), image or wanted_image(program, instance)
     variables = {
-        "MESH_STATE_DIR": state_path(data_dir, instance.ident),
+        "MESH_STATE_DIR": spec.fixed_state_path or state_dir,
         "MESH_PROGRAM": program.name,
         "MESH_INDEX": str(instance.index),
         "MESH_MEMBER": instance.holder or "",
@@ -28,7 +31,7 @@ def launch_of(program: Program, instance: Instance, data_dir: str) -> Launch:
         generation=program.generation,
         command=expand_all(spec.command, variables),
         env={name: expand(value, variables) for name, value in spec.env.items()} | variables,
-        cwd=expand(spec.cwd, variables) if spec.cwd else variables["MESH_STATE_DIR"],
+        cwd=expand(spec.cwd, variables) if spec.cwd else _default_cwd(image, variables["MESH_STATE_DIR"]),
         user=spec.user,
         ready=spec.ready and _ready(spec.ready, ports, variables),
         ready_timeout=spec.ready_timeout,
@@ -46,6 +49,9 @@ def launch_of(program: Program, instance: Instance, data_dir: str) -> Launch:
         stop_scope=spec.stop_scope,
         env_file=spec.env_file and expand(spec.env_file, variables),
         unhealthy_after=spec.unhealthy_after,
+        state_path=spec.fixed_state_path,
+        state_dir=spec.fixed_state_path and state_dir,
+        image=image,
     )
 
 
@@ -61,6 +67,10 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
 
 def expand_all(texts: Iterable[str], variables: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(expand(text, variables) for text in texts)
+
+
+def _default_cwd(image: Image | None, state: str) -> str:
+    return image.workdir if image and image.workdir not in ("", "/") else state
 
 
 def _ready(ready: Ready, ports: Mapping[str, int], variables: Mapping[str, str]) -> Ready:

@@ -18,7 +18,7 @@ def main() -> None:
         setattr(module, constant, value)
     with closing(getattr(module, name)(*map(Path, paths))) as findings:
         for finding in islice(findings, most):
-            print(json.dumps([finding.text, finding.met]), flush=True)
+            print(json.dumps([finding.text, finding.met if finding.met is None else bool(finding.met)]), flush=True)
 
 
 if __name__ == "__main__":

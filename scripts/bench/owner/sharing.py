@@ -11,6 +11,8 @@ from bench.findings import Finding
 from bench.owner.desk import SPIN, cpu_s, declare, keep_off_the_core, on_core, start_desk
 from bench.rig import rig
 
+from tests.support.machines import AS_NOBODY
+
 SPIN_S = 1.5
 ROUNDS = 3
 OWNER = f"""
@@ -19,9 +21,6 @@ began, used = time.monotonic(), time.process_time()
 while time.monotonic() < began + {SPIN_S}: pass
 print((time.process_time() - used) / (time.monotonic() - began))
 """
-NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
-# So that it can load this Python, wherever that lies. It gives no power over cgroups or priorities.
-MAY_READ = ("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search")
 
 
 def share() -> Iterator[Finding]:
@@ -30,7 +29,7 @@ def share() -> Iterator[Finding]:
     yield Finding(f"the owner alone gets {alone:.3f} of the core")
     cases = [("not --owned", (), (), None), ("--owned", ("--owned",), (), 0.9 if os.geteuid() else 0.95)]
     if os.geteuid() == 0:
-        cases.append(("--owned, agent not root", ("--owned",), NOBODY + MAY_READ, 0.9))
+        cases.append(("--owned, agent not root", ("--owned",), AS_NOBODY, 0.9))
     for what, options, prefix, target in cases:
         level, got, guests_got = _beside_guests(options, prefix)
         text = f"{what} ({level}): the guests get {guests_got:.3f}; the owner keeps {got / alone:.3f} of its own"

@@ -6,7 +6,8 @@ the state's size in MiB as its last argument, and prints a JSON object with "gap
 
 from bench.findings import run_parts
 from bench.state.bulk import bulk, files, memory
+from bench.state.containers import containers
 from bench.state.gaps import gaps
 from bench.state.programs import programs
 
-run_parts(__doc__, [gaps, bulk, memory, files, programs])
+run_parts(__doc__, [gaps, bulk, memory, files, programs, containers])

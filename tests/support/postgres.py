@@ -1,0 +1,64 @@
+"""A real PostgreSQL in the mesh, and a client that keeps writing to it."""
+
+import os
+import shutil
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+
+def postgres_folder():
+    """Where its programs are. Debian keeps them off the PATH."""
+    on_path = [Path(found).resolve()] if (found := shutil.which("initdb")) else []
+    unpacked = Path(__file__).parents[2] / ".tools/debian"
+    installed = [each for root in (Path("/"), unpacked) for each in root.glob("usr/lib/postgresql/*/bin/initdb")]
+    if not (found := on_path + installed):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("NOT TESTED AGAINST POSTGRESQL: there is no initdb")
+    return found[0].parent
+
+
+def postgres_spec(port):
+    start = f"[ -e db ] || initdb -A trust -U admin --no-sync db; exec postgres -D db -p {port} -k '' -h 127.0.0.1"
+    return {
+        "command": ["sh", "-c", start],
+        "env": {"PATH": f"{postgres_folder()}:/usr/bin:/bin"},
+        "ports": {"main": port},
+        "ready": {"command": ["pg_isready", "-h", "127.0.0.1", "-p", str(port), "-U", "admin"]},
+        "ready_timeout": "2m",
+        "stop_signal": "SIGINT",
+        "stop_scope": "main",
+    }
+
+
+class Inserter:
+    """Inserts one number after another, and knows which were acknowledged."""
+
+    def __init__(self, port):
+        self.acknowledged, self._next = set(), 0
+        self._psql = [postgres_folder() / "psql", "-XAtq", "-h127.0.0.1", f"-p{port}", "-Uadmin", "postgres"]
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._insert)
+
+    def __enter__(self):
+        self._ask("create table numbers (n int primary key)")
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._done.set()
+        self._thread.join()
+
+    def missing(self):
+        return self.acknowledged - set(map(int, self._ask("select n from numbers").split()))
+
+    def _ask(self, query):
+        return subprocess.run([*self._psql, "-c", query], check=True, capture_output=True).stdout
+
+    def _insert(self):
+        while not self._done.wait(0.02):
+            numbers, self._next = range(self._next, self._next + 50), self._next + 50
+            script = "".join(f"insert into numbers values ({n}) returning n;\n" for n in numbers)
+            said = subprocess.run(self._psql, input=script, capture_output=True, text=True).stdout
+            self.acknowledged |= set(map(int, said.split()))
