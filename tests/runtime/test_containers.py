@@ -115,11 +115,12 @@ async def test_a_fence_freezes_it_and_it_dies_with_its_keeper(opened, level):
 
 
 @every_level
-@pytest.mark.parametrize("generations_up", [1, 2, 3], ids=["conmon", "attendant", "warden"])
-async def test_it_does_not_outlive_what_watches_it(opened, level, generations_up):
+@pytest.mark.parametrize("watcher", ["conmon", "meshctl-podman", "meshctl-warden"])
+async def test_it_does_not_outlive_what_watches_it(opened, level, watcher):
     async with opened(level) as (rig, box):
         pid = (await box.start(STUBBORN)).pid
-        psutil.Process(pid).parents()[generations_up - 1].kill()
+        (found,) = [parent for parent in psutil.Process(pid).parents() if parent.name() == watcher]
+        found.kill()
         await until(lambda: rig.process.pid not in (None, pid))
         assert not alive(pid)
         await rig.ticks()
