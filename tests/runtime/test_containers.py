@@ -19,7 +19,7 @@ from meshctl.runtime.keeper import cgroups
 from meshctl.runtime.terms import Terms
 from tests.runtime.rig import TICK
 from tests.runtime.test_limits import MIB, cpu_cgroup, priorities
-from tests.support.processes import alive, until
+from tests.support.processes import alive, forebear, until
 
 STUBBORN = f"trap '' TERM; {TICK}"
 NOBODY = pwd.getpwnam("nobody")
@@ -39,7 +39,9 @@ class Box:
         return state | {"env": {"MESH_STATE_DIR": "/data"}, "image": found}
 
     async def start(self, command, image=None, **fields):
-        return await self.rig.start(command, **await self.fields(**image or {}) | fields)
+        process = await self.rig.start(command, **await self.fields(**image or {}) | fields)
+        assert process.pid or fields.get("job"), process.reason
+        return process
 
 
 @pytest.fixture
@@ -119,8 +121,7 @@ async def test_a_fence_freezes_it_and_it_dies_with_its_keeper(opened, level):
 async def test_it_does_not_outlive_what_watches_it(opened, level, watcher):
     async with opened(level) as (rig, box):
         pid = (await box.start(STUBBORN)).pid
-        (found,) = [parent for parent in psutil.Process(pid).parents() if parent.name() == watcher]
-        found.kill()
+        forebear(pid, watcher).kill()
         await until(lambda: rig.process.pid not in (None, pid))
         assert not alive(pid)
         await rig.ticks()

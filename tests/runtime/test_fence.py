@@ -7,7 +7,7 @@ import pytest
 from meshctl.base.clock import boottime
 from meshctl.runtime.client import KeeperError, open_keeper
 from tests.runtime.rig import DETACH, TICK
-from tests.support.processes import alive, until
+from tests.support.processes import alive, forebear, until
 
 LONG_S = 300.0
 SHORT_S = 1e-6  # has run out by the time it is set
@@ -41,7 +41,7 @@ async def test_it_freezes_at_the_deadline_and_is_not_restarted(rig):
     await rig.confirm()
     await rig.keeper.set_fence("p:0", 0.1)
     await until(lambda: rig.process.frozen == ("fence",))
-    psutil.Process(rig.process.pid).parent().kill()
+    forebear(rig.process.pid, "meshctl-warden").kill()
     await rig.reaches("backoff")
     await rig.falls_silent()
     assert (rig.process.state, rig.process.restarts) == ("backoff", 0)

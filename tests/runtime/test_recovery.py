@@ -11,7 +11,7 @@ import trio
 from meshctl.runtime.client import KeeperError, open_keeper, stop_keeper
 from meshctl.runtime.link import connect
 from tests.runtime.rig import DETACH
-from tests.support.processes import alive, until
+from tests.support.processes import alive, forebear, until
 
 GATED = "until [ -e flag ]; do echo waiting; sleep 0.01; done; echo through; exit 7"
 
@@ -79,7 +79,7 @@ async def test_a_command_in_flight_is_carried_over_to_the_next_keeper(rig):
 async def test_a_tree_that_loses_its_warden_is_killed_before_its_restart(each):
     started = await each.start(f"{DETACH}; exec sleep 300")
     helper = await each.helper()
-    psutil.Process(started.pid).parent().kill()
+    forebear(started.pid, "meshctl-warden").kill()
     await until(lambda: each.process.restarts == 1)
     assert not alive(started.pid) and not alive(helper)
 

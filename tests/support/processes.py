@@ -20,3 +20,9 @@ def alive(pid):
 
 def processes_naming(path):
     return [each for each in psutil.process_iter(["cmdline"]) if str(path) in " ".join(each.info["cmdline"] or ())]
+
+
+def forebear(pid, name):
+    """For a test to signal, so it is never found by counting generations."""
+    assert pid, "it does not run"  # psutil would take None for the test's own process
+    return next(parent for parent in psutil.Process(pid).parents() if parent.name() == name)

@@ -3,12 +3,12 @@
 import json
 import signal
 
-import psutil
 import pytest
 
 from meshctl import __version__
 from tests.support.ledger import Ledger
 from tests.support.mesh import QUIET_POLICY, Mesh, wait_for
+from tests.support.processes import forebear
 from tests.support.releases import ROOT, importing_from
 
 OLD, NEW = "0.1.0", __version__
@@ -119,7 +119,7 @@ def keeper_of(mesh, name):
     """The parent of the warden of a program there."""
     doc = mesh.doc()
     rank = next(each for each in doc.held_by(name).values() if each.program == "gang")
-    keeper = psutil.Process(doc.process_of(rank).pid).parent().parent()
+    keeper = forebear(doc.process_of(rank).pid, "meshctl-keeper")
     assert str(mesh.data_dir(name)) in keeper.cmdline()
     return keeper
 

@@ -13,7 +13,6 @@ import signal
 
 from meshctl.runtime.keeper import linux, podman_options, priority, procs
 from meshctl.runtime.keeper.enclosure import Enclosure
-from meshctl.runtime.keeper.output import last_line
 from meshctl.runtime.keeper.spawn import CANNOT_EXECUTE, TREE_VARIABLE, Driver, Pipes, check_state, detach, tell
 from meshctl.runtime.keeper.users import account_of
 from meshctl.runtime.keeper.wire import Message, Refused, step
@@ -45,7 +44,8 @@ class _Container(Driver):
     def spawn(self, secrets: dict[str, str], pipes: Pipes) -> int:
         podman_options.check_secrets(secrets)
         env = secrets | self._launch["env"] | {TREE_VARIABLE: self._token}
-        attendant, warden = _Attendant(self._launch, env, self._enclosure, pipes), os.getpid()
+        id_file = os.path.abspath(f"{self._token}.id")
+        attendant, warden = _Attendant(self._launch, env, self._enclosure, pipes, id_file), os.getpid()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)  # so that an early abort is not lost
         try:
             return linux.fork_to(lambda: os._exit(attendant.run(warden)), pipes)
@@ -74,8 +74,9 @@ class _Container(Driver):
 
 
 class _Attendant:
-    def __init__(self, launch: Message, env: dict[str, str], enclosure: Enclosure, pipes: Pipes) -> None:
+    def __init__(self, launch: Message, env: dict[str, str], enclosure: Enclosure, pipes: Pipes, id_file: str) -> None:
         self._launch, self._env, self._enclosure, self._pipes = launch, env, enclosure, pipes
+        self._id_file = id_file  # podman does not print the id of a container whose output it passes through
         self._id = ""  # of the container; its name may pass to a later one
         self._aborted = False
         self._statuses: dict[int, int] = {}  # of the children that have ended
@@ -126,7 +127,9 @@ class _Attendant:
             env_file.write(podman_options.env_lines(self._env))
             env_file.flush()
             arguments = podman_options.create_arguments(self._launch, account, self._env, "/dev/stdin")
-            self._id = last_line(self._podman("create", *arguments, stdin=env_file.fileno()))
+            self._podman("create", f"--cidfile={self._id_file}", *arguments, stdin=env_file.fileno())
+            self._id = procs.read(self._id_file).decode().strip()
+            os.unlink(self._id_file)
 
     def _take_in(self, pid: int) -> None:
         if os.geteuid() == 0:
@@ -144,8 +147,7 @@ class _Attendant:
             if self._id:
                 self._podman("rm", "--force", "--ignore", "--time=0", self._id)
 
-    def _podman(self, verb: str, *arguments: str, stdin: int = 0, output: int | None = None) -> str:
-        """Returns what it has said, unless that goes to `output`."""
+    def _podman(self, verb: str, *arguments: str, stdin: int = 0, output: int | None = None) -> None:
         command = [*self._launch["podman"], verb, *arguments]
         with step(f"execute {command[0]!r}"), open(os.memfd_create("said"), "rb") as said:
             ends = {0: stdin, 1: output or said.fileno(), 2: output or said.fileno()}
@@ -157,7 +159,6 @@ class _Attendant:
         if status:
             why = (text or self._drain(self._pipes.unread)).strip().rpartition("Error: ")[2]
             raise Refused(f"podman cannot {verb} the container: {' '.join(why.split()) or f'status {status}'}")
-        return text
 
     def _drain(self, pipe: int) -> str:
         """Podman's own words, which are no part of the program's output."""

@@ -33,7 +33,8 @@ def load() -> list[Message]:
     kept = {name: record for name, record in loaded.items() if record}
     tokens = tree_tokens(kept.values())
     for name in files.names():
-        if name.endswith((_SUFFIX, ".new", ".sock", ".end")) and name not in kept and name.split(".")[0] not in tokens:
+        is_ours = name.endswith((_SUFFIX, ".new", ".sock", ".end", ".id"))
+        if is_ours and name not in kept and name.split(".")[0] not in tokens:
             files.remove(name)
     return list(kept.values())
 
