@@ -36,7 +36,7 @@ class Box:
     async def fields(self, **image):
         found = await self.obtain(Image(self.registry.push(**image)))
         state = {"state_path": "/data", "state_dir": str(self.rig.cwd), "cwd": "/data"}
-        return state | {"env": {"MESH_STATE_DIR": "/data"}, "image": found}
+        return state | {"env": {"MESH_STATE_DIR": "/data"}, "image": found, "stop_timeout": 0.1}
 
     async def start(self, command, image=None, **fields):
         process = await self.rig.start(command, **await self.fields(**image or {}) | fields)
@@ -76,7 +76,7 @@ async def test_a_job_has_its_state_variables_output_and_exit_code(opened, tmp_pa
 @every_level
 async def test_one_that_ignores_sigterm_is_frozen_measured_and_stopped(opened, level):
     async with opened(level) as (rig, box):
-        pid = (await box.start(STUBBORN, stop_timeout=0.2)).pid
+        pid = (await box.start(STUBBORN)).pid
         await rig.ticks()
         assert psutil.Process(pid).cmdline() == ["sh", "-c", STUBBORN] and pid in await rig.keeper.pids()
         await rig.keeper.freeze("p:0", "owner")
@@ -94,7 +94,7 @@ async def test_the_stop_signal_reaches_the_container_once(opened, scope, told):
     child = f"(trap 'echo child >> told; exit' TERM; echo up; {TICK}) &"
     end = "wait" if scope == "tree" else ":"
     async with opened("process") as (rig, box):
-        await box.start(f"trap 'echo first >> told; {end}; exit' TERM; {child} wait", stop_scope=scope)
+        await box.start(f"trap 'echo first >> told; {end}; exit' TERM; {child} wait", stop_scope=scope, stop_timeout=30)
         await rig.says("up")
         await rig.keeper.stop("p:0")
         await rig.reaches("stopped")
@@ -129,7 +129,7 @@ async def test_it_does_not_outlive_what_watches_it(opened, level, watcher):
 
 async def test_a_later_keeper_adopts_it(opened):
     async with opened() as (rig, box):
-        pid = (await box.start(STUBBORN, stop_timeout=0.1)).pid
+        pid = (await box.start(STUBBORN)).pid
         await rig.replace_keeper(signal.SIGKILL)
         await rig.ticks()
         assert (rig.process.pid, rig.process.restarts) == (pid, 0)
@@ -153,7 +153,7 @@ async def test_a_kill_while_podman_is_at_work_leaves_nothing(opened, level):
 async def test_its_limits_cores_and_priority_are_a_processs(opened):
     async with opened(yields=True) as (rig, box):
         core = min(os.sched_getaffinity(0))
-        pid = (await box.start("while :; do :; done", cpu_limit=0.05, cores=(core,), stop_timeout=0.1)).pid
+        pid = (await box.start("while :; do :; done", cpu_limit=0.05, cores=(core,))).pid
         assert os.sched_getaffinity(pid) == {core}
         assert priorities(pid) == (os.SCHED_IDLE, 19, psutil.IOPRIO_CLASS_IDLE, 1000)
         if cgroup := cpu_cgroup(rig, pid):
@@ -174,7 +174,7 @@ async def test_nothing_in_an_image_gives_a_user_more_rights(opened):
     async with opened() as (rig, box):
         os.chown(rig.cwd, NOBODY.pw_uid, NOBODY.pw_gid)
         image = {"files": files, "set_uid": ["/bin/id"], "User": "root"}
-        pid = (await box.start("id -u; id -G; echo up; sleep 300", image, user="nobody", stop_timeout=0.1)).pid
+        pid = (await box.start("id -u; id -G; echo up; sleep 300", image, user="nobody")).pid
         await rig.says("up")
         assert rig.log.split() == [str(NOBODY.pw_uid), str(NOBODY.pw_gid), "up"]
         assert "CapBnd:\t0000000000000000" in Path(f"/proc/{pid}/status").read_text()
@@ -191,7 +191,7 @@ async def test_an_images_own_user_is_given_new_state(opened):
 
 async def test_hooks_and_checks_run_in_the_container(opened):
     async with opened() as (rig, box):
-        launch = rig.launch("echo inside > /mark; sleep 300", **await box.fields(), stop_timeout=0.1)
+        launch = rig.launch("echo inside > /mark; sleep 300", **await box.fields())
         await rig.keeper.start(replace(launch, ready=Ready(command=("test", "-s", "/mark"))))
         await rig.reaches("running")
         said = await rig.keeper.run_hook(launch, ("sh", "-c", 'cat /mark; echo "$PWD"; exit 3'), 30)
