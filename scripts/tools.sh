@@ -61,3 +61,19 @@ provide() {
         [ -n "${3:-}" ] && from_conda_forge "$3" && expose "$tools/conda/$3" $1
     } >>"$tools/log" 2>&1
 }
+
+provide_podman() {
+    provide "podman conmon runc" "podman conmon runc"
+}
+
+# Debian keeps its programs off the PATH, and the tests know where.
+provide_postgresql() {
+    have initdb && return
+    for initdb in /usr/lib/postgresql/*/bin/initdb "$tools"/debian/usr/lib/postgresql/*/bin/initdb; do
+        [ ! -x "$initdb" ] || return 0
+    done
+    echo "Getting PostgreSQL into $tools ..." >&2
+    mkdir -p "$tools"
+    newest=$(apt-cache depends postgresql 2>/dev/null | sed -n 's/.*Depends: postgresql-\([0-9][0-9]*\)$/\1/p')
+    from_debian postgresql ${newest:+"postgresql-$newest" "postgresql-client-$newest"} >>"$tools/log" 2>&1
+}

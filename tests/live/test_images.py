@@ -49,7 +49,7 @@ def test_a_container_moves_with_its_state_its_user_and_its_very_image(mesh, podm
     assert list(map(int, counts)) == list(range(1, len(counts) + 1))
     assert (set(versions), set(uids)) == ({"1"}, {"2001", "2002"})
     assert podmans["a"].containers() == podmans["b"].containers() == []
-    assert "unchanged" in mesh.run("apply", "-", stdin=mesh.cli("export"))
+    assert "nothing to change" in mesh.run("apply", "-", stdin=mesh.run("export"))
 
 
 def test_a_failed_pull_stops_nothing_and_a_slow_one_is_progress(mesh, podmans, registry):
@@ -86,4 +86,4 @@ def test_a_member_without_podman_or_the_user_is_ruled_out(mesh, podman, registry
     wait_for(lambda: why in mesh.status()["programs"]["box"]["why"])
     assert "a: ruled out for programs with image" in mesh.cli("doctor", "--json")
     mesh.cli("run", "guest", "--image", registry.push(Cmd=["id", "-u"]), "--user", "nobody", "--wait")
-    assert mesh.cli("logs", "guest") == "65534\n"
+    assert mesh.run("logs", "guest") == "65534\n"

@@ -39,6 +39,10 @@ def lines(path):
     return path.read_text().splitlines() if path.exists() else []
 
 
+def findings(mesh):
+    return mesh.cli("doctor", "--json", status=1)  # it objects to machines that listen on loopback
+
+
 def test_postgresql_under_a_writing_client_loses_no_row_in_ten_moves(differing, port):
     differing.apply(on="a", db=postgres_spec(port) | {"user": "guest", "state_path": "/var/lib/guest-db"})
     differing.running("db")
@@ -71,14 +75,14 @@ def test_a_virtualenvs_console_script_needs_state_path_and_then_takes_ten_moves(
     differing.running("bare")
     refusal = differing.cli("move", "bare", "b", "--wait", status=1)
     assert "exited with status 127" in refusal and "if it stores that path, set state_path" in refusal
-    assert "bare: a move changes the path of the state" in differing.cli("doctor", "--json")
+    assert "bare: a move changes the path of the state" in findings(differing)
     differing.cli("rm", "bare")
     differing.running("fixed")
     for _, target in TEN_MOVES:
         differing.cli("move", "fixed", target, "--wait")
     counts, epochs = zip(*map(str.split, lines(differing.state_dir("a", "fixed") / "counts")[:-1]), strict=True)
     assert list(map(int, counts)) == list(range(1, len(counts) + 1)) and len(set(epochs)) >= 10
-    assert "a move changes the path" not in differing.cli("doctor", "--json")
+    assert "a move changes the path" not in findings(differing)
 
 
 def test_a_parent_with_a_busy_child_loses_no_task_in_ten_moves(differing, public):

@@ -61,6 +61,10 @@ class Podman:
 
     def __exit__(self, *_):
         subprocess.run([*self.command, "rm", "--all", "--force", "--time=0"], capture_output=True)
+        listed = subprocess.run(["runc", "list", "--format=json"], capture_output=True).stdout
+        for container in json.loads(listed or "null") or ():  # podman forgets one whose conmon was killed
+            if Path(container["bundle"]).is_relative_to(self.home):
+                subprocess.run(["runc", "delete", "--force", container["id"]])
         for mount in reversed(psutil.disk_partitions(all=True)):
             if Path(mount.mountpoint).is_relative_to(self.home):
                 subprocess.run(["umount", "--lazy", mount.mountpoint])

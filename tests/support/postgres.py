@@ -8,23 +8,25 @@ from pathlib import Path
 
 import pytest
 
+_UNPACKED = Path(__file__).parents[2] / ".tools/debian"
+_LIBRARIES = {"LD_LIBRARY_PATH": ":".join(map(str, _UNPACKED.glob("usr/lib/*-linux-*")))}
+
 
 def postgres_folder():
     """Where its programs are. Debian keeps them off the PATH."""
     on_path = [Path(found).resolve()] if (found := shutil.which("initdb")) else []
-    unpacked = Path(__file__).parents[2] / ".tools/debian"
-    installed = [each for root in (Path("/"), unpacked) for each in root.glob("usr/lib/postgresql/*/bin/initdb")]
+    installed = [each for root in (Path("/"), _UNPACKED) for each in root.glob("usr/lib/postgresql/*/bin/initdb")]
     if not (found := on_path + installed):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("NOT TESTED AGAINST POSTGRESQL: there is no initdb")
     return found[0].parent
 
 
 def postgres_spec(port):
+    """It declares no port: the members share one network, so a target would find it taken."""
     start = f"[ -e db ] || initdb -A trust -U admin --no-sync db; exec postgres -D db -p {port} -k '' -h 127.0.0.1"
     return {
         "command": ["sh", "-c", start],
-        "env": {"PATH": f"{postgres_folder()}:/usr/bin:/bin"},
-        "ports": {"main": port},
+        "env": {"PATH": f"{postgres_folder()}:/usr/bin:/bin"} | _LIBRARIES,
         "ready": {"command": ["pg_isready", "-h", "127.0.0.1", "-p", str(port), "-U", "admin"]},
         "ready_timeout": "2m",
         "stop_signal": "SIGINT",
@@ -54,11 +56,11 @@ class Inserter:
         return self.acknowledged - set(map(int, self._ask("select n from numbers").split()))
 
     def _ask(self, query):
-        return subprocess.run([*self._psql, "-c", query], check=True, capture_output=True).stdout
+        return subprocess.run([*self._psql, "-c", query], env=_LIBRARIES, check=True, capture_output=True).stdout
 
     def _insert(self):
         while not self._done.wait(0.02):
             numbers, self._next = range(self._next, self._next + 50), self._next + 50
             script = "".join(f"insert into numbers values ({n}) returning n;\n" for n in numbers)
-            said = subprocess.run(self._psql, input=script, capture_output=True, text=True).stdout
+            said = subprocess.run(self._psql, env=_LIBRARIES, input=script, capture_output=True, text=True).stdout
             self.acknowledged |= set(map(int, said.split()))
