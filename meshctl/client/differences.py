@@ -11,6 +11,7 @@ from meshctl.model.programs import Program
 from meshctl.model.spec import Spec
 
 _KEYS = {**keys_of(Policy), **keys_of(Spec)}
+_DEFAULTS = asdict(Spec()) | {"stopped": False}
 
 
 def setting_text(key: str, value: object) -> str:
@@ -24,15 +25,18 @@ def policy_changes(old: Policy, new: Policy) -> tuple[FieldChange, ...]:
 
 def program_change(old: Program | None, new: Program) -> ProgramChange:
     if old is None or old.removed:
-        given = _changes(_settings(Program(new.name, "", Spec())), _settings(new))
-        fields = [*(FieldChange(each.key, None, each.new) for each in given), *_env_changes({}, new.spec.env)]
+        given = [(key, value) for key, value in _settings(new).items() if value != _DEFAULTS[key]]
+        fields = [FieldChange(key, None, setting_text(key, value)) for key, value in given]
+        fields += _env_changes({}, new.spec.env)
         return ProgramChange(new.name, "created", False, tuple(fields))
     fields = [*_changes(_settings(old), _settings(new)), *_env_changes(old.spec.env, new.spec.env)]
     return ProgramChange(new.name, "updated", new.generation != old.generation and not new.stopped, tuple(fields))
 
 
 def _settings(program: Program) -> dict[str, object]:
-    return {key: value for key, value in asdict(program.spec).items() if key != "env"} | {"stopped": program.stopped}
+    settings = asdict(program.spec) | {"stopped": program.stopped}
+    del settings["env"]
+    return settings
 
 
 def _changes(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[FieldChange]:

@@ -18,6 +18,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 # A capability that begins so is the keeper's to give, as a keeper may be older than its agent.
 KEEPER_PREFIX = "keeper."
 
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 _UNITS = {f"{prefix}iB": 1024**power for power, prefix in enumerate("KMGT", 1)}
 _UNITS |= {f"{prefix}B": 1000**power for power, prefix in enumerate(("", *"KMGT"))}
 
@@ -66,7 +67,7 @@ class Key(NamedTuple):
 
 
 def plain_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
+    return value if isinstance(value, str) else _as_json(msgspec.to_builtins(value))
 
 
 def _is_number(value: object) -> bool:

@@ -46,7 +46,7 @@ def parse_size(value: object) -> int:
     match = re.fullmatch(rf"({_AMOUNT})\s*([a-z]*)", _unsigned_text(value, "size"))
     if match is None or (match[2] and match[2] not in _BYTES_PER):
         raise BadInput(f'{shown(value)} is not a size; write one like "512MiB", "2GB", "1.5G" or "123B"')
-    amount, unit = Fraction(match[1]), match[2]
+    amount, unit = int(match[1]) if match[1].isdecimal() else Fraction(match[1]), match[2]
     if amount and not unit:
         raise BadInput(f'{shown(value)} has no unit, so it is ambiguous; write "{match[1]}MiB" or "{match[1]}B", say')
     size = amount * _BYTES_PER[unit or "b"]

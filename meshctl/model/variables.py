@@ -48,4 +48,4 @@ def _expanded_texts(spec: "Spec") -> Iterator[tuple[tuple[str, ...], str]]:
         ("ready", "http"): ((ready.http if ready else None) or "",),
     }
     texts.update({("env", name): (value,) for name, value in spec.env.items()})
-    return ((path, text) for path, values in texts.items() for text in values)
+    return ((path, text) for path, values in texts.items() for text in values if "${" in text)

@@ -185,7 +185,7 @@ def test_explain_and_plan_with_no_members(cli):
 
 @pytest.mark.parametrize("command", ["recover web", "recover web --from b", "member forget a"])
 def test_a_loss_is_stated_and_needs_a_yes(cli, store, read, command):
-    assert "a is up" in cli(*command.split(), "--yes").err
+    assert ("b has no copy" if "--from" in command else "a is up") in cli(*command.split(), "--yes").err
     seed(store, Report("b", copies=(Copy("web:0", CURRENT, "line", 1, sealed_for="m1"),)), drop=[Alive.key_of("a")])
     before = read().entries
     ran = cli(*command.split())

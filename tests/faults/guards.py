@@ -115,8 +115,8 @@ GUARDS = {
         recovery._copies, " and copy.slot != INCOMING", "",
         survivors.newest_survivor, "copy.sealed_for and copy.intact and copy.slot != INCOMING", "copy.intact"),
     "a pre-copy never overwrites a sealed copy": guard(
-        NO_LOST_STATE, Puller._pass, "(copies.dirs.state(id, INCOMING), basis)",
-        "(not final and basis or copies.dirs.state(id, INCOMING))",
+        NO_LOST_STATE, Puller._pass, "copies.dirs.state(id, INCOMING), basis,",
+        "not final and basis or copies.dirs.state(id, INCOMING),",
         Puller._pass, "if id not in inbound.receivers:", "if True:"),
     "a tombstone stays until the holder confirms the exit": guard(
         ONE_WRITER, retention._aged_tombstone, "if instance.active:", "if False:"),

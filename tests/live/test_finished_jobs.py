@@ -70,7 +70,8 @@ def test_all_that_is_known_of_a_finished_job_outlasts_its_place_in_the_report(me
     (shown,) = mesh.status()["programs"]["job"]["instances"]
     assert [shown[key] for key in ("state", "exit_code", "restarts")] == ["failed", 7, 1]
     assert shown["reason"] == "exited with status 7"
-    assert [note.text for note in mesh.notes("exited")].count("job:0 on a: exited with status 7; it has failed") == 1
+    failure = 'job:0 on a: exited with status 7, with the last line "on a"; it has failed'
+    assert [note.text for note in mesh.notes("exited")].count(failure) == 1
     mesh.until(lambda doc: (use := doc.instances["job:0"].last_use) and use.disk >= 3_000_000)
 
     mesh.cli("move", "job", "b", "--wait")

@@ -9,6 +9,7 @@ import pytest
 import trio
 
 from meshctl.runtime.client import KeeperError, open_keeper, stop_keeper
+from meshctl.runtime.keeper.files import overflow_of
 from meshctl.runtime.link import connect
 from tests.runtime.rig import DETACH
 from tests.support.processes import alive, forebear, until
@@ -145,8 +146,12 @@ async def test_a_stranger_with_a_recorded_pid_is_left_alone(bare, monkeypatch):
 
 async def test_a_start_that_cannot_be_recorded_runs_nothing(rig):
     (rig.data_dir / "keeper" / "p:0.json.new").mkdir()
-    process = await rig.start("touch ran", job=True, max_restarts=0)
-    assert process.state == "failed" and process.reason.startswith("cannot start")
+    (overflow := Path(overflow_of(str(rig.data_dir / "keeper")))).touch()
+    try:
+        await rig.start("touch ran", job=True, max_restarts=0)
+        assert (await rig.reaches("failed")).reason.startswith("cannot start")
+    finally:
+        overflow.unlink()
     await until(lambda: not psutil.Process(rig.keeper.pid).children())
     assert not (rig.cwd / "ran").exists()
 

@@ -68,9 +68,11 @@ def test_the_members_rule_is_the_least_that_a_guest_does(known, on_owner, rule, 
 @pytest.mark.parametrize("on_owner", ["freeze", "evict"])
 def test_it_starts_only_once_the_member_is_free(on_owner):
     stopped = {"state": "stopped"}
-    assert steps(on_owner, busy=True, process=stopped) == []
-    assert steps("stay", busy=True, process=stopped, owner_rule=on_owner) == []
-    assert steps(on_owner, busy=False, process=stopped, sensed="a person") == []
+    assert steps(on_owner, busy=True, process=stopped) == ["Sync"]
+    synced = {"p:0": Process("p:0", "l", 1, 1, "stopped", on_owner="stay")}
+    assert steps(on_owner, busy=True, process=stopped, synced=synced) == []
+    assert steps("stay", busy=True, process=stopped, owner_rule=on_owner) == ["Sync"]
+    assert steps(on_owner, busy=False, process=stopped, synced=synced, sensed="a person") == []
     assert steps(on_owner, busy=False, process=stopped) == ["Start"]
 
 

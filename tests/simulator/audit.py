@@ -38,6 +38,7 @@ class HolderAudit:
     def __init__(self, time: Timeline, records: Records, ledger: Ledger) -> None:
         self._time, self._records, self._doc, self._ledger = time, records, records.doc, ledger
         self._highest: dict[str, int] = {}
+        self._was_restored = False
         self._programs: dict[str, Program] = {}  # those that are purged too
         self._down_since: dict[str, float] = {}
         self._declared_at: dict[str, float] = {}  # when each instance was last declared; infinite while it is
@@ -62,6 +63,7 @@ class HolderAudit:
             self._follow(instance)
 
     def store_is_restored(self) -> None:
+        self._was_restored = True
         self._down_since = {name: math.inf if self._doc.is_up(name) else 0.0 for name in self._doc.members}
 
     def _follow(self, instance: Instance) -> None:
@@ -156,6 +158,9 @@ class HolderAudit:
 
     def _open(self, txn: Txn, old: Instance | None, new: Instance, holder: str) -> None:
         id, epochs = new.ident, self._ledger.epochs
+        given = epochs.get((id, new.epoch))
+        if self._was_restored and old is None and given and given.holder == holder and not given.has_run:
+            return  # the store went back to before this very placement, and nothing has come of it yet
         require(new.epoch > self._highest.get(id, 0), ONE_WRITER, f"epoch {new.epoch} of {id} is used twice")
         self._highest[id] = new.epoch
         stateless = self._doc.programs[new.program].spec.migrate == "stateless"

@@ -3,6 +3,7 @@
 import os
 import resource
 
+from meshctl.runtime.keeper import procs
 from meshctl.runtime.keeper.users import Account, groups_of
 from meshctl.runtime.keeper.wire import Message, Refused
 
@@ -22,7 +23,6 @@ _ALWAYS = (
     "--security-opt=label=disable",  # or SELinux would keep it from its state
     "--cap-drop=mknod",
 )
-_LIMITS = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
 
 
 def create_arguments(launch: Message, account: Account | None, env: dict[str, str], env_file: str) -> list[str]:
@@ -33,8 +33,7 @@ def create_arguments(launch: Message, account: Account | None, env: dict[str, st
         *_ALWAYS,
         *(["--cgroup-parent=/"] if os.geteuid() == 0 else []),  # podman's usual one would be left behind
         *_user_options(launch, account),
-        # Podman's own may be more than this member can give.
-        *(f"--ulimit={name}={resource.getrlimit(kind)[1]}" for name, kind in _LIMITS.items()),
+        *resource_limits(),
         *(f"--device=nvidia.com/gpu={uuid}" for uuid in launch["gpus"]),
         f"--volume={volume}",
         f"--workdir={launch['cwd']}",
@@ -43,6 +42,13 @@ def create_arguments(launch: Message, account: Account | None, env: dict[str, st
         launch["image"]["id"],
         *launch["command"],
     ]
+
+
+def resource_limits() -> list[str]:
+    """Podman's own may be more than this member can give. It first lowers its limit on processes to `pid_max`."""
+    files, processes = (resource.getrlimit(kind)[1] for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC))
+    most = int(procs.read("/proc/sys/kernel/pid_max"))
+    return [f"--ulimit=nofile={files}", f"--ulimit=nproc={processes if 0 <= processes < most else most}"]
 
 
 def env_lines(env: dict[str, str]) -> bytes:

@@ -8,6 +8,7 @@ from pathlib import Path
 from bench.findings import Finding, at_most
 from bench.rig import rig
 
+from meshctl.runtime.keeper.podman_options import resource_limits
 from tests.support.mesh import wait_for
 from tests.support.podman import Podman, Registry
 
@@ -42,7 +43,7 @@ def containers() -> Iterator[Finding]:
 
 def _by_podman(podman: Podman, image: str, state: Path) -> float:
     state.mkdir()
-    options = ["--network=host", "--cgroups=no-conmon", "--cgroup-parent=/", "--ulimit=host"]
+    options = ["--network=host", "--cgroups=no-conmon", "--cgroup-parent=/", *resource_limits()]
     podman.run("run", "--detach", "--name=own", *options, f"--volume={state}:/state", image)
     for runs in range(1, ROUNDS + 2):
         wait_for(lambda runs=runs: len({run for _, run in _steps(state)}) == runs)
