@@ -28,6 +28,10 @@ from meshctl.agent.retry import Retry
 from meshctl.agent.server.answering import answer
 from meshctl.agent.server.serving import Source
 from meshctl.agent.server.state_calls import StateCalls
+from meshctl.agent.standby.copies import StandbyCopies
+from meshctl.agent.standby.receiving import StandbySide
+from meshctl.agent.standby.sending import Parts
+from meshctl.agent.standby.syncs import Syncs
 from meshctl.agent.worker.loop import Worker
 from meshctl.agent.worker.obtaining import Obtainer
 from meshctl.agent.worker.outcomes import Outcomes
@@ -43,11 +47,13 @@ log = logging.getLogger(__name__)
 
 
 class Agent:
-    """`stay_a_member` and `work` run side by side. The view's bell must also ring when the keeper has news."""
+    """`stay_a_member`, `work` and `serve` run side by side. The view's bell must also ring on the keeper's news."""
 
     def __init__(self, member: Member, view: View, machine: Machine, on_tick: OnTick = lambda _: None) -> None:
         self.view, self.locks = view, Locks(view.bell)
         self.copies = Copies(view, StateDirs(machine.disk, member.data_dir), machine.clock)
+        self.standbys = StandbyCopies(view, machine, self.copies, self.locks)
+        self.syncs = Syncs(Parts(view, self.has, machine, self.copies.dirs, self.locks))
         self.owner = Owner(view, machine, member.data_dir)
         self.session: Session | None = None
         self._bookmark = Bookmark(view, machine, member.data_dir)
@@ -58,8 +64,10 @@ class Agent:
         self._outcomes, self._space = Outcomes(view.bell), Space(view, self.copies, self.locks, machine.clock)
         self._ports = SparePorts(view, machine.network, machine.keeper.spare_port)
         self._obtainer = obtainer = Obtainer(machine.keeper, view.bell)
-        self._puller = Puller(view, machine, self.copies, self._space, self._outcomes, obtainer)
-        performer = Performer(view, self.has, machine.keeper, self.copies, self._outcomes, self._puller, obtainer)
+        self._puller = Puller(view, machine, self.copies, self._space, self._outcomes, obtainer, self.standbys)
+        performer = Performer(
+            view, self.has, machine.keeper, self.copies, self._outcomes, self._puller, obtainer, self.standbys
+        )
         self._worker = Worker(view, self.has, self.copies, self.locks, self._outcomes, performer)
         self._load = LoadWatch(view, machine, member, self.copies, self._space, self.owner)
         self._election = None if member.cannot_lead else Election(view, machine.clock, on_tick)
@@ -86,6 +94,7 @@ class Agent:
             store_is_behind=self.view.store_is_behind,
             images=self._obtainer.at_hand,
             hiding=self._machine.keeper.terms.hiding,
+            standbys=self.standbys.by_id,
         )
 
     async def stay_a_member(self) -> None:
@@ -111,21 +120,28 @@ class Agent:
     async def work(self) -> None:
         """A member registers first, then reads what it holds, and only then acts."""
         view, machine = self.view, self._machine
-        source = Source(view, self.has, machine, self.copies.dirs)
-        state_calls = StateCalls(view, self.has, machine, self.copies, self.locks)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._load.watch)
             await yield_until(view, self.has, machine.keeper, self.joined)
             nursery.start_soon(self._worker.run)
-            nursery.start_soon(
-                machine.peers.serve, partial(answer, view, Path(self._member.data_dir), source, state_calls)
-            )
-            nursery.start_soon(source.forget_ended_moves)
+            nursery.start_soon(self.syncs.run)
+            nursery.start_soon(self.standbys.clear_away)
             nursery.start_soon(self._puller.forget_ended_moves)
             nursery.start_soon(watch_state, view, self.copies, self.locks)
             nursery.start_soon(report_round_trips, view, machine.sensors)
             nursery.start_soon(self._space.keep_measuring)
             nursery.start_soon(self._space.measure_those_at_rest)
+
+    async def serve(self) -> None:
+        """It goes on through a shutdown, as members that are shut down together have their last syncs to take."""
+        view, machine = self.view, self._machine
+        source = Source(view, self.has, machine, self.copies.dirs, self.syncs)
+        state_calls = StateCalls(view, self.has, machine, self.copies, self.locks)
+        standby = StandbySide(view, self.has, machine, self.standbys)
+        await self.joined.wait()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(source.forget_ended_moves)
+            await machine.peers.serve(partial(answer, view, Path(self._member.data_dir), source, state_calls, standby))
 
     async def _serve_session(self, session: Session) -> None:
         view, machine = self.view, self._machine
@@ -140,9 +156,7 @@ class Agent:
             nursery.start_soon(self._load.report)
             await self._see_own_join(session)
             self.joined.set()
-            nursery.start_soon(
-                Reporter(view, self.has, lambda: self.unpublished | self._worker.problems, session, self._bookmark).run
-            )
+            nursery.start_soon(Reporter(view, self.has, self._problems, session, self._bookmark, self.standbys).run)
             if self._election:
                 nursery.start_soon(self._election.campaign, session)
             await view.bell.until(lambda: not is_current(view, session, machine.keeper))
@@ -158,6 +172,9 @@ class Agent:
             view.bell.ring()
         elif not (self.joined.is_set() or view.doc.catch_up.open) and has_later_epochs(view.doc, self.has()):
             view.find_store_behind()
+
+    def _problems(self) -> dict[str, str]:
+        return self.unpublished | self._worker.problems | self.syncs.problems
 
     def _joining_report(self, stored: Report | None) -> Report:
         return joining_report(self.has(), stored)

@@ -128,8 +128,10 @@ class _Process:
                     nursery.start_soon(metrics.count_moves)
                 await nursery.start(OwnerSocket(view.mesh.mesh, self._store_url, member.name, agent.owner).serve)
                 nursery.start_soon(agent.stay_a_member)
+                nursery.start_soon(agent.serve)
                 if await self._work_until(agent, signals) == STOP_MEMBER:
                     await keeper.shutdown()  # the member is up until its last program has exited
+                    await agent.syncs.finish()
                     for_good = True
                 nursery.cancel_scope.cancel()
         except* Displaced:

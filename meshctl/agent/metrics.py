@@ -1,6 +1,7 @@
 """`--metrics`. Any agent that serves them speaks for the whole mesh, so a takeover changes nothing for a scraper."""
 
 import math
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -17,7 +18,9 @@ from meshctl.model.groups import Group
 from meshctl.model.leading import Control, Leader
 from meshctl.model.members import Alive, Marks, Member, Report, Standing
 from meshctl.model.programs import Instance, Program
+from meshctl.model.standbys import Standby
 from meshctl.sched.members.owner_busy import why_busy
+from meshctl.sched.standbys.ages import ages_of
 from meshctl.sched.states import shown_instances, state_of
 from meshctl.store.mesh import MeshStore
 
@@ -25,7 +28,7 @@ from meshctl.store.mesh import MeshStore
 FRESH_FOR_S = 1.0
 _GAP_BUCKETS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _TICK_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
-_TABLES = (Control, Leader, Member, Alive, Marks, Standing, Report, Program, Instance, Group)
+_TABLES = (Control, Leader, Member, Alive, Marks, Standing, Report, Program, Instance, Group, Standby)
 _RESULTS = {"move_done": "done", "move_failed": "failed"}
 
 
@@ -97,3 +100,20 @@ def _gauges(doc: Document) -> Iterator[Metric]:
                 [name, str(index), (instance and instance.holder) or "", state_of(doc, program, instance)], 1
             )
     yield from (up, busy, states)
+    yield from _standby_gauges(doc)
+
+
+def _standby_gauges(doc: Document) -> Iterator[Metric]:
+    labels, wall = ["program", "index", "member"], time.time()
+    ages = GaugeMetricFamily(
+        "meshctl_standby_age_seconds", "The age of a standby's copy; +Inf with none", labels=labels
+    )
+    behind = GaugeMetricFamily("meshctl_standby_behind", "Whether the standby has fallen behind", labels=labels)
+    short = GaugeMetricFamily("meshctl_standby_shortfall", "Whether it has too few standbys", labels=labels[:2])
+    for _, instance in sorted(pair for pair in doc.instances.items() if pair[1].standbys or pair[1].standby_shortfall):
+        which = [instance.program, str(instance.index)]
+        short.add_metric(which, instance.standby_shortfall is not None)
+        for age in ages_of(doc, instance, wall):
+            ages.add_metric([*which, age.member], math.inf if age.age_s is None else age.age_s)
+            behind.add_metric([*which, age.member], age.behind is not None)
+    yield from (each for each in (ages, behind, short) if each.samples)

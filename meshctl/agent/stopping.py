@@ -12,6 +12,7 @@ import trio
 
 from meshctl.agent.disk.data_dir import MEMBER_FILE, open_lock
 from meshctl.model.errors import BadInput, MeshError
+from meshctl.model.standbys import LAST_SYNCS_S
 from meshctl.runtime.client import KeeperError, stop_keeper
 
 STOP_MEMBER = signal.SIGUSR1
@@ -76,12 +77,15 @@ def _take(lock: int) -> bool:
 
 
 async def _wait_for_exit(data_dir: Path, agent: psutil.Process, lock: int) -> None:
-    """The agent stays while its programs stop, to confirm their fences and keep them from being replaced."""
+    """The agent stays while its programs stop, to confirm their fences and keep them from being replaced.
+
+    Then it syncs them to their standbys.
+    """
     if await _is_released(lock):
         return
     with suppress(KeeperError):  # an agent that has yet to heed the signal starts another
         await stop_keeper(data_dir)
-    if await _is_released(lock):
+    if await _is_released(lock, _GRACE_S + LAST_SYNCS_S):
         return
     with suppress(psutil.NoSuchProcess):
         agent.kill()
@@ -89,8 +93,8 @@ async def _wait_for_exit(data_dir: Path, agent: psutil.Process, lock: int) -> No
         raise MeshError("another agent has taken the data directory over: stop the service that restarts it")
 
 
-async def _is_released(lock: int) -> bool:
-    with trio.move_on_after(_GRACE_S):
+async def _is_released(lock: int, within_s: float = _GRACE_S) -> bool:
+    with trio.move_on_after(within_s):
         while not _take(lock):  # noqa: ASYNC110
             await trio.sleep(0.02)
     return _take(lock)

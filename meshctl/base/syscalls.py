@@ -1,7 +1,10 @@
 """The Linux file calls that `os` lacks."""
 
 import ctypes
+import fcntl
 import os
+import struct
+from collections.abc import Iterator
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.sync_file_range.argtypes = [ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint]
@@ -10,6 +13,10 @@ _fallocate.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int6
 
 _WAIT_BEFORE, _WRITE, _WAIT_AFTER = 1, 2, 4
 _KEEP_SIZE, _PUNCH_HOLE = 1, 2
+_FICLONE, _FS_IOC_FIEMAP = 0x40049409, 0xC020660B
+_FIEMAP, _EXTENT = struct.Struct("=QQIII4x"), struct.Struct("=QQQ16xI12x")
+_EXTENTS_A_CALL = 2048
+_LAST_EXTENT = 1
 
 
 def _check(result: int) -> None:
@@ -48,3 +55,23 @@ def filesystem_magic(fd: int) -> int:
     statfs = (ctypes.c_ulong * 32)()  # Larger than the struct, whose first word is the type.
     _check(_libc.fstatfs(fd, statfs))
     return int(statfs[0]) & 0xFFFFFFFF
+
+
+def clone_file(source: int, target: int) -> None:
+    """Makes the target share all of the source's blocks. Whichever is written to then gets new ones."""
+    fcntl.ioctl(target, _FICLONE, source)
+
+
+def extents(fd: int) -> Iterator[tuple[int, int, int, int]]:
+    """Each one's offset in the file, its address on the disk, its length, and its FIEMAP_EXTENT flags."""
+    start = 0
+    while True:
+        buffer = bytearray(_FIEMAP.size + _EXTENTS_A_CALL * _EXTENT.size)
+        _FIEMAP.pack_into(buffer, 0, start, (1 << 63) - 1 - start, 0, 0, _EXTENTS_A_CALL)
+        fcntl.ioctl(fd, _FS_IOC_FIEMAP, buffer)
+        count = _FIEMAP.unpack_from(buffer)[3]
+        found = list(_EXTENT.iter_unpack(memoryview(buffer)[_FIEMAP.size :][: count * _EXTENT.size]))
+        yield from found
+        if not found or found[-1][3] & _LAST_EXTENT:
+            return
+        start = found[-1][0] + found[-1][2]

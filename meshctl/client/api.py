@@ -295,11 +295,16 @@ class AsyncClient:
         words = owner_words(member, None)
         return await self._change(words, [Member, Marks], lambda doc: operators.owner_auto(doc, member))
 
-    async def get_state(self, reference: str, directory: str | Path) -> int:
-        """Copies an instance's state, as of one instant, into a new or empty directory. Returns its size."""
+    async def get_state(
+        self, reference: str, directory: str | Path, *, warn: Callable[[str], object] | None = None
+    ) -> int:
+        """Copies an instance's state, as of one instant, into a new or empty directory. Returns its size.
+
+        While its holder is lost, that is the newest standby copy. `warn` is told if it may lack the last writes.
+        """
         from meshctl.client.state import get_state
 
-        return await get_state(self._mesh, reference, Path(directory))
+        return await get_state(self._mesh, reference, Path(directory), warn or (lambda _: None))
 
     async def put_state(self, reference: str, directory: str | Path, *, replace: bool = False) -> None:
         """Makes a copy of the directory a stopped instance's state. State that it has is set aside if `replace`."""
@@ -318,20 +323,22 @@ class AsyncClient:
     ) -> bool:
         """`consent` is shown what would be lost. False if it refused, and then nothing has changed."""
         split_instance(reference)
-        id = new_token()
+        id, wall = new_token(), time.time()
         words = f"recover {reference}" + (f" --from {source}" if source else " --empty" if empty else "")
         if epoch is not None:
             if source is None:
                 raise BadInput("--epoch picks one of a member's copies, so it needs --from")
             words += f" --epoch {epoch}"
         return await self._recover(
-            words, lambda doc: recovery.recover(doc, reference, id, source, empty=empty, epoch=epoch), consent
+            words,
+            lambda doc: recovery.recover(doc, reference, id, source, empty=empty, epoch=epoch, wall=wall),
+            consent,
         )
 
     async def forget(self, member: str, consent: Consent) -> bool:
         """As `recover`, for all that a member holds; then the member is removed."""
-        words = f"member forget {member}"
-        return await self._recover(words, lambda doc: recovery.forget(doc, member, new_token()), consent)
+        words, wall = f"member forget {member}", time.time()
+        return await self._recover(words, lambda doc: recovery.forget(doc, member, new_token(), wall), consent)
 
     async def accept(self, member: str, consent: Consent) -> bool:
         """As `recover`: lets a copy of a member's data directory join in its place."""

@@ -2,12 +2,14 @@
 
 import math
 import secrets
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple, Self
 
 import trio
 
+from meshctl.model.copies import Copy
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError, StoreUnreachable
@@ -15,10 +17,13 @@ from meshctl.model.leading import Leader
 from meshctl.model.members import Alive, Member
 from meshctl.model.moves import Ticket
 from meshctl.model.programs import Instance, Program, ProgramHistory
+from meshctl.model.standbys import Standby
 from meshctl.peer.channel import Channel, dial
 from meshctl.peer.identity import digest
 from meshctl.sched.commands import operators
-from meshctl.store.interface import DEADLINE_S
+from meshctl.sched.placement.survivors import describe_copy
+from meshctl.sched.standbys.ages import newest_standby
+from meshctl.store.interface import DEADLINE_S, MAX_TXN_OPS
 from meshctl.store.mesh import MeshStore
 
 # A ticket is shown once, at the start of a call.
@@ -31,6 +36,7 @@ class Holder(NamedTuple):
     id: str  # of the instance
     channel: Channel
     secret: bytes  # for the call that opens the channel
+    is_standby: bool = False
 
 
 class Tickets:
@@ -67,16 +73,32 @@ class Tickets:
 
 
 @asynccontextmanager
-async def call_holder(mesh: MeshStore, reference: str) -> AsyncIterator[Holder]:
+async def call_holder(
+    mesh: MeshStore, reference: str, or_standby: Callable[[str], object] | None = None
+) -> AsyncIterator[Holder]:
+    """With `or_standby`, a standby answers for a holder that is lost. That is told if its copy may be behind."""
     doc = await _once_placed(mesh, reference)
     instance = operators.find_instance(doc, reference)
-    member = operators.find_member(doc, instance.holder or "")
+    member, standby = operators.find_member(doc, instance.holder or ""), None
+    if or_standby and (standby := await find_stand_in(mesh, doc, instance)):
+        if standby[0] not in instance.synced:
+            lost = f"the state of {reference} is missing" if instance.missing else f"{member.name} is down"
+            or_standby(f"{lost}, so this is {describe_copy(standby[1], time.time(), standby[0])}")
+        member = operators.find_member(doc, standby[0])
     if not doc.is_up(member.name):
         raise MeshError(f"{member.name}, which holds {reference}, is down")
     async with Tickets(mesh) as tickets:
         secret = await tickets.secret()
         async with dial(member.address, member.fingerprint) as channel:
-            yield Holder(instance.ident, channel, secret)
+            yield Holder(instance.ident, channel, secret, standby is not None)
+
+
+async def find_stand_in(mesh: MeshStore, doc: Document, instance: Instance) -> tuple[str, Copy] | None:
+    names = (*instance.standbys, *instance.former_standbys)
+    if not names or (doc.is_up(instance.holder) and not instance.missing):
+        return None
+    keys = [key for name in names for key in (Alive.key_of(name), Standby(name, instance.ident).key)]
+    return newest_standby(await mesh.read_keys(keys[:MAX_TXN_OPS]), instance)
 
 
 async def _once_placed(mesh: MeshStore, reference: str) -> Document:

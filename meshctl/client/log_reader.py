@@ -49,6 +49,7 @@ class LogReader:
     ) -> None:
         self.id, self.epoch, self.offset = id, 0, 0
         self.unreached: dict[str, str] = {}  # why, by member
+        self.stand_ins: dict[str, str] = {}  # by member: a standby that has its output, for while it is down
         self._doc, self._tickets, self._take, self._warn = doc, tickets, take, warn
         self._lines_to_skip = 0
 
@@ -73,8 +74,9 @@ class LogReader:
     async def read(self, member: str, end: int | None = None) -> None:
         """The present epoch up to `end`, or for as long as the member goes on."""
         secret = await self._tickets.secret()
-        async with self._dial(member) as channel:
-            await channel.send(ReadLog(secret, self.id, self.epoch, self.offset, end))
+        asked = member if end is None else self._to_ask(member)
+        async with self._dial(asked) as channel:
+            await channel.send(ReadLog(secret, self.id, self.epoch, self.offset, end, asked != member))
             while isinstance(piece := await channel.receive(LogPiece | LogEnd, _QUIET_S), LogPiece):
                 self._pass_on(member, piece)
         if end is not None and self.offset < end:
@@ -104,13 +106,20 @@ class LogReader:
             async with trio.open_nursery() as nursery:
                 for member in members:
                     nursery.start_soon(ask, member)
-        return sorted(kept, key=lambda each: each.stretch.epoch)
+        # A member that has taken over from another may have a part of that one's output too.
+        longest = {
+            each.stretch.epoch: each for each in sorted(kept, key=lambda each: (each.stretch.epoch, each.stretch.end))
+        }
+        return list(longest.values())
 
     async def _list(self, member: str, lines: int | None) -> LogListing:
         secret = await self._tickets.secret()
-        async with self._dial(member) as channel:
-            await channel.send(ListLog(secret, self.id, lines))
+        async with self._dial(asked := self._to_ask(member)) as channel:
+            await channel.send(ListLog(secret, self.id, lines, asked != member))
             return await channel.receive(LogListing)
+
+    def _to_ask(self, member: str) -> str:
+        return member if self._doc.is_up(member) else self.stand_ins.get(member, member)
 
     async def _patiently(self, member: str, call: Callable[[], Awaitable[T]], patience_s: float) -> T | None:
         """Gives up once calls have failed, and brought nothing, for that long."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import trio
 
-from meshctl.client.calling import Tickets
+from meshctl.client.calling import Tickets, find_stand_in
 from meshctl.client.log_reader import PASSING, RETRY_S, LogReader, pause
 from meshctl.client.program_watch import ProgramWatch, watching
 from meshctl.model.document import Document
@@ -79,6 +79,7 @@ class _Session:
         for instance in instances:
             reader, needed = self._reader(instance), self._wanted.member or instance.holder or ""
             members = {needed} if self._wanted.member else {needed} | copies.copies_of(instance.ident).keys()
+            await self._let_a_standby_answer(reader, instance)
             await reader.replay(members, instance.epoch, self._wanted.lines, RETRY_S)
             if not self._wanted.follow and needed in reader.unreached:
                 failures.append(_missing(reader, needed, reader.unreached.pop(needed)))
@@ -102,6 +103,12 @@ class _Session:
                 nursery.cancel_scope.cancel()
         for instance in (self._holders | {each.ident: each for each in self._current()}).values():
             await self._catch_up(instance, instance.epoch)
+
+    async def _let_a_standby_answer(self, reader: LogReader, instance: Instance) -> None:
+        """Output is synced only once a program has stopped."""
+        standby = await find_stand_in(self._mesh, self._watch.doc, instance)
+        if standby and instance.holder and standby[1].is_last and standby[1].epoch == instance.epoch:
+            reader.stand_ins[instance.holder] = standby[0]
 
     async def _follow_replica(self, id: str) -> None:
         watch = self._watch

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 
 from meshctl.base.files import sync_directory
@@ -17,7 +18,7 @@ from meshctl.transfer.tree import remove_tree
 _HOLDER_DECIDES_S = 86400.0
 
 
-async def get_state(mesh: MeshStore, reference: str, directory: Path) -> int:
+async def get_state(mesh: MeshStore, reference: str, directory: Path, warn: Callable[[str], object]) -> int:
     """The directory appears whole or not at all."""
     directory = directory.resolve()
     if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
@@ -27,8 +28,8 @@ async def get_state(mesh: MeshStore, reference: str, directory: Path) -> int:
     draft = directory.with_name(f".{directory.name[:100]}.{secrets.token_hex(4)}")
     receiver = TreeReceiver(draft, owner=(os.geteuid(), os.getegid()) if os.geteuid() else None)
     try:
-        async with call_holder(mesh, reference) as holder:
-            await holder.channel.send(GetState(holder.secret, holder.id))
+        async with call_holder(mesh, reference, or_standby=warn) as holder:
+            await holder.channel.send(GetState(holder.secret, holder.id, holder.is_standby))
             for _ in range(GET_PRECOPY_PASSES):
                 await receiver.receive_pass(holder.channel, False)
             result = await receiver.receive_pass(holder.channel, True)

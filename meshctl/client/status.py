@@ -17,11 +17,12 @@ from meshctl.client.values import (
     ProgramStatus,
     Resources,
     Sensors,
+    StandbyStatus,
     Status,
     Totals,
     UnknownCopy,
 )
-from meshctl.model.copies import INCOMING, Copy, state_path
+from meshctl.model.copies import INCOMING, Copy, standby_path, state_path
 from meshctl.model.document import Document
 from meshctl.model.groups import Group
 from meshctl.model.hardware import Allocation
@@ -29,26 +30,28 @@ from meshctl.model.members import Leftover, Member, Report
 from meshctl.model.moves import Move
 from meshctl.model.process import OWNER, Process
 from meshctl.model.programs import Instance, Program
+from meshctl.model.standbys import Standby
 from meshctl.sched.hardware.gpus import free_gpu_mem
 from meshctl.sched.members.owner_busy import reaction_of, why_busy
 from meshctl.sched.pause import left_s, pause_of
 from meshctl.sched.placement.survivors import why_missing
+from meshctl.sched.standbys.ages import ages_of
 from meshctl.sched.states import has_finished_its_part, is_stopped_for_drain, shown_instances, state_of, why_yielding
 from meshctl.sched.view.books import Amounts, Booking, bookings_of
 from meshctl.sched.worker.images import awaits_image
 
 
 def status_of(doc: Document, store: str, mesh: str, wall: float | None = None) -> Status:
-    booked = _bookings_by_member(doc)
+    booked, wall = _bookings_by_member(doc), time.time() if wall is None else wall
     members = {name: _member(doc, each, booked[name]) for name, each in sorted(doc.members.items())}
     up = [member for member in members.values() if member.up]
-    programs = {name: program_status(doc, each) for name, each in sorted(doc.programs.items())}
+    programs = {name: program_status(doc, each, wall) for name, each in sorted(doc.programs.items())}
     return Status(
         store=store,
         mesh=mesh,
         leader=leader_of(doc),
         paused=doc.control.paused,
-        pause=pause_status(doc, mesh_now(doc, time.time() if wall is None else wall)),
+        pause=pause_status(doc, mesh_now(doc, wall)),
         members=members,
         totals=Totals(_sum([each.capacity for each in up]), _sum([each.unused for each in up])),
         programs={name: each for name, each in programs.items() if each.instances or not doc.programs[name].removed},
@@ -74,12 +77,16 @@ def leader_of(doc: Document) -> str | None:
     return doc.leader.name if doc.leader else None
 
 
-def program_status(doc: Document, program: Program) -> ProgramStatus:
+def program_status(doc: Document, program: Program, wall: float | None = None) -> ProgramStatus:
+    """With `wall`, the time of day, it has the standbys too."""
     shown, history = shown_instances(doc, program), doc.history_of(program.name)
     group = doc.groups.get(program.name, Group(program.name)) if program.spec.lockstep else None
     instances = []
     for index, instance in shown.items():
         status = _instance(doc, program, instance) if instance else InstanceStatus(index, "pending")
+        if wall and instance and (instance.standbys or instance.former_standbys or instance.standby_shortfall):
+            standbys = tuple(StandbyStatus(*age) for age in ages_of(doc, instance, wall))
+            status = replace(status, standbys=standbys, standby_shortfall=instance.standby_shortfall)
         instances.append(_as_rank(status, instance, group) if group and instance and instance.holder else status)
     waiting = bool(history.reason or not history.last)
     gang = group_status(group) if group else None
@@ -222,10 +229,13 @@ def _reason(doc: Document, program: Program, instance: Instance, holder: str, pr
 def _unknown_copies(doc: Document) -> Iterator[UnknownCopy]:
     listings: list[Report | Leftover] = [*doc.reports.values(), *doc.leftovers.values()]
     ids = {copy.id for each in listings for copy in each.copies if _is_unknown(doc, copy)}
+    ids |= {each.id for each in doc.table(Standby).values() if each.copy and _is_unknown(doc, each.copy)}
     for name, _, copies in sorted((name, id, copies) for id in ids for name, copies in doc.copies_of(id).items()):
         for copy in copies:
             if name in doc.members and _is_unknown(doc, copy):
-                yield UnknownCopy(name, copy.id, copy.epoch, state_path(doc.members[name].data_dir, copy.id, copy.slot))
+                data_dir = doc.members[name].data_dir
+                path = standby_path(data_dir, copy.id) if copy.instant else state_path(data_dir, copy.id, copy.slot)
+                yield UnknownCopy(name, copy.id, copy.epoch, path)
 
 
 def _is_unknown(doc: Document, copy: Copy) -> bool:

@@ -68,6 +68,12 @@ class Totals(Value, frozen=True):
     unused: Resources
 
 
+class StandbyStatus(Value, frozen=True):
+    member: str
+    age_s: float | None  # of its copy; 0 if that is of the last state of a program at rest; None: it has none yet
+    behind: str | None = None  # why, if it is
+
+
 class InstanceStatus(Value, frozen=True):
     index: int
     state: State
@@ -83,6 +89,8 @@ class InstanceStatus(Value, frozen=True):
     cpus: dict[str, int] = {}  # bound pieces, by core
     gpus: tuple[str, ...] = ()  # UUIDs
     moves: int = 0  # from one member to another
+    standbys: tuple[StandbyStatus, ...] = ()
+    standby_shortfall: str | None = None  # why it has fewer than it asks for
 
 
 class GroupStatus(Value, frozen=True):

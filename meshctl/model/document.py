@@ -1,6 +1,6 @@
 """The mesh's shared state as of one store revision, kept up to date by changes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from meshctl.model.policy import Policy
 from meshctl.model.process import Process
 from meshctl.model.programs import Erasure, Instance, Program, ProgramHistory, program_of
 from meshctl.model.record import Record
+from meshctl.model.standbys import Standby
 
 R = TypeVar("R", bound=Record)
 
@@ -25,7 +26,7 @@ _KINDS: dict[str, type[Record]] = {
     kind.TABLE: kind
     for kind in (
         *(Control, Pause, Leader, MeshTime, MoveBudget, CandidateList, PendingNote, SchedulerFault, CatchUp),
-        *(Member, Release, Site, Alive, Marks, Standing, Load, Report, Leftover),
+        *(Member, Release, Site, Alive, Marks, Standing, Load, Report, Leftover, Standby),
         *(Program, Instance, ProgramHistory, Erasure, Move, Outcome, Request, Ticket),
         *(Group, Survey, RoundTrips),
     )
@@ -85,6 +86,9 @@ class Document:
         self.round_trips = self.table(RoundTrips)
         self.move_of: dict[str, Move] = {}  # by instance
         self.publishers: dict[str, dict[str, int]] = {}  # the `publish` of each program that has one
+        self.standing_by: Counter[str] = Counter()  # for how many instances, by member
+        self._unsynced: defaultdict[str | None, dict[str, Instance]] = defaultdict(dict)
+        self._standbys: dict[str, dict[str, Copy]] = {}  # by instance, then member
         self._held_by: defaultdict[str | None, dict[str, Instance]] = defaultdict(dict)
         self._in_use: defaultdict[str | None, dict[str, Instance]] = defaultdict(dict)
         self._leftovers: dict[str, dict[str, tuple[Copy, ...]]] = {}  # by instance, then member
@@ -202,10 +206,25 @@ class Document:
     def copies_of(self, id: str) -> dict[str, tuple[Copy, ...]]:
         """By member, as each last listed them. A holder need not list the state of an instance at rest."""
         listed = self._leftovers.get(id, {}) | self._reported.get(id, {})
+        for member, copy in self.standbys_of(id).items():
+            listed[member] = (*listed.get(member, ()), copy)
         return {member: copies for member, copies in sorted(listed.items()) if member in self.reports}
 
+    def standbys_of(self, id: str) -> dict[str, Copy]:
+        """The standby copies among those, by member."""
+        return self._standbys.get(id, {})
+
+    def has_standby_copy(self, instance: Instance, member: str) -> bool:
+        """Of its present epoch."""
+        copy = self.standbys_of(instance.ident).get(member)
+        return copy is not None and (copy.lineage, copy.epoch) == (instance.lineage, instance.epoch)
+
+    def unsynced_on(self, member: str) -> dict[str, Instance]:
+        """Those that it holds, and of which a standby lacks the last state."""
+        return self._unsynced.get(member, {})
+
     def ids_with_copies(self) -> set[str]:
-        return self._leftovers.keys() | self._reported.keys()
+        return self._leftovers.keys() | self._reported.keys() | self._standbys.keys()
 
     def still_listing(self) -> list[str]:
         """The members that have joined, and have yet to list all their copies."""
@@ -263,10 +282,7 @@ class Document:
         ident = record.ident
         self._tables[record.TABLE][ident] = record
         if isinstance(record, Instance):
-            self._held_by[record.holder][ident] = record
-            self._replicas[record.program][record.index] = record
-            if record.in_use:
-                self._in_use[record.holder][ident] = record
+            self._add_instance(ident, record)
         elif isinstance(record, Report):
             self._add_report(record)
         elif isinstance(record, Leftover):
@@ -277,6 +293,26 @@ class Document:
             self._followers[record.spec.colocate_with].add(record.name)
             if record.spec.publish:
                 self.publishers[record.name] = record.spec.publish
+        elif isinstance(record, Standby) and record.copy:
+            self._standbys.setdefault(record.id, {})[record.member] = record.copy
+
+    def _add_instance(self, id: str, instance: Instance) -> None:
+        self._held_by[instance.holder][id] = instance
+        self._replicas[instance.program][instance.index] = instance
+        if instance.in_use:
+            self._in_use[instance.holder][id] = instance
+        if instance.standbys:
+            self.standing_by.update(instance.standbys)
+            if not set(instance.synced).issuperset(instance.standbys):
+                self._unsynced[instance.holder][id] = instance
+
+    def _remove_instance(self, id: str, instance: Instance) -> None:
+        del self._held_by[instance.holder][id]
+        self._in_use[instance.holder].pop(id, None)
+        _unindex(self._replicas, instance.program, instance.index)
+        if instance.standbys:
+            self.standing_by.subtract(instance.standbys)
+            self._unsynced[instance.holder].pop(id, None)
 
     def _add_report(self, report: Report) -> None:
         if report.partial:
@@ -288,9 +324,7 @@ class Document:
     def _remove(self, record: Record) -> None:
         del self._tables[record.TABLE][record.ident]
         if isinstance(record, Instance):
-            del self._held_by[record.holder][record.ident]
-            self._in_use[record.holder].pop(record.ident, None)
-            _unindex(self._replicas, record.program, record.index)
+            self._remove_instance(record.ident, record)
         elif isinstance(record, Report):
             self._partial.discard(record.name)
             for id in {copy.id for copy in record.copies}:
@@ -304,6 +338,8 @@ class Document:
         elif isinstance(record, Program):
             self._followers[record.spec.colocate_with].discard(record.name)
             self.publishers.pop(record.name, None)
+        elif isinstance(record, Standby) and record.copy:
+            _unindex(self._standbys, record.id, record.member)
 
 
 def _unindex(index: dict[str, dict[Any, Any]], outer: str, inner: object) -> None:

@@ -52,6 +52,8 @@ def _doubts(spec: Spec) -> Iterator[str]:
         yield f"cwd: only the state directory moves; what the program writes in {shown(spec.cwd)} stays behind"
     if not spec.image and (engine := _CONTAINER_RUN.search(" ".join(spec.command))):
         yield f"command: what `{engine[1]} run` starts cannot be stopped, frozen or limited; use the key `image`"
+    if not spec.standbys and not spec.colocate_with and spec.standby_require:
+        yield "standby_require: it has no effect without standbys"
     if spec.command and re.match(r"[\w./-]+ ", spec.command[0]) and len(spec.command) == 1:
         yield "command: its one item has spaces, and is taken whole as the file to run; give each argument its own"
     if any(re.search("[\xa0\u2007\u202f]", argument) for argument in spec.command):

@@ -36,6 +36,7 @@ def parse_program(name: str, table: object, *, need_command: bool = True) -> Spe
         _check_ready(spec)
         _check_health(spec)
         _check_publish(spec)
+        _check_standbys(spec)
         check_variables(spec)
     return spec
 
@@ -108,11 +109,23 @@ def _check_labels(spec: Spec) -> None:
     for key, labels in (("require", spec.require), ("prefer", spec.prefer)):
         if both := sorted(set(labels) & set(spec.forbid)):
             raise BadField(f"{shown(both[0])} is also in forbid", key)
-    required: dict[str, str] = {}
-    for label in spec.require:
-        first = required.setdefault(label.partition("=")[0], label)
-        if first != label:
-            raise BadField(f"no member can have both {shown(first)} and {shown(label)}", "require")
+    for key, labels in (("require", spec.require), ("standby_require", spec.standby_require)):
+        required: dict[str, str] = {}
+        for label in labels:
+            first = required.setdefault(label.partition("=")[0], label)
+            if first != label:
+                raise BadField(f"no member can have both {shown(first)} and {shown(label)}", key)
+
+
+def _check_standbys(spec: Spec) -> None:
+    if not spec.standbys:
+        return
+    if spec.migrate == "stateless":
+        raise BadField('with migrate = "stateless" there is no state to keep', "standbys")
+    if spec.replicas == "all":
+        raise BadField('with replicas = "all" each replica belongs to its member, and starts nowhere else', "standbys")
+    if spec.lockstep:
+        raise BadField("the ranks of a lockstep program cannot be synced at one instant", "standbys")
 
 
 def related(spec: Spec) -> dict[str, tuple[str, ...]]:

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from msgspec.structs import replace
 
 from meshctl.model.capabilities import RECALL
+from meshctl.model.copies import Copy, Instant
 from meshctl.model.frozen import Frozen
 from meshctl.model.hardware import Allocation
 from meshctl.model.keys import needs_of
@@ -65,6 +66,18 @@ class Origin(Frozen, frozen=True):
 
     lineage: str
     epoch: int
+    instant: Instant | None = None  # if it is a standby's
+
+    @classmethod
+    def of(cls, copy: Copy) -> Self:
+        return cls(copy.lineage, copy.epoch, copy.instant)
+
+
+class FreshStart(Frozen, frozen=True):
+    """The latest epoch that began on other state than the last. A standby that was away may have more than that."""
+
+    epoch: int
+    origin: Origin | None = None
 
 
 class Recall(Frozen, frozen=True):
@@ -131,6 +144,13 @@ class Instance(Record, frozen=True):
     recall: Recall | None = None
     image: Image | None = None  # the holder sets it before the first start, and every later holder keeps to it
 
+    # The leader sets the first three.
+    standbys: tuple[str, ...] = ()
+    former_standbys: tuple[str, ...] = ()  # they keep their copies until the others have theirs
+    standby_shortfall: str | None = None  # why it has fewer than it asks for
+    synced: tuple[str, ...] = ()  # those that have its last state; the holder adds them while it is not `active`
+    fresh_start: FreshStart | None = None
+
     @property
     def needs(self) -> tuple[str, ...]:
         return (RECALL,) if self.recall else ()
@@ -183,13 +203,19 @@ class Instance(Record, frozen=True):
             allocation=None,
             call=None,
             master_port=None,
+            standbys=tuple(name for name in self.standbys if name != holder),
+            former_standbys=tuple(name for name in self.former_standbys if name != holder),
+            synced=(),
         )
 
     def restarted_on(self, holder: str | None, epoch: int, origin: Origin | None = None) -> Self:
-        """On other state than its last. What it had finished went with that state."""
+        """On other state than its last. What it had finished went with that state, unless a standby has it all."""
         part = None if self.part and self.part.ending == "done" else self.part
+        fresh = FreshStart(epoch, origin) if self.standbys or self.former_standbys or self.fresh_start else None
+        handed = self.handed_to(holder, epoch, origin=origin)
+        has_all = origin and origin.instant and origin.epoch == self.epoch and holder in self.synced
         return replace(
-            self.handed_to(holder, epoch, origin=origin), reservation=None, result=None, part=part, recall=None
+            handed, reservation=None, result=self.result if has_all else None, part=part, recall=None, fresh_start=fresh
         )
 
     def finished(self, program: Program) -> bool:

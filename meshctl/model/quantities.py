@@ -57,6 +57,12 @@ def parse_size(value: object) -> int:
     return round(size)
 
 
+def format_age(seconds: float) -> str:
+    """The older, the less exact. Clocks that differ can make it negative."""
+    step = 0.1 if seconds < 10 else 1 if seconds < 600 else 60
+    return format_duration(round(max(seconds, 0) / step) * step)
+
+
 def format_duration(seconds: float) -> str:
     """To the millisecond, in a form that `parse_duration` reads back: "1h30m", "2.5s", "40ms"."""
     left_ms = round(abs(seconds) * 1000)

@@ -13,6 +13,7 @@ from meshctl.model.quantities import parse_size
 MAX_UNIT_PROGRAMS = 32
 # Likewise a group is placed and started in one. What is colocated with its ranks counts too.
 MAX_GROUP_SIZE = 32
+MAX_STANDBYS = 8
 
 OnOwner = Literal["move", "freeze", "evict", "stay"]
 StopScope = Literal["tree", "main"]
@@ -89,6 +90,9 @@ class Spec(Frozen, frozen=True):
     publish: Annotated[dict[str, int], Key(checks.publish, needs="publish")] = {}
     state_path: Annotated[str | None, Key(checks.state_path, restarts=True, needs="keeper.state_path")] = None
     image: Annotated[str | None, Key(checks.image, restarts=True, needs="keeper.image")] = None
+    standbys: Annotated[int, Key(integer(0, MAX_STANDBYS), needs="keeper.standbys")] = 0
+    sync_every: Annotated[float, Key(duration(least=0.1), DURATION)] = 10.0
+    standby_require: Annotated[tuple[str, ...], Key(_labels)] = ()
 
     @property
     def fixed_state_path(self) -> str | None:
@@ -102,7 +106,8 @@ class Spec(Frozen, frozen=True):
     @property
     def keys_to_honour(self) -> tuple[str, ...]:
         """Those that are set, of the keys that a member may lack the means for. Podman makes its own mounts."""
-        if not (self.image or self.state_path or self.env_file or self.unhealthy_after or self.stop_scope != "tree"):
+        has_surroundings = self.image or self.state_path or self.env_file
+        if not (has_surroundings or self.standbys or self.unhealthy_after or self.stop_scope != "tree"):
             return ()  # the usual case, for which each tick asks
         keys = (need.removeprefix(KEEPER_PREFIX) for need in needs_of(self) if need.startswith(KEEPER_PREFIX))
         return tuple(key for key in keys if not (key == "state_path" and self.image))

@@ -4,9 +4,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from meshctl.model.copies import Instant
 from meshctl.model.frozen import Frozen
 from meshctl.model.notes import ANYONE
 from meshctl.model.output import Stretch
+from meshctl.model.standbys import State
 
 GET_PRECOPY_PASSES = 2
 
@@ -23,10 +25,19 @@ class Fetch(Call, frozen=True):
     move: str
 
 
+class Sync(Call, frozen=True):
+    """From a holder to a standby. Welcome comes back, steps follow, and the last is Commit."""
+
+    holder: str
+    states: tuple[State, ...]
+    is_urgent: bool  # it may be the last for long
+
+
 class GetState(Call, frozen=True):
     """From a client with a ticket. The pre-copy passes and a last one come back, and then Done."""
 
     id: str
+    of_standby: bool = False
 
 
 class PutState(Call, frozen=True):
@@ -42,6 +53,7 @@ class ListLog(Call, frozen=True):
 
     id: str
     last_lines: Count | None
+    of_standby: bool = False
 
 
 class ReadLog(Call, frozen=True):
@@ -51,6 +63,7 @@ class ReadLog(Call, frozen=True):
     epoch: int
     offset: Count
     end: Count | None  # None: new output too, for as long as the member can spare the connection
+    of_standby: bool = False
 
 
 class LogListing(Frozen, frozen=True):
@@ -85,6 +98,31 @@ class AwaitSeal(Step, frozen=True):
 
 class Bye(Step, frozen=True):
     pass
+
+
+class Welcome(Frozen, frozen=True):
+    has: Instant | None  # of all those states
+    resumes: bool  # it remembers the last pass of each
+
+
+class TakePass(Step, frozen=True):
+    id: str
+
+
+class TakeSnapshot(Step, frozen=True):
+    id: str
+
+
+class TakeLog(Step, frozen=True):
+    id: str
+
+
+class Commit(Step, frozen=True):
+    """After a snapshot of each state, or of none if they have not changed. Done comes back."""
+
+    instant: Instant
+    age_s: float
+    is_last: bool
 
 
 class Sealed(Frozen, frozen=True):

@@ -29,6 +29,7 @@ FORWARDER = "@forwarder:0"  # the id of the one entry that is no instance
 ANSWER_TIMEOUT_S = 20.0
 _EXEC_TIMEOUT_S = 2.0
 _RETRY_S = 0.05
+_STILL_POLL_S = 0.0005
 _STOP_ROUNDS = 8
 _RESPAWN_RETRY_S = 1.0
 
@@ -112,6 +113,19 @@ class KeeperClient:
         finally:
             with trio.CancelScope(shield=True), contextlib.suppress(KeeperError):
                 await self.thaw(id, SNAPSHOT)
+
+    @contextlib.asynccontextmanager
+    async def held_still(self, id: str, limit_s: float) -> AsyncIterator[None]:
+        try:
+            while await self._call("hold_still", id=id, limit_s=limit_s) is False:  # noqa: ASYNC110
+                await trio.sleep(_STILL_POLL_S)
+            yield
+        finally:
+            held = False
+            with trio.CancelScope(shield=True), contextlib.suppress(KeeperError):
+                held = await self._call("let_go", id=id) is not False
+        if not held:
+            raise KeeperError(f"{id} did not stay still")
 
     async def usage(self) -> dict[str, Usage]:
         usage = await self._call("usage")

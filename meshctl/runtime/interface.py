@@ -58,6 +58,12 @@ class Keeper(Protocol):
     def frozen_for_copy(self, id: str) -> AbstractAsyncContextManager[None]:
         """Nothing of the tree runs inside the block, or else leaving it raises. The caller starts nothing meanwhile."""
 
+    def held_still(self, id: str, limit_s: float) -> AbstractAsyncContextManager[None]:
+        """The same for an instant, which `processes` does not show. The tree runs again after `limit_s` at most.
+
+        Entering waits while the tree is being started or stopped.
+        """
+
     async def usage(self) -> dict[str, Usage]:
         """Use by id. Under "" is all the rest: the keeper itself, hooks, checks and entries that are gone."""
 

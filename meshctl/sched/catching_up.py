@@ -139,7 +139,7 @@ def _follow_disks(tick: Tick, disks: _Disks, old: Instance) -> None:
 def _as_running(program: Program, instance: Instance) -> Instance:
     """So that it is not stopped for want of a booking, nor replaced as one that cannot be running."""
     booked = Reservation.of(program.spec) if instance.wanted(program) else None
-    return replace(instance, has_state=True, active=True, reservation=instance.reservation or booked)
+    return replace(instance, has_state=True, active=True, synced=(), reservation=instance.reservation or booked)
 
 
 def _end_move(tick: Tick, edit: Edit, move: Move) -> None:

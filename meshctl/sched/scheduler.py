@@ -26,6 +26,7 @@ from meshctl.sched.placement.reserving import admit, release, roll_out
 from meshctl.sched.placement.retention import age_state
 from meshctl.sched.placement.stuck import Stuck
 from meshctl.sched.placement.unstarted import take_back
+from meshctl.sched.standbys.choosing import tend_standbys
 from meshctl.sched.tick import Tick
 from meshctl.sched.tracker.tracker import Tracker
 from meshctl.sched.view.leader_view import LeaderView
@@ -111,6 +112,8 @@ class Scheduler:
             handle_losses(tick, anchor, self._standings, room=room)
             admit(tick, queue, anchor)
         placer.place_unit(anchor)
+        if self.view.with_standbys:
+            tend_standbys(tick, anchor, self._standings)
         for name in self.view.unit(anchor):
             if name not in self.view.lockstep:
                 roll_out(tick, name)
@@ -133,6 +136,9 @@ class Scheduler:
         if tick.now - self._aged_at >= min(AGE_STATE_EVERY_S, tick.policy.keep_copies_for / 4):
             self._aged_at = tick.now
             age_state(tick)
+            # Disks may have got room, or run out of it.
+            self.view.with_standbys &= tick.doc.programs.keys()
+            self.view.unsettled |= self.view.with_standbys
 
     def _warn(self, tick: Tick) -> None:
         warnings = tick.warnings | {f"{error}; it is skipped" for error in tick.doc.unreadable.values()}

@@ -40,6 +40,11 @@ class Tick:
         self.faults: list[Exception] = []
         self._undo: list[Change] = []
 
+    @property
+    def wall(self) -> float:
+        """Only to be shown. It is reckoned from the leader's last write."""
+        return self.doc.mesh_time.wall + self.now - self.doc.mesh_time.now
+
     def edit(self, *instances: Instance) -> Edit:
         """Starts an edit that writes these instances, on condition that their programs are unchanged."""
         return Edit(self.doc).put(*instances).expect(*(Program.key_of(each.program) for each in instances))

@@ -18,6 +18,7 @@ from meshctl.sched.worker.surveyed import peers_to_measure
 from meshctl.sim.ledger import Ledger
 from meshctl.sim.machine import Machine
 from meshctl.sim.script import MemberEvent, Scenario
+from meshctl.sim.standbys import Standbys
 
 # So that time passes even where moves are said to take none.
 _SHORTEST_MOVE_S = 0.001
@@ -36,6 +37,7 @@ class Workers:
         self._homes: dict[str, str] = {}  # by instance: the machine that its use is counted on
         self._copies: defaultdict[str, dict[str, Copy]] = defaultdict(dict)  # sealed; by member, then instance
         self._to_visit: set[str] = set()
+        self._standbys = Standbys(ledger)
         ledger.follow("workers")
 
     def change(self, event: MemberEvent, now: float) -> None:
@@ -68,6 +70,7 @@ class Workers:
             wrote.append(isinstance(change.record, Group))
         wrote += [self._measure(member) for member in sorted(surveyed) if self._doc.is_up(member)]
         wrote += [self._visit(id, now) for id in sorted(self._to_visit)]
+        wrote.append(self._standbys.act(now, self._to_visit))
         self._to_visit.clear()
         return any(wrote)
 

@@ -2,16 +2,19 @@
 
 import errno
 import os
+import secrets
 import stat
 from collections.abc import Callable
 
 from meshctl.model.errors import MeshError
 from meshctl.transfer.attributes import read_attributes, summarize, symlink_target, xattr_bytes
+from meshctl.transfer.clones import Cloner
 from meshctl.transfer.delta import FileDelta
 from meshctl.transfer.messages import FinishDirectory, HardLink, MakeDirectory, Remove, Symlink
-from meshctl.transfer.outbox import Outbox
+from meshctl.transfer.narrowing import narrowing
+from meshctl.transfer.outbox import Destination
 from meshctl.transfer.proof import Prover, stamp
-from meshctl.transfer.scan import HARD_LINK, Record, Scan
+from meshctl.transfer.scan import HARD_LINK, Record, Scan, inode_of
 from meshctl.transfer.tree import VANISHED, Tree, parent_of, shown
 
 # The scan of the next pass reports what has become unreadable. EWOULDBLOCK is the program's own lease.
@@ -20,21 +23,36 @@ _PASSING = VANISHED | {errno.EACCES, errno.EWOULDBLOCK}
 
 class Changes:
     def __init__(
-        self, tree: Tree, outbox: Outbox, known: dict[bytes, Record], basis: dict[bytes, bytes], final: bool
+        self,
+        tree: Tree,
+        outbox: Destination,
+        known: dict[bytes, Record],
+        basis: dict[bytes, bytes],
+        final: bool,
+        *,
+        goes_on: bool = False,
+        prover: Prover | None = None,
     ) -> None:
+        """With `goes_on`, passes follow even a final one."""
         self._tree = tree
         self._outbox = outbox
         self._known = known
         self._basis = basis
         self._final = final
-        self._prover = Prover()
+        self._goes_on = goes_on or not final
+        self._prover = prover or Prover()
+        self._cloner = Cloner(tree.root)
         self._touched: set[bytes] = set()  # Directories whose times the receiver has to put back.
 
     def send(self, scan: Scan) -> None:
+        self._cloner.tree_bytes = scan.disk_bytes
+        kept = [(self._keep_aside(old), new) for old, new in scan.renamed]
         for path in scan.gone:
             self._remove(path, scan.gone)
         for path in scan.directories:
             self._make_directory(path)
+        for (aside, record), path in kept:
+            self._put_in_place(aside, record, path)
         for path in scan.files:
             self._try(self._send_file, path)
         for path in scan.symlinks:
@@ -59,6 +77,19 @@ class Changes:
 
     def _holds(self, path: bytes, *kinds: int) -> bool:
         return path in self._known and self._known[path].kind in kinds
+
+    def _keep_aside(self, path: bytes) -> tuple[bytes, Record]:
+        """A rename is a link to a spare name and one from it, so files can swap names, and 0.1.0 understands it."""
+        aside = b".meshctl-" + secrets.token_hex(8).encode()
+        self._outbox.put(HardLink(aside, path), len(path))
+        record, self._known[path] = self._known[path], Record(HARD_LINK)
+        return aside, record
+
+    def _put_in_place(self, aside: bytes, record: Record, path: bytes) -> None:
+        self._outbox.put(HardLink(path, aside), len(path))
+        self._outbox.put(Remove(aside))
+        self._known[path], record.proof = record, None
+        self._touched |= {b"", parent_of(path)}
 
     def _remove(self, path: bytes, gone: set[bytes]) -> None:
         del self._known[path]
@@ -96,21 +127,31 @@ class Changes:
             os.close(fd)
 
     def _send_open_file(self, path: bytes, fd: int, status: os.stat_result) -> None:
-        proof = None if self._final else self._prover.vouch_for_content(fd, status, self._outbox.step)
+        is_hurried = self._final and self._prover.waits_for_disk
+        proof = None if is_hurried else self._prover.vouch_for_content(fd, status, self._outbox.step)
         attributes = read_attributes(fd, status)
-        summary = summarize(attributes, status.st_size)
         old = self._known[path] if self._holds(path, stat.S_IFREG) else None
-        delta = FileDelta(self._outbox, path, old.pieces if old else None, self._basis.pop(path, b""))
-        try:
-            pieces = delta.send_content(fd, status.st_size)
-        except OSError as error:
-            # Half a file cannot be passed over: the record would no longer match the receiver.
-            raise MeshError(f"cannot read {shown(path)} on the source: {error.strerror}") from error
-        if delta.opened or old is None or old.summary != summary:
-            delta.close(status.st_size, attributes)
+        clone = self._cloner.clone(fd, status.st_size) if self._goes_on or (old and old.clone) else None
+        size, basis = clone.size if clone else status.st_size, self._basis.pop(path, b"")
+        new = Record(stat.S_IFREG, b"", summarize(attributes, size), proof, inode_of(status), clone)
+
+        def send(outbox: Destination) -> None:
+            source, delta = clone.fd if clone else fd, FileDelta(outbox, path, old.pieces if old else None, basis)
+            try:
+                new.pieces = delta.send_content(source, size, narrowing(source, size, old, clone, outbox, self._final))
+            except OSError as error:
+                # Half a file cannot be passed over: the record would no longer match the receiver.
+                raise MeshError(f"cannot read {shown(path)} on the source: {error.strerror}") from error
+            if delta.opened or old is None or old.summary != new.summary:
+                delta.close(size, attributes)
+
+        if clone:
+            self._outbox.may_put_off(send)
+        else:
+            send(self._outbox)
         if old is None:
             self._touched.add(parent_of(path))
-        self._known[path] = Record(stat.S_IFREG, pieces, summary, proof)
+        self._known[path] = new
 
     def _send_symlink(self, path: bytes) -> None:
         parent, name = self._tree.locate(path)

@@ -2,12 +2,15 @@
 
 import enum
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from meshctl.transfer.attributes import xattr_bytes
 from meshctl.transfer.messages import Attributes, CloseFile, OpenFile, Punch, Reuse
-from meshctl.transfer.outbox import Outbox
-from meshctl.transfer.pieces import BLOCK_BYTES, PieceCursor, cut, read_chunks
+from meshctl.transfer.outbox import Destination
+from meshctl.transfer.pieces import BLOCK_BYTES, PieceCursor, Span, clipped, cut, data_spans, read_chunks, within
+
+# Given where a file has data, names in order the spans outside which it is as the receiver has it.
+Narrow = Callable[[list[tuple[int, int]]], Iterable[Span]]
 
 
 class _Source(enum.Enum):
@@ -19,24 +22,33 @@ class _Source(enum.Enum):
 class FileDelta:
     """`staged` is None if the receiver has no such file. It hears nothing of a file that does not differ."""
 
-    def __init__(self, outbox: Outbox, path: bytes, staged: bytes | None, basis: bytes) -> None:
+    def __init__(self, outbox: Destination, path: bytes, staged: bytes | None, basis: bytes) -> None:
         self._outbox = outbox
         self._opening = OpenFile(path, fresh=staged is None)
-        self._staged, self._basis = PieceCursor(staged or b""), PieceCursor(basis)
+        self._old = staged or b""
+        self._staged, self._basis = PieceCursor(self._old), PieceCursor(basis)
         self._comparing = bool(staged or basis)
         self.opened = False
 
-    def send_content(self, fd: int, size: int) -> bytes:
+    def send_content(self, fd: int, size: int, narrow: Narrow | None = None) -> bytes:
         """Gives the pieces that the receiver will then hold."""
-        pieces, position = bytearray(), 0
-        for offset, data in read_chunks(fd, size, self._outbox.chunk_bytes):
+        pieces, done, spans = bytearray(), 0, list(data_spans(fd, size))
+        for start, end in narrow(spans) if narrow else [(0, size)]:
+            pieces += within(self._old, done, start) if start > done else b""
+            pieces += self._send_span(fd, clipped(spans, start, end), start, end, size)
+            done = end
+        return bytes(pieces + within(self._old, done, size) if done < size else pieces)
+
+    def _send_span(self, fd: int, data_in_it: Iterable[tuple[int, int]], position: int, end: int, size: int) -> bytes:
+        pieces = bytearray()
+        for offset, data in read_chunks(fd, data_in_it, self._outbox.chunk_bytes):
             self._clear(position, offset)
             pieces += self._send_chunk(offset, data)
             position = offset + len(data)
             self._outbox.read_bytes += len(data)
             self._outbox.step()
-        if position < size:
-            self._clear(position, size + BLOCK_BYTES)  # Past the end, to free a last partial block too.
+        if position < end:
+            self._clear(position, end if end < size else size + BLOCK_BYTES)  # To free a last partial block too.
         return bytes(pieces)
 
     def close(self, size: int, attributes: Attributes) -> None:

@@ -100,6 +100,11 @@ def out_of_turn(message: Message) -> PeerError:
     return PeerError(f"the peer sent {type(message).__name__} out of turn")
 
 
+async def run_locally(work: Callable[[Callable[[], None]], T]) -> T:
+    """Run `work` on a thread of its own. The call that it is given raises once it is cancelled."""
+    return await trio.to_thread.run_sync(work, trio.from_thread.check_cancelled, limiter=trio.CapacityLimiter(1))
+
+
 async def run_pass(channel: Channel, work: Callable[[Line], T], tick: Callable[[], None] = lambda: None) -> T:
     """Run `work` on a thread and `tick` on trio. The thread has ended on return; a failure ends the channel."""
     line = Line(channel.wire)

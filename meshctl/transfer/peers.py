@@ -11,7 +11,7 @@ from meshctl.base.accounts import Ids
 from meshctl.peer.channel import Channel, Listener, dial, serve
 from meshctl.peer.identity import Identity
 from meshctl.transfer.receiver import PassResult, TreeReceiver
-from meshctl.transfer.sender import TreeSender
+from meshctl.transfer.sender import Distance, TreeSender
 
 
 class Connection(Protocol):
@@ -23,8 +23,19 @@ class Connection(Protocol):
 
 
 class Sender(Protocol):
-    async def send_pass(self, channel: Any, final: bool, rate: int = 0) -> None:
+    async def send_pass(self, channel: Any, final: bool, rate: int = 0, *, before_snapshot: bool = False) -> None:
         """`channel` is a connection of the same Peers. Returns once the receiver has the pass."""
+
+    async def distance(self) -> Distance:
+        """If it is "unchanged", the last snapshot that was sent was still exact when this call began."""
+
+    async def take_snapshot(self) -> None:
+        """Nothing may write meanwhile. It must follow a pass."""
+
+    async def send_snapshot(self, channel: Any, rate: int = 0) -> None:
+        """The receiver's root is then an exact and durable copy of the tree as it was."""
+
+    def drop_snapshot(self) -> None: ...
 
 
 class Receiver(Protocol):
@@ -32,6 +43,16 @@ class Receiver(Protocol):
         self, channel: Any, final: bool, on_progress: Callable[[int, int], None] | None = None
     ) -> PassResult:
         """After a final pass of a tree that nothing writes to, the root is an exact and durable copy."""
+
+    async def receive_snapshot(
+        self, channel: Any, on_progress: Callable[[int, int], None] | None = None
+    ) -> PassResult: ...
+
+    async def mirror_to(self, root: str) -> None:
+        """Makes that an exact and durable copy of what has been received."""
+
+    def follow(self, root: str, basis: str | None) -> None:
+        """For when the directory that holds its root has been renamed."""
 
 
 class Peers(Protocol):

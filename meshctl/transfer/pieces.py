@@ -4,10 +4,11 @@ A piece is packed as offset, length and hash, and a list of them is their concat
 Whatever no piece covers reads as zeros.
 """
 
+import bisect
 import errno
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from xxhash import xxh3_128_digest
 
@@ -15,24 +16,64 @@ BLOCK_BYTES = 64 << 10
 CHUNK_BYTES = 512 << 10
 PIECE = struct.Struct(">QI16s")
 
+Span = tuple[int, int]  # of a file: its start, which is that of a block, and its end
 
-def read_chunks(fd: int, size: int, chunk_bytes: int = CHUNK_BYTES) -> Iterator[tuple[int, memoryview]]:
-    """The data below `size`, with its offsets. A file that shrinks meanwhile ends early."""
+
+def data_spans(fd: int, size: int) -> Iterator[tuple[int, int]]:
+    """What lies between the holes. Finding the end of one can take a walk over the whole file."""
     offset = 0
     while offset < size:
         try:
-            offset = os.lseek(fd, offset, os.SEEK_DATA)
-            end = min(size, os.lseek(fd, offset, os.SEEK_HOLE))
+            start = os.lseek(fd, offset, os.SEEK_DATA)
+            offset = min(size, os.lseek(fd, start, os.SEEK_HOLE))
         except OSError as error:
             if error.errno == errno.ENXIO:
                 return
             raise
+        if start < offset:
+            yield start, offset
+
+
+def read_chunks(
+    fd: int, spans: Iterable[tuple[int, int]], chunk_bytes: int = CHUNK_BYTES
+) -> Iterator[tuple[int, memoryview]]:
+    """With their offsets. A file that shrinks meanwhile ends early."""
+    for offset, end in spans:
         while offset < end:
             data = os.pread(fd, min(end - offset, chunk_bytes - offset % BLOCK_BYTES), offset)
             if not data:
                 return
             yield offset, memoryview(data)
             offset += len(data)
+
+
+def clipped(spans: list[tuple[int, int]], start: int, end: int) -> Iterator[tuple[int, int]]:
+    """What these spans, which are in order, have between `start` and `end`."""
+    for at in range(bisect.bisect_right(spans, start, key=lambda span: span[1]), len(spans)):
+        if spans[at][0] >= end:
+            return
+        yield max(spans[at][0], start), min(spans[at][1], end)
+
+
+def whole_blocks(spans: Iterable[tuple[int, int]], size: int) -> list[Span]:
+    """The blocks below `size` that any of these spans touches, joined where they meet."""
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        start, end = start - start % BLOCK_BYTES, min(end + -end % BLOCK_BYTES, size)
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        elif start < end:
+            joined.append((start, end))
+    return joined
+
+
+def within(pieces: bytes, start: int, end: int) -> bytes:
+    """Those that begin from `start` on, and before `end`."""
+    positions = range(0, len(pieces), PIECE.size)
+    first, last = (
+        bisect.bisect_left(positions, edge, key=lambda at: PIECE.unpack_from(pieces, at)[0]) for edge in (start, end)
+    )
+    return pieces[first * PIECE.size : last * PIECE.size]
 
 
 def cut(offset: int, data: memoryview) -> Iterator[tuple[int, int, bytes]]:

@@ -20,8 +20,8 @@ from xxhash import xxh3_128_intdigest
 from meshctl.base import syscalls
 
 SETTLE_NS = 1_000_000_000
-_EXT4, _XFS, _BTRFS = 0xEF53, 0x58465342, 0x9123683E
-_STAMPING_FILESYSTEMS = frozenset({_EXT4, _XFS, _BTRFS})
+EXT4, XFS, BTRFS = 0xEF53, 0x58465342, 0x9123683E
+_STAMPING_FILESYSTEMS = frozenset({EXT4, XFS, BTRFS})
 _WINDOW_BYTES = 32 << 20
 _STATUS = struct.Struct("QQQQQ")
 _LOW_BITS = (1 << 64) - 1
@@ -39,6 +39,8 @@ def settles_at_ns(status: os.stat_result) -> int:
 
 class Prover:
     """Gives the stamp that will vouch for what is read next, or None. `status` must have just been taken."""
+
+    waits_for_disk = True
 
     def __init__(self) -> None:
         self._stamping: dict[int, bool] = {}
@@ -66,3 +68,15 @@ class Prover:
                     return None
                 step()
         return proof
+
+
+class OwnProver(Prover):
+    """For a tree that only this process writes to, between passes and never through a mapping."""
+
+    waits_for_disk = False
+
+    def trusts(self, fd: int, status: os.stat_result) -> bool:
+        return True
+
+    def vouch_for_content(self, fd: int, status: os.stat_result, step: Callable[[], None]) -> int | None:
+        return self.vouch_for_attributes(fd, status)

@@ -7,12 +7,13 @@ import stat
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import trio
 
 from meshctl.base.accounts import Ids
-from meshctl.base.files import make_directories, sync_directory
+from meshctl.base.files import sync_directory
 from meshctl.model.errors import MeshError
 from meshctl.peer.channel import Channel, PeerError
 from meshctl.peer.wire import printable
@@ -21,9 +22,10 @@ from meshctl.transfer.admission import CannotReceive, check_owners, check_readab
 from meshctl.transfer.builder import Builder
 from meshctl.transfer.line import Line, expect, run_pass
 from meshctl.transfer.messages import End, Listed, Message, Offer, Progress, Resume, Start, Synced
+from meshctl.transfer.mirror import Mirror
 from meshctl.transfer.owners import Owners
 from meshctl.transfer.scan import data_bytes
-from meshctl.transfer.tree import Tree, remove_tree, shown
+from meshctl.transfer.tree import Tree, open_to_write, remove_tree, shown
 
 __all__ = ["CannotReceive", "PassResult", "TreeReceiver"]
 
@@ -70,18 +72,41 @@ class TreeReceiver:
         self._owners = partial(Owners.of, sole=owner, account=account)
         self._basis = basis
         self._checkpoint: _Checkpoint | None = None
+        self._mirror: Mirror | None = None
         self._one_pass_at_a_time = trio.Lock()
 
     async def receive_pass(
         self, channel: Channel, final: bool, on_progress: Callable[[int, int], None] | None = None
     ) -> PassResult:
         """After a final pass the root is an exact and durable copy. Failure ends the channel."""
+        return await self._receive(channel, final, not final, on_progress)
+
+    async def receive_snapshot(
+        self, channel: Channel, on_progress: Callable[[int, int], None] | None = None
+    ) -> PassResult:
+        """A final pass, after which the next need not start from the disk."""
+        self._basis = None  # the passes before have taken what they could
+        return await self._receive(channel, True, True, on_progress)
+
+    async def mirror_to(self, root: str) -> None:
+        """Makes that an exact and durable copy of what has been received."""
+        if self._mirror is None or self._mirror.copy != Path(root):
+            self._mirror = Mirror(self._root, Path(root))
+        await self._mirror.update()
+
+    def follow(self, root: str, basis: str | None) -> None:
+        """For when the directory that holds its root has been renamed."""
+        self._root, self._basis, self._mirror = Path(root), None if basis is None else Path(basis), None
+
+    async def _receive(
+        self, channel: Channel, final: bool, goes_on: bool, on_progress: Callable[[int, int], None] | None
+    ) -> PassResult:
         meter = _Meter()
         async with self._one_pass_at_a_time:
             last, self._checkpoint = self._checkpoint, None
             result, self._checkpoint = await run_pass(
                 channel,
-                lambda line: _Pass(self._root, self._basis, self._owners, line, meter, final).run(last),
+                lambda line: _Pass(self._root, self._basis, self._owners, line, meter, final).run(last, goes_on),
                 lambda: meter.report(on_progress),
             )
         meter.steps += 1
@@ -101,12 +126,12 @@ class _Pass:
         self._meter = meter
         self._final = final
 
-    def run(self, last: _Checkpoint | None) -> tuple[PassResult, _Checkpoint | None]:
+    def run(self, last: _Checkpoint | None, goes_on: bool) -> tuple[PassResult, _Checkpoint | None]:
         try:
             with contextlib.ExitStack() as stack:
-                tree = stack.enter_context(self._open_root())
                 # The sender is scanning its tree meanwhile.
-                intact = last is not None and last.seal == survey.seal(tree, self._step)
+                intact = last is not None and last.seal == survey.seal(self._root, self._step)
+                tree = stack.enter_context(open_to_write(self._root))
                 offer = self._read_offer()
                 basis = None
                 if last is not None and intact and offer.after == last.token:
@@ -115,7 +140,7 @@ class _Pass:
                     basis = self._open_basis(stack)
                     self._take_stock(tree, basis, offer)
                 result = self._build(tree, basis, offer)
-                return result, self._end(tree)
+                return result, self._end(goes_on)
         except OSError as error:
             raise _disk_error(error, str(self._root)) from error
 
@@ -131,13 +156,6 @@ class _Pass:
             if not isinstance(message, Progress):
                 return message
             self._meter.read = max(self._meter.read, message.read_bytes)
-
-    def _open_root(self) -> Tree:
-        make_directories(self._root.parent)
-        if self._root.is_symlink() or not self._root.is_dir():
-            self._root.unlink(missing_ok=True)
-            self._root.mkdir(stat.S_IRWXU)
-        return Tree(self._root, unlock=True)
 
     def _open_basis(self, stack: contextlib.ExitStack) -> Tree | None:
         try:
@@ -158,9 +176,8 @@ class _Pass:
         check_owners(tree, offer, self._owners(offer))
         self._meter.to_hash = staged_bytes + (self._measure(basis)[0] if basis else 0)
         self._meter.to_read = offer.total_bytes
-        survey.list_staged(tree, self._line, self._step)
-        if basis is not None:
-            survey.list_basis(basis, self._line, self._step)
+        for have in chain(survey.list_staged(tree, self._step), survey.list_basis(basis, self._step) if basis else ()):
+            self._line.put(have, len(have.path) + len(have.pieces))
         self._line.send(Listed())
         self._meter.to_hash = self._meter.hashed
         sync_directory(self._root.parent)
@@ -192,9 +209,9 @@ class _Pass:
                     remove_tree(self._root)  # A later pass would take its cached data for synced.
         return PassResult(builder.written_bytes, offer.total_bytes, tuple(map(printable, message.skipped)))
 
-    def _end(self, tree: Tree) -> _Checkpoint | None:
-        # A final pass may have locked directories, so whatever follows it starts from the disk.
-        checkpoint = None if self._final else _Checkpoint(secrets.token_bytes(16), survey.seal(tree, self._step))
+    def _end(self, goes_on: bool) -> _Checkpoint | None:
+        seal = survey.seal(self._root, self._step) if goes_on else None
+        checkpoint = None if seal is None else _Checkpoint(secrets.token_bytes(16), seal)
         self._line.send(Synced(checkpoint.token if checkpoint else b""))
         return checkpoint
 

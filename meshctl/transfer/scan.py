@@ -3,13 +3,15 @@
 import os
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import msgspec
 
 from meshctl.model.errors import MeshError
+from meshctl.transfer.clones import Clone
 from meshctl.transfer.messages import MAX_LISTED, MAX_PATH_BYTES
+from meshctl.transfer.pieces import BLOCK_BYTES
 from meshctl.transfer.proof import settles_at_ns, stamp
 from meshctl.transfer.tree import Tree, shown
 
@@ -24,6 +26,8 @@ class Record(msgspec.Struct, gc=False):
     pieces: bytes = b""
     summary: int | None = None  # Of the attributes, and the size or the link's target.
     proof: int | None = None  # The source is as recorded for as long as this is its stamp.
+    inode: int = 0  # That it was read from, if it is large enough to be looked for under another name.
+    clone: Clone | None = None  # Of the source, with exactly these pieces.
 
 
 @dataclass
@@ -33,7 +37,8 @@ class Scan:
     files: list[bytes] = field(default_factory=list)
     symlinks: list[bytes] = field(default_factory=list)
     hard_links: list[tuple[bytes, bytes]] = field(default_factory=list)
-    unsettled: list[bytes] = field(default_factory=list)
+    renamed: list[tuple[bytes, bytes]] = field(default_factory=list)  # From where, and to where.
+    unsettled: dict[bytes, int] = field(default_factory=dict)  # With their sizes.
     skipped: list[bytes] = field(default_factory=list)
     unreadable: list[bytes] = field(default_factory=list)
     owners: set[tuple[int, int]] = field(default_factory=set)
@@ -46,6 +51,7 @@ class Scan:
 def scan_tree(tree: Tree, known: dict[bytes, Record], step: Callable[[], None]) -> Scan:
     scan = Scan(gone=set(known))
     originals: dict[tuple[int, int], bytes] = {}
+    large: dict[bytes, int] = {}
     started_ns = time.time_ns()
     for path, status in tree.walk(scan.unreadable.append):
         step()
@@ -63,15 +69,30 @@ def scan_tree(tree: Tree, known: dict[bytes, Record], step: Callable[[], None]) 
                 continue
         size = _count(scan, status)
         record = known.get(path)
+        if kind == stat.S_IFREG and (inode := inode_of(status)):
+            large[path] = inode
         if record is not None and record.proof == stamp(status):
             continue
         if kind == stat.S_IFREG:
             _add_file(scan, tree, path, size)
             if settles_at_ns(status) > started_ns:
-                scan.unsettled.append(path)
+                scan.unsettled[path] = size
         else:
             (scan.directories if kind == stat.S_IFDIR else scan.symlinks).append(path)
+    scan.renamed = list(_renamed(known, large))
     return scan
+
+
+def _renamed(known: dict[bytes, Record], inodes: dict[bytes, int]) -> Iterator[tuple[bytes, bytes]]:
+    arrived = {inode: path for path, inode in inodes.items() if path not in known or known[path].inode != inode}
+    for path, record in known.items() if arrived else ():
+        if record.inode in arrived and inodes.get(path) != record.inode:
+            yield path, arrived.pop(record.inode)
+
+
+def inode_of(status: os.stat_result) -> int:
+    """It only chooses what a file is compared with, so a number that is used again does no harm."""
+    return status.st_dev << 64 | status.st_ino if status.st_size > BLOCK_BYTES else 0
 
 
 def data_bytes(status: os.stat_result) -> int:

@@ -3,30 +3,34 @@
 import contextlib
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
 
 from xxhash import xxh3_128
 
-from meshctl.transfer.line import Line
 from meshctl.transfer.messages import Have
-from meshctl.transfer.pieces import describe, read_chunks
+from meshctl.transfer.pieces import data_spans, describe, read_chunks
 from meshctl.transfer.proof import stamp
+from meshctl.transfer.scan import Record
 from meshctl.transfer.tree import Tree
 
 _PIECES_A_MESSAGE_BYTES = 64 << 10
 
 
-def seal(tree: Tree, step: Callable[[], None]) -> int:
-    """Changes if anyone touches the tree."""
+def seal(root: Path, step: Callable[[], None]) -> int | None:
+    """Changes if anyone touches the tree. None if it cannot be read."""
     digest = xxh3_128()
-    for path, status in tree.walk():
-        step()
-        digest.update(b"%s\0%x\0" % (path, stamp(status)))
-    return digest.intdigest()
+    with contextlib.suppress(OSError), Tree(root) as tree:
+        for path, status in tree.walk():
+            step()
+            digest.update(b"%s\0%x\0" % (path, stamp(status)))
+        return digest.intdigest()
+    return None
 
 
-def list_staged(tree: Tree, line: Line, advance: Callable[[int], None]) -> None:
-    """Tell the sender what is staged, and drop what could not be patched safely."""
+def list_staged(tree: Tree, advance: Callable[[int], None]) -> Iterator[Have]:
+    """Drops what could not be patched safely."""
 
     def denied(path: bytes) -> None:
         raise PermissionError(None, "a directory cannot be read")
@@ -35,35 +39,46 @@ def list_staged(tree: Tree, line: Line, advance: Callable[[int], None]) -> None:
         advance(0)
         kind = stat.S_IFMT(status.st_mode)
         if kind == stat.S_IFDIR:
-            line.put(Have(path, kind, False, b""), len(path))
+            yield Have(path, kind, False, b"")
         # A write to a file with two names would reach the other one, wherever that is.
         elif kind == stat.S_IFREG and status.st_nlink == 1 and status.st_mode & stat.S_IRUSR:
-            _list_file(tree, path, False, line, advance)
+            yield from _list_file(tree, path, False, advance)
         else:
             parent, name = tree.locate(path)
             os.unlink(name, dir_fd=parent)
 
 
-def list_basis(tree: Tree, line: Line, advance: Callable[[int], None]) -> None:
+def list_basis(tree: Tree, advance: Callable[[int], None]) -> Iterator[Have]:
     """What cannot be read is left out, and comes over the wire."""
     with contextlib.suppress(OSError):
         for path, status in tree.walk():
             advance(0)
             if stat.S_ISREG(status.st_mode) and status.st_size:
                 with contextlib.suppress(OSError):
-                    _list_file(tree, path, True, line, advance)
+                    yield from _list_file(tree, path, True, advance)
 
 
-def _list_file(tree: Tree, path: bytes, in_basis: bool, line: Line, advance: Callable[[int], None]) -> None:
+def take_in(listed: Iterable[Have], known: dict[bytes, Record], basis: dict[bytes, bytes]) -> None:
+    """Turns such lists into a sender's records."""
+    for (path, in_basis, kind), parts in groupby(listed, lambda have: (have.path, have.in_basis, have.kind)):
+        pieces = b"".join([have.pieces for have in parts])
+        if in_basis:
+            basis[path] = pieces
+        else:
+            known[path] = Record(kind, pieces)
+    known[b""] = Record(stat.S_IFDIR)
+
+
+def _list_file(tree: Tree, path: bytes, in_basis: bool, advance: Callable[[int], None]) -> Iterator[Have]:
     pieces = bytearray()
     fd = tree.open(path)
     try:
-        for offset, data in read_chunks(fd, os.fstat(fd).st_size):
+        for offset, data in read_chunks(fd, data_spans(fd, os.fstat(fd).st_size)):
             if len(pieces) >= _PIECES_A_MESSAGE_BYTES:
-                line.put(Have(path, stat.S_IFREG, in_basis, bytes(pieces)), len(path) + len(pieces))
+                yield Have(path, stat.S_IFREG, in_basis, bytes(pieces))
                 pieces.clear()
             pieces += describe(offset, data)
             advance(len(data))
     finally:
         os.close(fd)
-    line.put(Have(path, stat.S_IFREG, in_basis, bytes(pieces)), len(path) + len(pieces))
+    yield Have(path, stat.S_IFREG, in_basis, bytes(pieces))

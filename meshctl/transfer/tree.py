@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self
 
+from meshctl.base.files import make_directories
+
 # What a call meets when its entry was removed, or swapped for another type.
 VANISHED = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ESTALE})
 
@@ -116,6 +118,15 @@ class Tree:
             if stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
                 change_mode(name, parent, status.st_mode | stat.S_IRWXU)
         return open_entry(name, parent, os.O_DIRECTORY)
+
+
+def open_to_write(root: Path) -> Tree:
+    """Makes it if need be, in the place of anything that is no directory."""
+    make_directories(root.parent)
+    if root.is_symlink() or not root.is_dir():
+        root.unlink(missing_ok=True)
+        root.mkdir(stat.S_IRWXU)
+    return Tree(root, unlock=True)
 
 
 def change_mode(name: bytes | Path, parent: int | None, mode: int) -> None:

@@ -2,8 +2,13 @@
 
 import pytest
 
+from meshctl.model.copies import STANDBY, Copy
+from meshctl.model.document import Change, Document
+from meshctl.model.members import Alive
 from meshctl.model.notes import Note
-from tests.chaos.rig.judge import Loss, check_ledger, check_verdicts, losses
+from meshctl.model.programs import Instance, Origin
+from meshctl.model.standbys import Standby
+from tests.chaos.rig.judge import BestCopies, Loss, check_ledger, check_verdicts, losses
 from tests.support.ledger import Step
 
 A, A_AGAIN, B, C = ("a", 1, 10), ("a", 1, 11), ("b", 2, 20), ("c", 3, 30)
@@ -46,6 +51,22 @@ def test_going_back_needs_a_note_at_that_time_that_names_that_copy():
     assert breaches(ledger((A, 1, 2), (B, 3, 4, 5), (C, 1)), Loss(at=5.5, epoch=0)) == []
     for wrong in (Loss(at=5.5, epoch=0), Loss(at=5.5, epoch=2), Loss(at=1.5, epoch=1), Loss(at=9, epoch=1)):
         assert breaches(back_to_epoch_1, wrong) == ["count lost"]
+
+
+def test_a_standbys_copy_is_no_older_than_its_note_says():
+    def resumed_at(count):
+        return breaches(ledger((A, 1, 2, 3, 4, 5, 6), (B, count)), Loss(at=6.5, epoch=1, age_s=2))
+
+    assert [resumed_at(count) for count in (3, 4, 6, 9)] == [["count lost"], [], [], ["count lost"]]
+
+
+def test_passing_over_a_newer_standby_copy_is_a_breach():
+    doc, old = Document(), Instance("p", 0, "l", holder="a", epoch=1, standbys=("b", "c"))
+    copies = {name: Copy("p:0", STANDBY, "l", 1, instant=(0, 0, at)) for name, at in (("b", 1.0), ("c", 2.0))}
+    for record in (old, Alive("b"), Alive("c"), *(Standby(name, "p:0", copy) for name, copy in copies.items())):
+        doc.apply(Change(record.key, record, 1))
+    found = [BestCopies(lambda: 9).check(doc, old.restarted_on(name, 2, Origin.of(copies[name]))) for name in "bc"]
+    assert [len(list(each)) for each in found] == [1, 0]
 
 
 def test_a_note_excuses_no_overlap():

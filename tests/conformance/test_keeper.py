@@ -70,6 +70,24 @@ async def test_a_program_is_frozen_while_any_reason_is_left(bench, time):
     await bench.writes()
 
 
+async def test_a_program_is_held_still_unseen_and_leaving_tells_if_it_was_not(bench, time):
+    keeper = bench.keeper
+    await keeper.start(bench.launch())
+    await bench.writes()
+    for _ in range(20):
+        async with keeper.held_still(ID, 600):
+            written = bench.written()
+            await trio.sleep(0.01)
+            assert bench.written() == written
+    await bench.writes()
+    assert not bench.process.frozen
+    for disturb, limit_s in ((bench.writes, 0.2), (bench.replace_keeper, 600), (lambda: keeper.stop(ID), 600)):
+        with pytest.raises(KeeperError, match="did not stay still"):
+            async with keeper.held_still(ID, limit_s):
+                await trio.sleep(0.3)
+                await disturb()
+
+
 async def test_a_program_that_is_not_fenced_outlives_its_keeper(bench, time):
     await bench.keeper.start(bench.launch())
     await bench.reaches("running")

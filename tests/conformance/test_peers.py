@@ -57,7 +57,7 @@ class Fake:
 
 @pytest.fixture
 async def pair(time, identity, tmp_path):
-    for end in ("source", "target"):
+    for end in ("source", "target", "mirror"):
         (tmp_path / end).mkdir()
     return Fake(time, tmp_path) if time else Real(identity, await listen("127.0.0.1", 0))
 
@@ -145,6 +145,29 @@ async def test_a_last_pass_brings_what_was_written_since_the_first(pair, time, t
             await receiver.receive_pass(connection, final, lambda *figures: progress.append(figures))
             assert pair.get(target) == number
     assert progress
+
+
+async def test_a_snapshot_is_of_when_it_was_taken_and_can_be_mirrored(pair, time, tmp_path):
+    source, target, mirror = (f"{tmp_path}/{end}/state" for end in ("source", "target", "mirror"))
+    sender, receiver = pair.server.sender(source), pair.caller.receiver(target)
+
+    async def serve(connection):
+        pair.put(source, 1)
+        assert await sender.distance() == "far"
+        await sender.send_pass(connection, False, before_snapshot=True)
+        pair.put(source, 22)
+        await sender.take_snapshot()
+        pair.put(source, 333)
+        await sender.send_snapshot(connection)
+        assert await sender.distance() != "unchanged"
+        await connection.send(Bye())
+
+    async with called(pair, serve) as connection:
+        await receiver.receive_pass(connection, False)
+        await receiver.receive_snapshot(connection)
+        await connection.receive(Bye)
+    await receiver.mirror_to(mirror)
+    assert pair.get(target) == pair.get(mirror) == 22
 
 
 async def test_a_source_that_is_missing_fails_the_pass(pair, time, tmp_path):

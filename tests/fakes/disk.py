@@ -7,6 +7,8 @@ import errno
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tests.fakes.life import WALL_AT_START
+
 EMPTY = 0
 TORN = -1
 
@@ -79,7 +81,7 @@ class FakeDisk:
 
     def mark(self, path, value):
         self.unmark(path)
-        self._put(path, Mark(value, self._time.now))
+        self._put(path, Mark(value, WALL_AT_START + self._time.now))
 
     def unmark(self, path):
         directory, name = self._about_to_change(path)
@@ -130,6 +132,10 @@ class FakeDisk:
 
     def size_of(self, path):
         return 4096 * self.is_dir(path)
+
+    def fill(self, folder, content):
+        """What a copy does to its target."""
+        folder.content = folder.synced = content
 
     def _put(self, path, node):
         directory, name = self._about_to_change(path)

@@ -61,6 +61,7 @@ class KeeperProcess:
         self.down_until, self.pid = self.time.now + down_s, self.pid + 1
         self.confirmed.clear()
         for entry in self.entries.values():
+            entry.still_until = 0.0
             if entry.process.fence_s is not None:
                 entry.die_with_keeper()
         self.on_change()
@@ -123,6 +124,23 @@ class FakeKeeper:
         finally:
             if entry := self._keeper.entries.get(id):
                 entry.set_frozen("snapshot", False)
+
+    @asynccontextmanager
+    async def held_still(self, id, limit_s):
+        entries = self._keeper.entries
+        await self._call(lambda: None)
+        while (entry := entries.get(id)) and entry.process.state == "stopping":
+            await self._call(lambda: None)
+        if entry:
+            entry.still_until = self._time.now + limit_s
+        try:
+            yield
+            await self._call(lambda: None)
+            if entry and entry.still_until <= self._time.now:
+                raise KeeperError(f"{id} did not stay still")
+        finally:
+            if entry:
+                entry.still_until = 0.0
 
     @property
     def running(self):

@@ -1,7 +1,7 @@
 """Calls between members, and copies over them. A directory that is written to while it is read arrives torn."""
 
 from collections import deque
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from typing import NamedTuple
 
 import trio
@@ -33,8 +33,8 @@ class _Last(NamedTuple):
     words: str
 
 
-class _Begun:
-    pass
+class _Begun(NamedTuple):
+    after: object = None
 
 
 class _Read(NamedTuple):
@@ -141,46 +141,104 @@ class _End:
 
 
 class _Sender(_End):
-    async def send_pass(self, channel, final, rate=0):
+    _after = None  # names the last pass that arrived
+    _snapshot = _sent = None
+
+    async def send_pass(self, channel, final, rate=0, *, before_snapshot=False):
+        self._after = self._sent = None
         await channel.send(_Begun())
+        await channel.send(_Read(await self._read()))
+        self._after = await channel.receive(_Synced)
+
+    async def distance(self):
+        await self._life.step(self._time.about(LATENCY_S))
+        if (folder := self._disk.find(self._root)) and self._time.random() < 0.7:
+            self._interface.before_read(folder)
+        if self._after is None or self._time.random() < 0.1:
+            return "far"
+        return "unchanged" if folder and folder.there and folder.content == self._sent else "near"
+
+    async def take_snapshot(self):
+        after, self._after, self._sent = self._after, None, None
+        self._snapshot = after, await self._read()
+
+    async def send_snapshot(self, channel, rate=0):
+        (after, content), self._snapshot = self._snapshot, None
+        await channel.send(_Begun(after))
+        await self._life.step(self._time.about(_PASS_S))
+        await channel.send(_Read(content))
+        self._after, self._sent = await channel.receive(_Synced), content
+
+    def drop_snapshot(self):
+        self._snapshot = None
+
+    async def _read(self):
         folder = self._disk.find(self._root)
         before = folder and folder.content
         await self._life.step(self._time.about(_PASS_S))
         if not (folder and folder.there):
             raise MeshError(f"cannot read {self._root} on the source")
         self._interface.before_read(folder)
-        await channel.send(_Read(before if folder.content == before else TORN))
-        await channel.receive(_Synced)
+        return before if folder.content == before else TORN
 
 
 class _Receiver(_End):
+    _last = None
+
     async def receive_pass(self, channel, final, on_progress=None):
+        return await self._receive(channel, on_progress, resumes=False)
+
+    async def receive_snapshot(self, channel, on_progress=None):
+        return await self._receive(channel, on_progress, resumes=True)
+
+    async def mirror_to(self, root):
+        source = self._disk.find(self._root)
+        with _writing(root):
+            folder = await self._open(root)
+            await self._life.step(self._time.about(_PASS_S))
+            self._disk.need_room()
+        if not (source and source.there and folder.there):
+            raise MeshError(f"{self._root} has vanished")
+        self._disk.fill(folder, source.content)
+
+    def follow(self, root, basis):
+        self._root = root
+
+    async def _receive(self, channel, on_progress, resumes):
+        last, self._last = self._last, None
         if self._interface.next_pass_hangs:
             self._interface.next_pass_hangs = False
             await trio.sleep_forever()
-        await channel.receive(_Begun)
-        try:
-            folder = await self._open()
+        if (await channel.receive(_Begun)).after is not last and resumes:
+            raise MeshError("the copy has changed since the last pass")
+        with _writing(self._root):
+            folder = await self._open(self._root)
             content = (await channel.receive(_Read)).content
             self._disk.need_room()
-        except OSError as error:
-            raise MeshError(f"cannot write {self._root}: {error.strerror}") from error
         if not folder.there:
             raise MeshError(f"{self._root} has vanished")
-        folder.content = folder.synced = content
+        self._disk.fill(folder, content)
         if on_progress:
             on_progress(1, 1)
-        await channel.send(_Synced())
+        await channel.send(synced := _Synced())
+        self._last = synced
         # A large tree gets a second pass.
         return PassResult(0, 1 << 30 if self._time.random() < 0.2 else 1, ())
 
-    async def _open(self):
+    async def _open(self, root):
         def make():
-            if not self._disk.is_dir(self._root):
-                self._disk.make_private_dir(self._root, None)
-            folder = self._disk.find(self._root)
+            if not self._disk.is_dir(root):
+                self._disk.make_private_dir(root, None)
             self._disk.need_to_write()
-            folder.content = folder.synced = TORN
+            self._disk.fill(folder := self._disk.find(root), TORN)
             return folder
 
         return await self._life.blocking(make)
+
+
+@contextmanager
+def _writing(root):
+    try:
+        yield
+    except OSError as error:
+        raise MeshError(f"cannot write {root}: {error.strerror}") from error

@@ -41,6 +41,7 @@ class Entry:
         )
         self.folder = None  # while there is a process, frozen or not
         self.runs = False
+        self.still_until = 0.0  # it is held still for a sync
         self._sick = False  # its check fails, until it is started again
         self._keeper, self._time, self._witness = keeper, keeper.time, keeper.witness
         self._reasons = set()  # to be frozen, besides the fence
@@ -51,6 +52,7 @@ class Entry:
         if self.process.over or self.process.state == "stopping":
             return
         self._reasons.clear()
+        self.still_until = 0.0
         self.set(state="stopping")
         self.advance()
         hangs = self.process.frozen or self._time.random() < 0.15
@@ -70,7 +72,7 @@ class Entry:
             self.advance()
 
     def write(self):
-        if self.runs:
+        if self.runs and self._time.now >= self.still_until:
             self._witness.writes(self.launch, self.folder)
 
     def exit(self, code):

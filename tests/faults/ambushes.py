@@ -14,6 +14,7 @@ from tests.simulator.themes import Theme
 ONE = {"replicas": 1, "kind": "service", "migrate": "state", "exclusive": True, "can_move": (), "before_stop": ()}
 FENCED = ONE | {"on_loss": "replace"}
 WAITS = ONE | {"on_loss": "wait"}
+SYNCED = FENCED | {"standbys": 2, "sync_every": 1.0}
 SHORT_FENCE = {"lease": 2.0, "fence": 1.5, "replace_after": 1.6, "tick": 0.5}
 LONG_LEASE = SHORT_FENCE | {"lease": 15.0}
 EAGER = {"max_in_flight": 2, "moves_per_min": 20, "dwell": 2.0, "move_cost": 0.0}
@@ -33,6 +34,14 @@ def on_holder(event):
 
     strike.__name__ = event.__name__
     return strike
+
+
+def dies_while_standbys_are_unheard(mesh, rng, member):
+    """They take more syncs, and cannot tell of them."""
+    for name, machine in mesh.machines.items():
+        if name != member:
+            machine.link.lossy_until = mesh.time.now + 8.0
+    mesh.time.after(1.5, lambda: f.switch_off(mesh, member, 10.0))
 
 
 def on_leader(event):
@@ -311,6 +320,14 @@ AMBUSHES = {
     "a job's result is recorded": only(nothing, c.move, "lead", spec=ONE | {"kind": "job"}),
     "only a program that asks for it is fenced": only(on_holder(f.partition), nothing, "lead", spec=WAITS),
     "a lost lease stops no program": only(f.lease_expires, nothing, "lead", spec=WAITS),
+    "a snapshot is taken while the programs are still": only(nothing, nothing, "lead", spec=SYNCED),
+    "a sync never writes to the whole copy": only(f.agent_restarts, nothing, "Pull", spec=SYNCED),
+    "the second tree is the copy only once it is equal": only(nothing, nothing, "lead", spec=SYNCED),
+    "the newest of the standby copies is chosen": only(
+        on_holder(f.power_fails), nothing, "lead", spec=SYNCED, policy=SHORT_FENCE, moves=1),
+    "a replacement waits for each standby's last word": only(
+        on_holder(dies_while_standbys_are_unheard), nothing, "Pull", spec=SYNCED, policy=SHORT_FENCE, moves=1),
+    "a last sync counts only for a program that has stopped": only(nothing, c.stop, "sync", spec=SYNCED),
     "a replacement is noted": only(on_holder(f.power_fails), nothing, "lead", spec=FENCED, policy=SHORT_FENCE),
 }
 # fmt: on

@@ -19,6 +19,8 @@ from meshctl.agent.disk.state_dirs import StateDirs
 from meshctl.agent.leader.loop import LeaderLoop
 from meshctl.agent.member import fencing
 from meshctl.agent.member.view import View
+from meshctl.agent.standby.copies import StandbyCopies
+from meshctl.agent.standby.sending import HolderSide
 from meshctl.agent.worker.loop import Worker
 from meshctl.agent.worker.outcomes import Outcomes
 from meshctl.agent.worker.pulling import Puller
@@ -30,6 +32,7 @@ from meshctl.sched.groups import proposals, rounds
 from meshctl.sched.members import standings
 from meshctl.sched.moves import forced, verdicts
 from meshctl.sched.placement import recalls, replacing, retention, survivors
+from meshctl.sched.standbys import syncing
 from meshctl.sched.term import Term
 from meshctl.sched.tracker import timers, tracker
 from meshctl.sched.view import units
@@ -113,7 +116,7 @@ GUARDS = {
     "a pre-copy is never a survivor": guard(
         NO_LOST_STATE, resting.whole_copies, " if slot != INCOMING", "",
         recovery._copies, " and copy.slot != INCOMING", "",
-        survivors.newest_survivor, "copy.sealed_for and copy.intact and copy.slot != INCOMING", "copy.intact"),
+        survivors._counts, "copy.sealed_for and copy.intact and copy.slot != INCOMING", "copy.intact"),
     "a pre-copy never overwrites a sealed copy": guard(
         NO_LOST_STATE, Puller._pass, "copies.dirs.state(id, INCOMING), basis,",
         "not final and basis or copies.dirs.state(id, INCOMING),",
@@ -149,7 +152,7 @@ GUARDS = {
     "the holder acknowledges before it starts": guard(
         NO_LOST_STATE, holder._run, "if (taken :=", "if (process or not runs) and (taken :="),
     "the leader waits for replace_after": guard(
-        ONE_WRITER, replacing._why_wait, "absent_s < policy.replace_after", "False"),
+        ONE_WRITER, replacing._why_wait, "absent_s < policy.replace_after:", "False:"),
     "a join restarts the leader's wait": guard(
         DATA_PATH, standings.Standings._update, "doc.revision_of(member.key)", "0",
         standings.Standings._update, "self._absent.pop(name, None)", "pass"),
@@ -161,6 +164,19 @@ GUARDS = {
         ONE_WRITER, recalls.serve_recalls, "instance.active or ", ""),
     "missing state does not start empty": guard(
         NO_LOST_STATE, holder._obtain_state, "instance.has_state or ", ""),
+    # Standby copies.
+    "a snapshot is taken while the programs are still": guard(
+        NO_LOST_STATE, HolderSide._take_held_still, "for id in writers:", "for id in ():"),
+    "a sync never writes to the whole copy": guard(
+        NO_LOST_STATE, StandbyCopies.open, "await self.free_first(id)", "pass"),
+    "the second tree is the copy only once it is equal": guard(
+        NO_LOST_STATE, StandbyCopies.free_first, "root = ", "await self.commit([copy], 'second'); root = "),
+    "the newest of the standby copies is chosen": guard(
+        NO_LOST_STATE, survivors.newest_survivor, "pair[1].rank", "pair[1].epoch"),
+    "a replacement waits for each standby's last word": guard(
+        NO_LOST_STATE, replacing._unheard, "if is_due else", "if False else"),
+    "a last sync counts only for a program that has stopped": guard(
+        NO_LOST_STATE, syncing.at_rest, "not (each.active or each.booked) and ", ""),
     # The leader's writes, and a takeover.
     "the leader's writes are conditional on its key": guard(
         TAKEOVER, LeaderLoop._commit, ", created=self._while_elected", ""),

@@ -17,6 +17,7 @@ MUST_REACH = (
     *("failures after the claim", "replacements", "recoveries", "erasures", "freezes", "states missing", "late writes"),
     *("rounds", "re-forms", "gang restarts", "gangs done", "takeovers in a re-form"),
     *("unreadable records", "moves for gain", "unsynced states lost", "restores", "epochs taken from the disks"),
+    *("syncs", "last syncs", "starts on a standby copy", "starts on the best standby"),
 )
 
 

@@ -171,7 +171,9 @@ class HolderAudit:
             return
         require(notes_of(txn), REASONS, f"{id} is placed with no note")
         if new.origin:
-            epoch.parent = epochs.get((id, new.origin.epoch))
+            of_standby = self._ledger.standby_copies.get((holder, id, new.origin.epoch))
+            epoch.parent = of_standby or epochs.get((id, new.origin.epoch))
+            self._time.counts["starts on a standby copy"] += bool(new.origin.instant)
             held = epoch.parent and epoch.parent.holder == holder
             require(held, NO_LOST_STATE, f"{id} is to start on a copy that was never whole on {holder}")
 

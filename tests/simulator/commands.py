@@ -102,6 +102,10 @@ def change_replicas(mesh: Mesh, rng: Random, member: str) -> None:
     _change_unit(mesh, name, replicas=2 if mesh.doc.programs[name].spec.replicas == 1 else 1)
 
 
+def change_standbys(mesh: Mesh, rng: Random, member: str) -> None:
+    _change_unit(mesh, _instance(mesh, rng, member).program, standbys=rng.choice((0, 1, 1, 2)))
+
+
 def resize_group(mesh: Mesh, rng: Random, member: str) -> None:
     _change_unit(mesh, "p", replicas=rng.choice((1, 2, 3)))
     _later(reform, mesh, rng, member)

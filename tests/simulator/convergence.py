@@ -8,6 +8,7 @@ from meshctl.model.errors import MeshError
 from meshctl.model.programs import Instance, Program
 from meshctl.sched.commands import operators, recovery
 from meshctl.sched.groups.gang import gang_of
+from meshctl.sched.standbys.keeping import is_named
 from tests.simulator.ledger import CONVERGES, MOVES_END, Violation
 from tests.simulator.machine import Machine
 from tests.simulator.mesh import Mesh
@@ -107,6 +108,10 @@ def _unrest_on(mesh: Mesh, machine: Machine) -> Iterator[str]:
         known = copy.id in doc.instances and copy.lineage == doc.instances[copy.id].lineage
         if copy.slot == INCOMING and copy.intact and (known or not copy.verified):  # unknown whole state is kept
             yield f"{name} still has a staged copy of {copy.id}"
+    for id in machine.disk.standby_dirs.ids():
+        instance = doc.instances.get(id)
+        if instance and instance.has_state and not instance.missing and not is_named(instance, name):
+            yield f"{name} still has a standby copy of {id}"
 
 
 def _unrest_of(mesh: Mesh, program: Program) -> Iterator[str]:
@@ -123,6 +128,17 @@ def _unrest_of(mesh: Mesh, program: Program) -> Iterator[str]:
             yield f"{instance.ident} is not running as declared: {mesh.doc.why(program.name)}"
         elif not instance.wanted(program) and (instance.active or instance.reservation):
             yield f"{instance.ident} is still booked"
+        if program.spec.migrate != "stateless" and program.spec.standbys and program.declares(instance.index):
+            yield from _unrest_of_standbys(mesh, program, instance)
+
+
+def _unrest_of_standbys(mesh: Mesh, program: Program, instance: Instance) -> Iterator[str]:
+    doc, id = mesh.doc, instance.ident
+    if len(instance.standbys) < min(program.spec.standbys, len(doc.members) - 1):
+        yield f"{id} has too few standbys: {instance.standby_shortfall}"
+    for name in instance.standbys:
+        if not doc.has_standby_copy(instance, name) or not (instance.in_use or name in instance.synced):
+            yield f"{id} is not synced to {name}"
 
 
 def _is_serving(mesh: Mesh, program: Program, instance: Instance) -> bool:

@@ -9,6 +9,7 @@ from meshctl.model.leading import Control, MeshTime, MoveBudget
 from meshctl.model.members import Marks, Member, Report
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.programs import Instance, Program, ProgramHistory
+from meshctl.model.standbys import Standby
 from tests.simulator.commands import attempt, forget, recover
 from tests.simulator.commands import move as ask_for_move
 from tests.simulator.mesh import Mesh
@@ -28,6 +29,7 @@ _TABLES = (
     ProgramHistory,
     MoveBudget,
     MeshTime,
+    Standby,
 )
 
 
@@ -67,6 +69,11 @@ def power_fails(mesh: Mesh, rng: Random, member: str) -> None:
     if rng.random() < 0.6:
         answer = rng.choice((recover, recover, recover, forget))
         mesh.time.after(rng.uniform(1.5, 6.0), lambda: attempt(answer, mesh, rng, member))
+
+
+def shuts_down(mesh: Mesh, rng: Random, member: str) -> None:
+    span_s = _span(rng)
+    mesh.machines[member].shut_down(lambda: switch_off(mesh, member, span_s))
 
 
 def partition(mesh: Mesh, rng: Random, member: str) -> None:

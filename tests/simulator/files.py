@@ -48,7 +48,7 @@ def _unit(rng: Random, name: str, given: dict[str, Any], pairs: float) -> dict[s
         **given,
     }
     if rng.random() < 0.12:
-        shared |= {"migrate": "stateless", "on_loss": "replace", "exclusive": False}
+        shared |= {"migrate": "stateless", "on_loss": "replace", "exclusive": False, "standbys": 0}
     programs = {name: _spec(rng, shared)}
     if rng.random() < pairs:
         programs[f"{name}-feeder"] = _spec(rng, shared | {"colocate_with": name, "feeds": (name,)})

@@ -60,6 +60,7 @@ class Ledger:
         self.epochs: dict[tuple[str, int], Epoch] = {}
         self.erased: dict[str, int] = {}  # by instance: the epoch through which `rm` has given up its state
         self.discarded: set[tuple[str, str, int]] = set()  # (member, instance, epoch)
+        self.standby_copies: dict[tuple[str, str, int], Epoch] = {}  # likewise; each stands for its latest content
         self.garbled: set[type] = set()  # the tables that a member was at some time unable to read
         self.keep_copies_for = 0.0
         self._time = time
@@ -72,9 +73,12 @@ class Ledger:
         epoch = self._epoch(launch)
         if launch.generation in epoch.done:
             raise Violation(NO_LOST_STATE, f"{launch.id} runs again on {member}, though it was done")
-        if folder.content not in (epoch.content, self._left_by_cuts.get(epoch.content)) and not epoch.stateless:
+        if not self.is_as_left(epoch, folder.content):
             text = f"{launch.id} starts on {member} on write {folder.content}, but its last was {epoch.content}"
             raise Violation(NO_LOST_STATE, text)
+
+    def is_as_left(self, epoch: Epoch, content: int) -> bool:
+        return epoch.stateless or content in (epoch.content, self._left_by_cuts.get(epoch.content))
 
     def runs(self, member: str, launch: Launch) -> None:
         epoch = self._epoch(launch)

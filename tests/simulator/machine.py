@@ -6,6 +6,7 @@ from functools import partial
 import trio
 
 from meshctl.agent.agent import Agent
+from meshctl.agent.disk.standby_dirs import StandbyDirs
 from meshctl.agent.disk.state_dirs import StateDirs
 from meshctl.agent.machine import Machine as Parts
 from meshctl.agent.member.view import View
@@ -29,7 +30,7 @@ class Machine:
     def __init__(self, name, mesh):
         self.name, self.time = name, mesh.time
         self.link, self.sensors = Link(mesh.time, mesh.server), FakeSensors()
-        self.disk = _WatchedDisk(name, mesh.time, mesh.ledger)
+        self.disk = _WatchedDisk(name, mesh.time, mesh.ledger, mesh.standbys)
         self.keeper = KeeperProcess(mesh.time, self.disk, name, _Witness(self, mesh.ledger, mesh.gangs))
         self.interface = Interface(mesh.time, mesh.network, f"{name}:1", self.disk, self.keeper.write_in)
         self.off_until = 0.0
@@ -57,25 +58,41 @@ class Machine:
         self.agent = Agent(
             member, view, Parts(keeper, self.disk, peers, clock, self.sensors, self.name, Site(self.name))
         )
-        self._scope = trio.CancelScope()
-        self._mesh.nursery.start_soon(_run, self.agent, self._scope)
+        self._scope, self._working = trio.CancelScope(), trio.CancelScope()
+        self._mesh.nursery.start_soon(self._run, self.agent, self._scope, self._working)
+
+    def shut_down(self, then):
+        """As `agent stop` does. `then` is called if the agent lives to the end of that."""
+        self._then = then
+        self._working.cancel()
 
     def crash_agent(self, down_s):
         self.life.alive = False
         self._scope.cancel()
         self.time.after(down_s + 1e-6, self.start_agent)
 
+    async def _run(self, agent, scope, working):
+        with scope:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(agent.stay_a_member)
+                nursery.start_soon(agent.serve)
+                with working:
+                    await agent.work()
+                await self._stop_programs(agent)
+                await agent.syncs.finish()
+                self._then()
 
-async def _run(agent, scope):
-    with scope:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(agent.stay_a_member)
-            nursery.start_soon(agent.work)
+    async def _stop_programs(self, agent):
+        entries = list(self.keeper.entries.values())
+        for entry in entries:
+            entry.stop()
+        await agent.view.bell.until(lambda: not agent.has().running and all(each.process.over for each in entries))
 
 
 class _WatchedDisk(FakeDisk):
-    def __init__(self, member, time, ledger):
+    def __init__(self, member, time, ledger, standbys):
         super().__init__(time)
+        self.standby_dirs, self._standbys = StandbyDirs(self, DATA_DIR), standbys
         self.make_dirs(DATA_DIR)
         self.dirs = StateDirs(self, DATA_DIR)
         self._member, self._ledger = member, ledger
@@ -91,9 +108,28 @@ class _WatchedDisk(FakeDisk):
             if folder := self.folder_of(copy):
                 self._ledger.loses_power(self._member, copy, folder)
 
+    def standby_copies(self):
+        """By instance, each with its content."""
+        dirs = self.standby_dirs
+        found = {id: each for id in dirs.ids() if (each := dirs.read(id))}
+        return {id: (copy, self.find(dirs.state(id, tree)).content) for id, (copy, tree) in found.items()}
+
+    def fill(self, folder, content):
+        super().fill(folder, content)
+        self._standbys.finds(self._member, self.standby_copies())
+
+    def unmark(self, path):
+        super().unmark(path)
+        self._check_standbys(path)
+
+    def _check_standbys(self, path):
+        if "/standbys/" in path:
+            self._standbys.finds(self._member, self.standby_copies())
+
     def write(self, path, data):
         super().write(path, data)
-        copy = path.endswith("/label") and self._copy_at(path.removesuffix("/label"))
+        self._check_standbys(path)
+        copy = path.endswith("/label") and "/instances/" in path and self._copy_at(path.removesuffix("/label"))
         if copy and not copy.intact and self.folder_of(copy):  # it has vanished, and now under another epoch
             self._ledger.is_mislaid(self._member, copy)
 
@@ -102,6 +138,7 @@ class _WatchedDisk(FakeDisk):
         folder = copy and self.folder_of(copy)
         super().rename(path, to)
         self._time.tell(self._member, "renames", path, to)
+        self._check_standbys(path)
         if folder:
             self._ledger.is_discarded(self._member, copy, folder)
 

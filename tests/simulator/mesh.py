@@ -17,6 +17,7 @@ from tests.simulator.gangs import GangAudit
 from tests.simulator.ledger import Ledger
 from tests.simulator.machine import Machine
 from tests.simulator.records import MESH, OPERATOR, PREFIX, Records
+from tests.simulator.standbys import StandbyAudit
 
 # What a step is called: by a key that it writes, or else by its task. The worker names its tasks after their actions.
 _WRITING = (
@@ -33,7 +34,8 @@ class Mesh:
         records, self.ledger = Records(time, self.server), Ledger(time)
         self.doc, self.gangs = records.doc, GangAudit(time, records)
         self._records = records
-        self._audits = HolderAudit(time, records, self.ledger), LeaderAudit(time, records, self.ledger)
+        self.standbys = StandbyAudit(time, records, self.ledger)
+        self._audits = HolderAudit(time, records, self.ledger), LeaderAudit(time, records, self.ledger), self.standbys
         records.auditors += [*self._audits, self.gangs]
         self.machines = {name: Machine(name, self) for name in members}
         self.operator_link = Link(time, self.server)

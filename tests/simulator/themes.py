@@ -84,8 +84,24 @@ _RESTORE = Theme(
     ("claim", "Pull", "Seal", "Install", "Supersede", "Start", "lead", "join"),
     spec={"kind": "service"},  # a job that has finished since the backup runs again
 )
+_SYNCS = Theme(
+    (*_EVERYTHING.faults, *[f.power_fails, f.shuts_down] * 3, f.store_is_restored),
+    (c.move, c.stop, c.remove, c.change_standbys, c.change_standbys, c.drain, c.owner_claims, c.recover, c.go_back),
+    ("sync", "sync", "sync", "Pull", "Pull", "Pull", "TakeUpStandby", "Adopt", "clear_away", "claim", "lead"),
+    moves=2,
+    spec={"standbys": 1, "sync_every": 3.0, "replicas": 1},
+    pairs=0.4,
+)
+_STANDBY_LOSS = _SYNCS._replace(
+    faults=(*_AWAY, *_BEHIND, *[f.power_fails] * 3, f.shuts_down, f.disk_fills, f.keeper_crashes, f.directory_vanishes),
+    moves=1,
+    spec={"standbys": 2, "sync_every": 2.0, "replicas": 1, "on_loss": "replace"},
+)
 
-THEMES = (*[_EVERYTHING] * 3, *[_HANDOFF] * 2, *[_FENCE] * 2, *[_STATE] * 2, _DISKS, _TAKEOVER, _RESTORE)
+THEMES = (
+    *(*[_EVERYTHING] * 3, *[_HANDOFF] * 2, *[_FENCE] * 2, *[_STATE] * 2),
+    *(_DISKS, _TAKEOVER, _RESTORE, _SYNCS, _STANDBY_LOSS),
+)
 
 _GANG = _EVERYTHING._replace(
     commands=(*_EVERYTHING.commands, c.resize_group, c.resize_group, c.toggle_lockstep, c.toggle_autoreform, c.reform),

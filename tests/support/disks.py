@@ -68,9 +68,24 @@ def ext4(path, mib=32):
 
 
 @contextmanager
-def _mounted(image, path):
+def with_reflinks(kind, path, mib=400, options="defaults"):
+    """`kind` is xfs or btrfs."""
+    if not shutil.which(f"mkfs.{kind}"):
+        pytest.skip(f"REFLINKS NOT TESTED: this needs mkfs.{kind}")
+    with open(image := f"{path}.img", "wb") as file:
+        file.truncate(mib << 20)
+    try:
+        subprocess.run([f"mkfs.{kind}", "-q", image], check=True, capture_output=True)
+        with _mounted(image, path, options):
+            yield path
+    finally:
+        os.unlink(image)
+
+
+@contextmanager
+def _mounted(image, path, options="errors=remount-ro,commit=600"):
     path.mkdir(exist_ok=True)
-    if subprocess.run(["mount", "-o", "loop,errors=remount-ro,commit=600", image, path]).returncode:
+    if subprocess.run(["mount", "-o", f"loop,{options}", image, path]).returncode:
         pytest.skip("FAILING DISKS NOT TESTED: this needs the right to mount")
     try:
         yield path

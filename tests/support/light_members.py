@@ -137,6 +137,7 @@ class LightMember:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(agent.stay_a_member)
             nursery.start_soon(agent.work)
+            nursery.start_soon(agent.serve)
             while True:
                 await self.view.bell.until(lambda known=agent.session: agent.session != known)
                 self.sessions += 1

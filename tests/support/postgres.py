@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -34,12 +35,18 @@ def postgres_spec(port):
     }
 
 
+def psql(port, run, *options, **how):
+    """`run` is that of `subprocess`, or Popen."""
+    command = [postgres_folder() / "psql", "-XAtq", "-h127.0.0.1", f"-p{port}", "-Uadmin", *options, "postgres"]
+    return run(command, env=_LIBRARIES, **how)
+
+
 class Inserter:
     """Inserts one number after another, and knows which were acknowledged."""
 
     def __init__(self, port):
         self.acknowledged, self._next = set(), 0
-        self._psql = [postgres_folder() / "psql", "-XAtq", "-h127.0.0.1", f"-p{port}", "-Uadmin", "postgres"]
+        self._psql = partial(psql, port, subprocess.run, capture_output=True)
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._insert)
 
@@ -56,11 +63,11 @@ class Inserter:
         return self.acknowledged - set(map(int, self._ask("select n from numbers").split()))
 
     def _ask(self, query):
-        return subprocess.run([*self._psql, "-c", query], env=_LIBRARIES, check=True, capture_output=True).stdout
+        return self._psql("-c", query, check=True).stdout
 
     def _insert(self):
         while not self._done.wait(0.02):
             numbers, self._next = range(self._next, self._next + 50), self._next + 50
             script = "".join(f"insert into numbers values ({n}) returning n;\n" for n in numbers)
-            said = subprocess.run(self._psql, env=_LIBRARIES, input=script, capture_output=True, text=True).stdout
+            said = self._psql(input=script, text=True).stdout
             self.acknowledged |= set(map(int, said.split()))

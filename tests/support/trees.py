@@ -99,3 +99,17 @@ async def copy_pass(identity, sender, receiver, final, **options):
     sent, received = await try_pass(identity, sender, receiver, final, **options)
     assert sent is None and not isinstance(received, MeshError), (sent, received)
     return received
+
+
+async def sync(identity, sender, receiver, meanwhile=lambda: None):
+    """As a holder does it. `meanwhile` is the program, which runs on after the snapshot. Gives the bytes sent."""
+    async with connected(identity) as (source, target):
+        results = []
+        if await sender.distance() == "far":
+            before = sender.send_pass(source, False, before_snapshot=True)
+            results += await both(before, receiver.receive_pass(target, False))
+        await sender.take_snapshot()
+        meanwhile()
+        results += await both(sender.send_snapshot(source), receiver.receive_snapshot(target))
+    assert not any(isinstance(each, MeshError) for each in results), results
+    return sum(each.bytes_sent for each in results if each)

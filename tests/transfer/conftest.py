@@ -3,9 +3,9 @@ import time
 import pytest
 
 from meshctl.peer.identity import load_identity
-from meshctl.transfer import proof
+from meshctl.transfer import clones, narrowing, proof
 from meshctl.transfer.tree import remove_tree
-from tests.support.disks import tmpfs
+from tests.support.disks import tmpfs, with_reflinks
 
 
 @pytest.fixture(scope="session")
@@ -37,3 +37,20 @@ def settle(monkeypatch):
 def small_disk(tmp_path):
     with tmpfs(tmp_path / "disk", 4) as path:
         yield path
+
+
+@pytest.fixture(scope="module", params=["xfs", "btrfs", "btrfs,compress-force", "btrfs,nodatacow"])
+def reflinks(request, tmp_path_factory):
+    kind, _, options = request.param.partition(",")
+    with with_reflinks(kind, tmp_path_factory.mktemp(kind) / "disk", options=options or "defaults") as path:
+        yield path, request.param
+
+
+@pytest.fixture
+def cloned(reflinks, monkeypatch):
+    """A source on a filesystem with reflinks, where even small files are treated as large ones."""
+    monkeypatch.setattr(clones, "LEAST_BYTES", 1)
+    monkeypatch.setattr(narrowing, "LEAST_BYTES", 1)
+    (source := reflinks[0] / "source").mkdir()
+    yield source
+    remove_tree(source)

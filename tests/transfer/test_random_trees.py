@@ -9,11 +9,13 @@ import pytest
 
 from meshctl.base import syscalls
 from meshctl.peer.wire import PeerError
+from meshctl.transfer import narrowing
+from meshctl.transfer import snapshot as snapshots
 from meshctl.transfer.outbox import Outbox
 from meshctl.transfer.pieces import BLOCK_BYTES
 from meshctl.transfer.receiver import TreeReceiver
 from meshctl.transfer.sender import TreeSender
-from tests.support.trees import copy_pass, snapshot, try_pass
+from tests.support.trees import copy_pass, snapshot, sync, try_pass
 
 NAMES = [b"a", b"b", b"a.b", b"\xfe"]
 SIZES = [0, 1, 4096, 5000, BLOCK_BYTES - 1, BLOCK_BYTES, 3 * BLOCK_BYTES + 7, 9 * BLOCK_BYTES]
@@ -137,3 +139,35 @@ async def test_the_final_pass_leaves_an_identical_tree(identity, source, target,
         await copy_pass(identity, sender, receiver, True)
         assert snapshot(target) == snapshot(source)
     assert kept == (basis.exists() and snapshot(basis))
+
+
+async def follow_at_random(identity, source, target, settle, seed):
+    rng = random.Random(seed)
+    program, mirror = Program(source, rng), target.with_name("mirror")
+    program.change(60)
+    sender, receiver = TreeSender(source), TreeReceiver(target)
+    for _ in range(8):
+        if rng.random() < 0.6:
+            settle()
+        if await sender.distance() != "unchanged":
+            then = snapshot(source)
+            await sync(identity, sender, receiver, lambda: program.change(rng.choice([0, 0, 5])))
+            await receiver.mirror_to(mirror)
+        else:
+            then = snapshot(source)
+        assert snapshot(target) == snapshot(mirror) == then
+        program.change(rng.choice([0, 0, 3, 15]))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MESHCTL_TREE_SEEDS", 12))))
+async def test_each_snapshot_and_its_mirror_are_the_tree_as_it_was(identity, source, target, settle, monkeypatch, seed):
+    if seed % 2:
+        for name, value in (("LEAST_BYTES", 1), ("SLICE_BYTES", 2 * BLOCK_BYTES), ("_BUFFER_BYTES", BLOCK_BYTES)):
+            monkeypatch.setattr(narrowing, name, value)
+        monkeypatch.setattr(snapshots, "IN_MEMORY_BYTES", BLOCK_BYTES)
+    await follow_at_random(identity, source, target, settle, seed)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MESHCTL_TREE_SEEDS", 3))))
+async def test_the_same_holds_with_reflinks(identity, cloned, target, settle, seed):
+    await follow_at_random(identity, cloned, target, settle, seed)

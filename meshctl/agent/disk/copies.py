@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from meshctl.agent.disk.state_dirs import StateDirs
 from meshctl.agent.machine import Clock
 from meshctl.agent.member.view import View
-from meshctl.model.copies import CURRENT, Copy, DiskFault
+from meshctl.model.copies import CURRENT, INCOMING, Copy, DiskFault
 from meshctl.model.errors import MeshError
 from meshctl.model.process import Process
 
@@ -35,6 +35,11 @@ class Copies:
 
     def find(self, id: str, slot: str) -> Copy | None:
         return self.by_id.get(id, {}).get(slot)
+
+    def newest_state(self, id: str) -> str | None:
+        """The directory from which a copy that is to arrive can take most."""
+        kept = [copy for copy in self.by_id.get(id, {}).values() if copy.slot != INCOMING and copy.intact]
+        return self.dirs.state(id, max(kept, key=lambda copy: copy.epoch).slot) if kept else None
 
     async def change(self, id: str, change: Callable[[], object]) -> None:
         """Makes a change to an instance's copies, and reads back what is there, whether or not it worked."""

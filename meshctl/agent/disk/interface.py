@@ -20,7 +20,8 @@ class Disk(Protocol):
     def read_mark(self, path: str) -> str | None:
         """None if it is not set."""
 
-    def marked_at(self, path: str) -> float: ...
+    def marked_at(self, path: str) -> float:
+        """In seconds since 1970."""
 
     def mark(self, path: str, value: str) -> None:
         """A mark appears whole, and is durable."""

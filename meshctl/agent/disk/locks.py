@@ -22,10 +22,10 @@ class Locks:
         self._bell.ring()
 
     @asynccontextmanager
-    async def locked(self, subject: str) -> AsyncIterator[None]:
-        await self._bell.until(lambda: subject not in self.taken)
-        self.taken.add(subject)
+    async def locked(self, *subjects: str) -> AsyncIterator[None]:
+        await self._bell.until(lambda: self.taken.isdisjoint(subjects))
+        self.taken.update(subjects)
         try:
             yield
         finally:
-            self.release([subject])
+            self.release(subjects)

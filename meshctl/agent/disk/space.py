@@ -81,12 +81,8 @@ class Space:
     async def make_room(self, short_bytes: int) -> bool:
         """Deletes spare copies, oldest first, but only if that frees enough."""
         dirs = self._copies.dirs
-        try:
-            spares = sorted(self._spares(), key=dirs.sealed_at)
-        except OSError:
-            return False
         chosen = []
-        for copy in spares:
+        for copy in sorted(self._spares(), key=lambda copy: copy.taken_at or 0.0):
             if short_bytes > 0:
                 chosen.append(copy)
                 short_bytes -= (await self._walk([copy])).sizes[copy]

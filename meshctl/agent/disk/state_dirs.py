@@ -56,9 +56,6 @@ class StateDirs:
     def size_of(self, copy: Copy) -> int:
         return self._disk.size_of(self.state(copy.id, copy.slot))
 
-    def sealed_at(self, copy: Copy) -> float:
-        return self._disk.marked_at(f"{self._slot(copy.id, copy.slot)}/sealed")
-
     def fault(self) -> DiskFault | None:
         return self._disk.fault(f"{self.data_dir}/{MEMBER_FILE}")
 
@@ -99,6 +96,15 @@ class StateDirs:
 
     def drop_upload(self, id: str) -> None:
         self._disk.remove(self._slot(id, UPLOAD))
+
+    def take_in(self, folder: str, copy: Copy) -> None:
+        """`folder` holds the `state` of a standby's copy, which becomes one that was set aside."""
+        self._disk.write(f"{folder}/label", encode(_Label(copy.lineage, copy.epoch)))
+        self._bring(folder, copy.id, self._aside_for(copy))
+
+    def take_as_incoming(self, folder: str, id: str) -> None:
+        """`folder` holds a `state` that saves a pre-copy. It is yet to be staged."""
+        self._bring(folder, id, INCOMING)
 
     def mark_verified(self, id: str) -> None:
         self._disk.mark(f"{self._slot(id, INCOMING)}/verified", "yes")
@@ -170,6 +176,7 @@ class StateDirs:
             label = decode(_Label, self._disk.read(f"{path}/label") or b"", f"{path}/label")
         except Undecodable:
             label = _Label(UNKNOWN_LINEAGE, 0)
+        sealed_for = read_mark(f"{path}/sealed")
         return Copy(
             id,
             slot,
@@ -177,10 +184,11 @@ class StateDirs:
             label.epoch,
             label.move,
             verified=bool(read_mark(f"{path}/verified")),
-            sealed_for=read_mark(f"{path}/sealed"),
+            sealed_for=sealed_for,
             superseded=bool(read_mark(f"{path}/superseded")),
             intact=self.is_intact(id, slot),
             sealing=read_mark(f"{path}/sealing"),
+            taken_at=self._disk.marked_at(f"{path}/sealed") if sealed_for else None,
         )
 
     def _make_current(self, id: str, slot: str) -> None:
@@ -190,10 +198,17 @@ class StateDirs:
         self._disk.sync(self._slot(id, ""))
 
     def _set_aside(self, id: str, slot: str) -> None:
-        aside = aside_slot(self._read(id, slot))
-        if self._has(id, aside):
-            aside += f"-{secrets.token_hex(4)}"
-        self._disk.rename(self._slot(id, slot), self._slot(id, aside))
+        self._disk.rename(self._slot(id, slot), self._slot(id, self._aside_for(self._read(id, slot))))
+
+    def _aside_for(self, copy: Copy) -> str:
+        aside = aside_slot(copy)
+        return f"{aside}-{secrets.token_hex(4)}" if self._has(copy.id, aside) else aside
+
+    def _bring(self, folder: str, id: str, slot: str) -> None:
+        self._disk.make_dirs(self._slot(id, ""))
+        self._disk.rename(folder, self._slot(id, slot))
+        self._disk.sync(self._slot(id, ""))
+        self._disk.sync(folder.rpartition("/")[0])
 
     def _has(self, id: str, slot: str) -> bool:
         return slot in self._disk.names_in(self._slot(id, ""))

@@ -19,6 +19,7 @@ from meshctl.model.groups import Survey
 from meshctl.model.leading import CandidateList, Leader, MeshTime, MoveBudget
 from meshctl.model.members import Leftover, Load, Report, Standing
 from meshctl.model.programs import ProgramHistory
+from meshctl.model.standbys import Standby
 from meshctl.store.mesh import MeshStore
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ OnTick = Callable[[float], None]
 # Changes to these wait for the next tick; any other wakes the leader at once.
 _UNHURRIED = tuple(
     kind.key_of()
-    for kind in (Load, Report, Leftover, MeshTime, MoveBudget, CandidateList, Standing, ProgramHistory, Survey)
+    for kind in (Load, Report, Leftover, Standby, MeshTime, MoveBudget, CandidateList, Standing, ProgramHistory, Survey)
 )
 _COMPACTIONS_A_PERIOD = 8
 _CLOCK = MeshTime.key_of()

@@ -8,10 +8,12 @@ from meshctl.agent.member.bookmark import Bookmark
 from meshctl.agent.member.session import Session
 from meshctl.agent.member.view import View
 from meshctl.agent.retry import Retry
+from meshctl.agent.standby.copies import StandbyCopies
 from meshctl.model.edit import Edit
 from meshctl.model.members import Leftover, Report
+from meshctl.model.standbys import Standby
 from meshctl.sched.worker.actions import LocalState
-from meshctl.sched.worker.reports import leftovers_edit, report_edit, report_of
+from meshctl.sched.worker.reports import leftovers_edit, report_edit, report_of, standbys_edit
 
 MIN_REPORT_GAP_S = 0.02
 
@@ -30,7 +32,9 @@ class Reporter:
         problems: Callable[[], Mapping[str, str]],
         session: Session,
         bookmark: Bookmark,
+        standbys: StandbyCopies,
     ) -> None:
+        self._standbys = standbys
         self._view, self._has, self._problems, self._bookmark = view, has, problems, bookmark
         self._sent, self._revision = session.report, session.revision
         self._in_doubt = False  # a write that failed may still commit
@@ -48,12 +52,28 @@ class Reporter:
 
     async def _compare(self) -> None:
         view = self._view
-        stored = (await view.mesh.read_spans([Leftover.span_of(view.member)])).leftovers
+        stored = await view.mesh.read_spans([Leftover.span_of(view.member), Standby.span_of(view.member)])
         view.inventory.refresh(view.doc, self._has())
-        view.inventory.compare({each.id: each for each in stored.values()})
+        view.inventory.compare({each.id: each for each in stored.leftovers.values()})
+        self._standbys.refresh()
+        view.listing.compare(stored.table(Standby).values())
 
     async def _write_next(self) -> bool:
         """Returns whether there was anything to write."""
+        return any([await self._write_next_report(), await self._write_standbys()])
+
+    async def _write_standbys(self) -> bool:
+        view = self._view
+        self._standbys.refresh()
+        if not (batch := view.listing.next_batch()):
+            return False
+        edit = standbys_edit(view.doc, view.member, batch)
+        if await self._commit(edit.overwrite(self._sent) if self._in_doubt else edit):
+            view.listing.listed(batch)
+            view.bell.ring()
+        return True
+
+    async def _write_next_report(self) -> bool:
         doc, inventory, has = self._view.doc, self._view.inventory, self._has()
         inventory.refresh(doc, has)
         if inventory.unlisted:

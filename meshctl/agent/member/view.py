@@ -8,6 +8,7 @@ from meshctl.base.bell import Bell
 from meshctl.model.document import Document
 from meshctl.model.programs import Instance
 from meshctl.model.record import SHARED
+from meshctl.sched.standbys.listing import Listing
 from meshctl.sched.worker.inventory import Inventory
 from meshctl.store.mesh import MeshStore
 
@@ -24,6 +25,7 @@ class View:
         self.doc = Document()
         self.revision = 0
         self.inventory = Inventory(bell.ring)
+        self.listing = Listing(member)
         self.member, self.mesh = member, mesh
         self.bell = bell  # rings when this changes, or anything that the member has
         self.after_update: Callable[[], None] | None = None  # for what is not worth a task that waits
@@ -45,7 +47,9 @@ class View:
                 ):
                     self.find_store_behind()
                 for change in self.doc.changes_to(update.changes) if update.complete else update.changes:
-                    self.inventory.follow(self.doc, change, self.doc.apply(change))
+                    undo = self.doc.apply(change)
+                    self.inventory.follow(self.doc, change, undo)
+                    self.listing.follow(self.doc, change, undo)
                 self.revision = update.revision
                 if self.after_update:
                     self.after_update()

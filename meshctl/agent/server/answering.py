@@ -1,4 +1,4 @@
-"""Who may call a member: the target of a live move, or a client that could write a ticket to the store."""
+"""Who may call a member: the target of a live move, a holder that it stands by for, or a client with a ticket."""
 
 from pathlib import Path
 
@@ -8,22 +8,28 @@ from meshctl.agent.member.view import VIEW_LAG_S, View
 from meshctl.agent.server.log_calls import give_log
 from meshctl.agent.server.serving import Source
 from meshctl.agent.server.state_calls import StateCalls
+from meshctl.agent.standby.receiving import StandbySide
 from meshctl.model.errors import MeshError
 from meshctl.model.moves import Ticket
-from meshctl.peer.calls import Call, Fetch, GetState, ListLog, PutState, ReadLog
+from meshctl.peer.calls import Call, Fetch, GetState, ListLog, PutState, ReadLog, Sync
 from meshctl.peer.channel import HANDSHAKE_S
 from meshctl.peer.identity import digest
 from meshctl.transfer.peers import Connection
 
 
-async def answer(view: View, data_dir: Path, source: Source, state: StateCalls, channel: Connection) -> None:
-    call = await channel.receive(Fetch | GetState | PutState | ListLog | ReadLog, HANDSHAKE_S)
+async def answer(
+    view: View, data_dir: Path, source: Source, state: StateCalls, standby: StandbySide, channel: Connection
+) -> None:
+    call = await channel.receive(Fetch | Sync | GetState | PutState | ListLog | ReadLog, HANDSHAKE_S)
     if isinstance(call, Fetch):
         await source.answer(channel, call)
         return
+    if isinstance(call, Sync):
+        await standby.answer(channel, call)
+        return
     await _check_ticket(view, call)
     if isinstance(call, GetState):
-        await state.give(channel, call.id)
+        await (standby.give if call.of_standby else state.give)(channel, call.id)
     elif isinstance(call, PutState):
         await state.take(channel, call)
     else:

@@ -10,6 +10,7 @@ import trio
 from msgspec.structs import replace
 
 from meshctl.agent.member.view import View
+from meshctl.model.copies import standby_path
 from meshctl.model.errors import MeshError
 from meshctl.model.names import split_instance
 from meshctl.peer.calls import ListLog, LogEnd, LogListing, LogPiece, ReadLog
@@ -34,7 +35,8 @@ _readers = trio.lowlevel.RunVar[int]("readers of logs", 0)
 
 async def give_log(member: str, data_dir: Path, channel: Connection, call: ListLog | ReadLog) -> None:
     split_instance(call.id)  # it becomes part of a path
-    path, others = log_path(data_dir, call.id), _readers.get()
+    path = Path(standby_path(str(data_dir), call.id), "logs.log") if call.of_standby else log_path(data_dir, call.id)
+    others = _readers.get()
     if others >= MAX_READERS:
         raise MeshError(f"{member} is serving {MAX_READERS} readers of logs already")
     _readers.set(others + 1)

@@ -8,6 +8,7 @@ import trio
 from meshctl.agent.disk.state_dirs import StateDirs
 from meshctl.agent.machine import Machine
 from meshctl.agent.member.view import VIEW_LAG_S, View
+from meshctl.agent.standby.syncs import Syncs
 from meshctl.base.accounts import ids_of
 from meshctl.model.copies import Copy
 from meshctl.model.errors import MeshError
@@ -21,8 +22,10 @@ from meshctl.transfer.peers import Connection, Sender
 
 
 class Source:
-    def __init__(self, view: View, has: Callable[[], LocalState], machine: Machine, dirs: StateDirs) -> None:
-        self._view, self._has, self._machine, self._dirs = view, has, machine, dirs
+    def __init__(
+        self, view: View, has: Callable[[], LocalState], machine: Machine, dirs: StateDirs, syncs: Syncs
+    ) -> None:
+        self._view, self._has, self._machine, self._dirs, self._syncs = view, has, machine, dirs, syncs
         self._senders: dict[tuple[str, str], Sender] = {}  # by move and directory
 
     async def answer(self, channel: Connection, call: Fetch) -> None:
@@ -78,6 +81,8 @@ class Source:
         root = self._dirs.state(id, copy.slot)
         program = view.doc.programs.get(program_of(id))
         account = ids_of(program.spec.user) if program else None
+        if (move.id, root) not in self._senders and (lent := await self._syncs.lend(move.target, id)):
+            self._senders[move.id, root] = lent
         sender = self._senders.setdefault((move.id, root), self._machine.peers.sender(root, account))
         await sender.send_pass(channel, final, 0 if final else view.doc.policy.copy_rate)
 

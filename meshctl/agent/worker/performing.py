@@ -9,6 +9,7 @@ from meshctl.agent.disk.copies import Copies
 from meshctl.agent.disk.state_dirs import StateDirs
 from meshctl.agent.member.view import View
 from meshctl.agent.owner.yielding import act_for_owner
+from meshctl.agent.standby.copies import StandbyCopies
 from meshctl.agent.worker.hooks import run_hooks
 from meshctl.agent.worker.obtaining import Obtainer
 from meshctl.agent.worker.outcomes import Outcomes
@@ -31,9 +32,10 @@ class Performer:
         outcomes: Outcomes,
         puller: Puller,
         obtainer: Obtainer,
+        standbys: StandbyCopies,
     ) -> None:
         self._view, self._has, self._keeper, self._obtainer = view, has, keeper, obtainer
-        self._copies, self._outcomes, self._puller = copies, outcomes, puller
+        self._copies, self._outcomes, self._puller, self._standbys = copies, outcomes, puller, standbys
 
     async def perform(self, action: Action, revision: int) -> None:
         """`revision` is that of the view in which it was decided."""
@@ -67,6 +69,8 @@ class Performer:
                 await copies.unseal(id)
             case do.Sync(id, process):
                 await copies.sync(id, process)
+            case do.TakeUpStandby(id):
+                await self._standbys.take_up(id)
             case do.Keep(id, move):
                 await copies.keep(id, move)
                 await self._tell_keeper(do.Forget(id))

@@ -10,6 +10,7 @@ from meshctl.agent.disk.copies import Copies
 from meshctl.agent.disk.space import Space
 from meshctl.agent.machine import Machine
 from meshctl.agent.member.view import View
+from meshctl.agent.standby.copies import StandbyCopies
 from meshctl.agent.worker.obtaining import Obtainer
 from meshctl.agent.worker.outcomes import Outcomes
 from meshctl.base.accounts import ids_of
@@ -44,10 +45,17 @@ class _Inbound:
 
 class Puller:
     def __init__(
-        self, view: View, machine: Machine, copies: Copies, space: Space, outcomes: Outcomes, obtainer: Obtainer
+        self,
+        view: View,
+        machine: Machine,
+        copies: Copies,
+        space: Space,
+        outcomes: Outcomes,
+        obtainer: Obtainer,
+        standbys: StandbyCopies,
     ) -> None:
         self._view, self._machine, self._copies, self._space, self._outcomes = view, machine, copies, space, outcomes
-        self._obtainer = obtainer
+        self._obtainer, self._standbys = obtainer, standbys
         self._inbound: dict[str, _Inbound] = {}
 
     async def forget_ended_moves(self) -> None:
@@ -106,6 +114,9 @@ class Puller:
         if staged and staged.move == move.id and staged.intact and staged.lineage == instance.lineage:
             return
         epoch = self._view.doc.next_epoch(instance)
+        if receiver := await self._standbys.lend(id):
+            receiver.follow(copies.dirs.state(id, INCOMING), None)
+            self._inbound[move.id].receivers[id] = receiver
         await copies.change(id, partial(copies.dirs.stage, id, instance.lineage, epoch, move.id))
         if program.spec.migrate == "stateless":
             await copies.change(id, partial(copies.dirs.stage_empty, id, program.spec.user))
@@ -149,8 +160,7 @@ class Puller:
     async def _pass(self, channel: Connection, move: Move, id: str, inbound: _Inbound) -> PassResult:
         copies, final = self._copies, move.phase == "handoff"
         if id not in inbound.receivers:
-            kept = [copy for copy in copies.by_id.get(id, {}).values() if copy.slot != INCOMING and copy.intact]
-            basis = copies.dirs.state(id, max(kept, key=lambda copy: copy.epoch).slot) if kept else None
+            basis = copies.newest_state(id)
             account = ids_of(self._view.doc.programs[program_of(id)].spec.user)
             inbound.receivers[id] = self._machine.peers.receiver(
                 copies.dirs.state(id, INCOMING), basis, account=account

@@ -3,7 +3,7 @@
 import click
 
 from meshctl.cli.options import client, store_options
-from meshctl.cli.render.output import say
+from meshctl.cli.render.output import complain, say
 from meshctl.model.quantities import format_size
 
 
@@ -21,8 +21,9 @@ def get(program: str, directory: str) -> None:
     """Copy a program's state into a new or empty directory.
 
     A running program is frozen for a moment, so the copy is what a crash at that instant would have left.
+    While its member is down, a standby's copy is taken.
     """
-    size = client().get_state(program, directory)
+    size = client().get_state(program, directory, warn=complain)
     say(f"copied {format_size(size)} from {program} to {directory}")
 
 

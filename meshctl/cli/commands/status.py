@@ -21,9 +21,11 @@ from meshctl.cli.render.remarks import (
     unit_name,
 )
 from meshctl.cli.render.tables import Cell, fitted, show_table
+from meshctl.client.checks.standbys import standby_warnings
 from meshctl.client.narrowing import narrowed
 from meshctl.client.values import GpuStatus, MemberStatus, MoveStatus, Resources, Status
 from meshctl.model.names import split_instance
+from meshctl.model.programs import instance_id
 from meshctl.model.quantities import format_size
 
 # Beyond these, a table gives way to a count and to the rows that need attention.
@@ -214,6 +216,10 @@ def _show_warnings(mesh: Status, everything: bool) -> None:
     warnings += [
         f"{name} cannot lead, as {each.cannot_lead}" for name, each in mesh.members.items() if each.cannot_lead
     ]
+    for name, program in mesh.programs.items():
+        for each in program.instances:
+            if each.standbys or each.standby_shortfall:
+                warnings += standby_warnings(instance_id(name, each.index), each)
     for copy in mesh.unknown_copies:
         adopt = f"`meshctl recover {copy.instance} --from {copy.member}` adopts it"
         warnings.append(f"{copy.member} has state that the mesh does not know, in {copy.state_dir}; {adopt}")

@@ -12,11 +12,12 @@ from meshctl.client.values import (
     MoveStatus,
     PauseStatus,
     ProgramStatus,
+    StandbyStatus,
     Status,
 )
 from meshctl.model.hardware import WHOLE_CORE
 from meshctl.model.programs import instance_id
-from meshctl.model.quantities import format_duration
+from meshctl.model.quantities import format_age, format_duration
 
 # The gravest first.
 COLOURS = {
@@ -100,8 +101,9 @@ def _lines(name: str, program: ProgramStatus, moving: Mapping[str, str], history
         waits, change = each is bearer and program.waiting, _change(each, program.group, moving.get(id))
         why = program.why if waits or (history and each is bearer) else ""
         own = _trouble(each) or change or _facts(each, program.published)
-        remark = "; ".join(filter(None, (own if own not in why else "", why)))
-        pressing = bool(waits or change) or each.state not in ("running", "done", "stopped")
+        remark = "; ".join(filter(None, (own if own not in why else "", why, _standbys(each))))
+        lags = each.standby_shortfall or any(standby.behind for standby in each.standbys)
+        pressing = bool(waits or change or lags) or each.state not in ("running", "done", "stopped")
         yield Line(name, id if each.index or several else name, each, remark, pressing)
 
 
@@ -133,6 +135,22 @@ def _facts(instance: InstanceStatus, published: Mapping[str, int]) -> str:
         "gpus": [uuid[:_SHORT_UUID] for uuid in instance.gpus],
     }
     return "; ".join(f"{name}: {', '.join(items)}" for name, items in facts.items() if items)
+
+
+def _standbys(instance: InstanceStatus) -> str:
+    ages = [f"{each.member} ({_age(each)})" for each in instance.standbys]
+    return f"standby{'s' * (len(ages) > 1)}: {', '.join(ages)}" if ages else ""
+
+
+def _age(standby: StandbyStatus) -> str:
+    age = (
+        "no copy yet"
+        if standby.age_s is None
+        else f"{format_age(standby.age_s)} old"
+        if standby.age_s
+        else "up to date"
+    )
+    return f"{age}, behind" if standby.behind else age
 
 
 def pause_text(pause: PauseStatus) -> str:

@@ -8,7 +8,7 @@ import trio
 
 from meshctl import __version__
 from meshctl.base.clock import boot_id
-from meshctl.client.checks import clocks, endpoints, members, surroundings, versions
+from meshctl.client.checks import clocks, endpoints, members, standbys, surroundings, versions
 from meshctl.client.checks.endpoints import Seen
 from meshctl.client.checks.findings import Diagnosis, Finding
 from meshctl.model.document import Document
@@ -58,6 +58,8 @@ async def _look_at_mesh(settings: StoreSettings, mesh: str, facts: _Facts) -> No
             facts.store = await MeshStore(store, mesh).read(
                 Control, Leader, MeshTime, SchedulerFault, Member, Release, Alive, Load, Program
             )
+            if any(each.spec.standbys for each in facts.store.programs.values()):
+                facts.store = await MeshStore(store, mesh).read()
     except MeshError as error:
         facts.store = error
         return
@@ -102,5 +104,6 @@ def _judge_mesh(facts: _Facts) -> Iterator[Finding]:
         yield from members.judge_disks(doc)
         yield from members.judge_cgroups(doc)
         yield from surroundings.judge_surroundings(doc)
+        yield from standbys.judge_standbys(doc, time.time())
         yield from members.judge_peers(doc, facts.answers)
         yield from clocks.judge_clocks(doc, facts.endpoints, time.time(), boot_id())

@@ -4,7 +4,7 @@ from typing import Literal
 
 from meshctl.client.values import Value
 
-Check = Literal["store", "leader", "versions", "sensors", "disks", "cgroups", "programs", "peers", "clocks"]
+Check = Literal["store", "leader", "versions", "sensors", "disks", "cgroups", "programs", "standbys", "peers", "clocks"]
 
 
 class Finding(Value, frozen=True):

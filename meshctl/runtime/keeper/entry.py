@@ -18,6 +18,7 @@ from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.loop import Alarm
 from meshctl.runtime.keeper.output import last_line
 from meshctl.runtime.keeper.readiness import Health, Readiness
+from meshctl.runtime.keeper.stillness import Stillness
 from meshctl.runtime.keeper.tree import Tree
 from meshctl.runtime.keeper.wire import SNAPSHOT, Message
 
@@ -59,6 +60,7 @@ class Entry:
         self._backoff_s = _FIRST_BACKOFF_S
         self._backoff = Alarm(host.loop, self.advance)
         self._expiry = Alarm(host.loop, self.advance)
+        self.stillness = Stillness(host.loop, self.advance)
         self._unsaved = False
         self._remap_at_exec = False
         if self._tree and self.status["fence_s"] is not None:
@@ -74,6 +76,7 @@ class Entry:
         if self.over:
             return
         self._holds.clear()  # so that it can exit cleanly
+        self.stillness.drop()
         self._set(state="stopping" if self._tree else "stopped")
         if self._tree is None:
             self._set(stopped_at=self.status.get("stopped_at") or boottime())
@@ -91,6 +94,16 @@ class Entry:
 
     def is_still(self) -> bool:
         return self._tree is None or (bool(self.status["frozen"]) and self._tree.enclosure.is_still())
+
+    def hold_still(self, limit_s: float) -> bool:
+        """Is asked again until it says that the tree is still."""
+        tree = self._tree
+        if not self.stillness.holds:
+            is_settled = tree is None or (tree.would_stay_frozen and (self.status.get("pid") or self.status["frozen"]))
+            if self.status["state"] == "stopping" or self._host.stopping or not is_settled:
+                return False
+            self.stillness.begin(limit_s)
+        return tree is None or tree.enclosure.is_still()
 
     def set_fence(self, fence_s: float | None) -> None:
         self._set(fence_s=fence_s)
@@ -129,19 +142,21 @@ class Entry:
         """Brings the tree, the timers and the record in line with what is now wanted."""
         deadline = self._deadline()
         fenced = deadline is not None and boottime() >= deadline
-        frozen = [] if self.over else sorted(self._holds | ({FENCE} if fenced else set()))
+        reasons = self._holds.union([FENCE] * fenced, [SNAPSHOT] * self.stillness.is_long)
+        frozen = [] if self.over else sorted(reasons)
+        is_held = bool(frozen) or self.stillness.holds
         self._set(frozen=frozen)
         self._expiry.cancel()
         if self.over:
             self._backoff.cancel()
         elif deadline is not None and not fenced:
             self._expiry.at(deadline)
-        if not (self._tree or self.over or frozen or self._backoff.pending or self._host.stopping):
+        if not (self._tree or self.over or is_held or self._backoff.pending or self._host.stopping):
             self._begin_run()
         if self._tree and fenced and self._host.stopping:
             self._tree.kill()  # nobody is left to lift the fence
         elif self._tree:
-            self._tree.allow(deadline, hold=bool(frozen))
+            self._tree.allow(deadline, hold=is_held)
         self._watch_run()
         self._save_or_drop()
 

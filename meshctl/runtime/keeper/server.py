@@ -47,6 +47,8 @@ class Server:
             "freeze": self._on_entry(lambda entry, request: entry.hold(_reason(request), True)),
             "thaw": self._on_entry(lambda entry, request: entry.hold(_reason(request), False)),
             "is_still": lambda request: self._entries[request["id"]].is_still(),
+            "hold_still": self._on_entry(lambda entry, request: entry.hold_still(request["limit_s"])),
+            "let_go": self._on_entry(lambda entry, _: entry.stillness.end()),
             "confirm": self._confirm,
             "usage": lambda _: self._usage(),
             "shutdown": lambda _: self.shut_down(),
@@ -96,6 +98,7 @@ class Server:
         self._clients.remove(client)
         for entry in self._entries.values():
             entry.hold(SNAPSHOT, False)
+            entry.stillness.end()
         for (caller, _), hook in self._hooks.items():
             if caller is client:
                 hook.kill()
@@ -124,7 +127,7 @@ class Server:
         self._publish()
         return client.send({"reply": number, **outcome})
 
-    def _on_entry(self, act: Callable[[Entry, Message], None]) -> Callable[[Message], None]:
+    def _on_entry(self, act: Callable[[Entry, Message], object]) -> Callable[[Message], object]:
         return lambda request: act(entry, request) if (entry := self._entries.get(request["id"])) else None
 
     def _refuse_if_stopping(self) -> None:

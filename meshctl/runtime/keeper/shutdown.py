@@ -26,6 +26,7 @@ class Shutdown:
                 self._waiting[entry.launch["id"]] += [each for each in self._entries.values() if each is not entry]
             for reason in entry.status.get("frozen", ()):  # a feeder may have more to hand over
                 entry.hold(reason, False)
+            entry.stillness.end()
         self._check = Alarm(loop, self._stop_unconfirmed)
         self._check.after(_CHECK_EVERY_S)
 

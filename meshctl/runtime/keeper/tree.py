@@ -31,6 +31,7 @@ class Tree:
         self._on_report = on_report
         self._order: Message = {"deadline": None, "hold": True, "signal": None, "kill": False}
         self._allowed: tuple[float | None, bool] | None = None
+        self._thawed: float | None = None  # the last thaw that the warden has obeyed
         self._cpu_s = 0.0
         self._patience = Alarm(host.loop, self.kill)
         self._sweeper = Alarm(host.loop, self._sweep)
@@ -53,6 +54,7 @@ class Tree:
             )
         found = procs.stat(pid)
         identity = {"token": token, "warden": pid, "started": found and found.started, "cgroups": paths}
+        identity["tells_of_thaws"] = True
         return cls(host, identity, ours, on_report)
 
     @classmethod
@@ -72,7 +74,15 @@ class Tree:
         self._allowed = deadline, hold
         if hold and not self._order["kill"] and self._warden():
             self.enclosure.freeze()  # the warden does so too, but may be held up writing the log
+        if self._order["hold"] and not hold:
+            self._order["thaw"] = boottime()
         self._send(deadline=deadline, hold=hold)
+
+    @property
+    def would_stay_frozen(self) -> bool:
+        """Not so while an order is on its way that makes the warden thaw it."""
+        is_thawing = self.identity.get("tells_of_thaws") and self._order.get("thaw") != self._thawed
+        return not (is_thawing or (self._order["signal"] and not self._order["hold"]))
 
     def stop(self, number: int, timeout_s: float) -> None:
         """The signal waits while the tree is frozen; the timeout does not."""
@@ -119,6 +129,8 @@ class Tree:
             self._finish(report["end"])
         elif "output" in report:
             self._take_output(report["output"])
+        elif "thawed" in report:
+            self._thawed = report["thawed"]
         else:
             self._on_report(report)
 

@@ -3,7 +3,8 @@
 Each order from the keeper states all that is wanted: {"deadline", "hold", "signal", "kill", "sync"}. The warden starts
 nothing before the first, which the keeper sends once it has recorded the warden. It reports {"pid", "started_at"} at
 the exec and when the program moves into the background, {"crashed"} if the first process fails and leaves others, and
-{"end"}. An order with a new "asked" is answered with {"output"}, the tail so far.
+{"end"}. An order with a new "asked" is answered with {"output"}, the tail so far, and one with a new
+"thaw" with {"thawed"}, once it has been obeyed.
 """
 
 import contextlib
@@ -86,8 +87,11 @@ class Warden:
     def _take_order(self, order: Message) -> None:
         if order.get("asked") not in (None, self._order.get("asked")):
             self._keeper.send({"output": self._output.tail()})
+        is_a_thaw = order.get("thaw") not in (None, self._order.get("thaw"))
         self._order = order | {"kill": order["kill"] or self._order["kill"]}
         self._obey()
+        if is_a_thaw:
+            self._keeper.send({"thawed": order["thaw"]})
 
     def _order_kill(self) -> None:
         self._take_order(self._order | {"kill": True})

@@ -38,7 +38,19 @@ def apply(doc: Document, file: MeshFile, source: str, lineage: str, *, stopped: 
 
 def warnings_after(doc: Document, file: MeshFile) -> list[str]:
     """What is allowed but probably not meant. `doc` has the file applied."""
-    return [*warnings(file), *_unknown_relations(doc, file.programs), *too_large(doc, file.programs)]
+    return [
+        *warnings(file),
+        *_unknown_relations(doc, file.programs),
+        *too_large(doc, file.programs),
+        *_too_many_standbys(doc, file.programs),
+    ]
+
+
+def _too_many_standbys(doc: Document, names: Iterable[str]) -> Iterator[str]:
+    for name in names:
+        if (wanted := doc.programs[name].spec.standbys) >= len(doc.members) > 0:
+            others = f"the mesh has only {len(doc.members) - 1} besides the member that will hold it"
+            yield f"programs.{name}.standbys: {wanted} are asked for, but {others}"
 
 
 def _unknown_relations(doc: Document, names: Iterable[str]) -> Iterator[str]:
@@ -98,6 +110,8 @@ def _check_unit(anchor: str, specs: Mapping[str, Spec]) -> None:
                 raise BadInput(f"programs.{name}.{key}: {own}, but {anchor}, with which it is colocated, has {leads}")
         if spec.lockstep and name != anchor:
             raise BadInput(f"programs.{name}.colocate_with: a lockstep program cannot follow another")
+        if spec.standbys and lead.lockstep:
+            raise BadInput(f"programs.{name}.standbys: {anchor}, with which it is colocated, is a lockstep program")
         if inner := sorted(specs.keys() & spec.apart_from):
             raise BadInput(f"programs.{name}.apart_from: it is colocated with {inner[0]}")
         for port in spec.ports.values():

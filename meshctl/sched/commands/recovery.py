@@ -18,7 +18,8 @@ from meshctl.model.moves import Move
 from meshctl.model.programs import Instance, Origin, Program, Recall, instance_id
 from meshctl.sched.commands.operators import find_index, find_member
 from meshctl.sched.members.sites import known_site
-from meshctl.sched.placement.survivors import newest_survivor
+from meshctl.sched.placement.survivors import describe_copy, newest_survivor
+from meshctl.sched.standbys.keeping import unheard_standby
 
 _CATCHING_UP = "the store was restored from a backup, and the mesh has yet to hear what the disks hold: try again"
 
@@ -29,8 +30,16 @@ class Recovery(NamedTuple):
 
 
 def recover(
-    doc: Document, reference: str, id: str, source: str | None = None, *, empty: bool = False, epoch: int | None = None
+    doc: Document,
+    reference: str,
+    id: str,
+    source: str | None = None,
+    *,
+    empty: bool = False,
+    epoch: int | None = None,
+    wall: float | None = None,
 ) -> Recovery:
+    """With `wall`, the time of day, it tells how old the copy is."""
     program, index = find_index(doc, reference)
     instance = doc.instances.get(instance_id(program.name, index))
     is_held = instance and doc.is_up(instance.holder)
@@ -47,14 +56,20 @@ def recover(
     if source is not None:
         survivor = source, _on_member(doc, instance, source, copies.get(source, []), epoch)
         if is_held and not instance.missing:
-            return _go_back(doc, program, instance, survivor, id)
+            return _go_back(doc, program, instance, survivor, id, wall)
     else:
-        survivor = None if empty else newest_survivor(doc, instance, copies)
+        survivor = None if empty else _newest(doc, instance, copies)
     if survivor is None and not empty and (others := [m for m in copies if doc.is_up(m) and m != instance.holder]):
         choice = f"`--from {others[0]}` adopts it, and `--empty` starts without it"
         raise MeshError(f"{others[0]} has a copy of {reference} that is not known to be whole or its own: {choice}")
-    edit, loss = _restart(doc, program, instance, survivor, id)
+    edit, loss = _restart(doc, program, instance, survivor, id, wall)
     return Recovery([edit], [loss])
+
+
+def _newest(doc: Document, instance: Instance, copies: dict[str, list[Copy]]) -> tuple[str, Copy] | None:
+    if unheard := unheard_standby(doc, instance):
+        raise MeshError(f"{unheard} has yet to say how new its standby copy of {instance.ident} is: try again")
+    return newest_survivor(doc, instance, copies)
 
 
 def _refuse_while_unknown(doc: Document) -> None:
@@ -64,16 +79,18 @@ def _refuse_while_unknown(doc: Document) -> None:
         raise MeshError(f"{listing[0]} has just joined, and may have a copy that it has yet to list: try again")
 
 
-def _go_back(doc: Document, program: Program, instance: Instance, survivor: tuple[str, Copy], id: str) -> Recovery:
+def _go_back(
+    doc: Document, program: Program, instance: Instance, survivor: tuple[str, Copy], id: str, wall: float | None
+) -> Recovery:
     """The holder is up. If the instance runs, it is recalled, and the leader does the rest."""
     member, copy = survivor
     if move := doc.move_of.get(instance.ident):
         raise MeshError(f"{instance.ident} is moving to {move.target}: try again when it has arrived")
     if program.spec.replicas == "all" and member != instance.holder:
         raise MeshError(f"{instance.ident} belongs to {instance.holder}, and can go back only to a copy there")
-    edit, loss = _restart(doc, program, instance, survivor, id)
+    edit, loss = _restart(doc, program, instance, survivor, id, wall)
     if instance.active:
-        edit = Edit(doc).put(replace(instance, recall=Recall(member, Origin(copy.lineage, copy.epoch))))
+        edit = Edit(doc).put(replace(instance, recall=Recall(member, Origin.of(copy))))
     return Recovery([edit.expect(program.key)], [loss])
 
 
@@ -90,7 +107,7 @@ def accept(doc: Document, member: str, id: str) -> Recovery:
     return Recovery([edit.leave_note(id, "recovered", text, member=member)], losses)
 
 
-def forget(doc: Document, member: str, id: str) -> Recovery:
+def forget(doc: Document, member: str, id: str, wall: float | None = None) -> Recovery:
     """The last edit removes the member, so an interrupted one can be repeated."""
     find_member(doc, member)
     if doc.is_up(member):
@@ -101,7 +118,7 @@ def forget(doc: Document, member: str, id: str) -> Recovery:
     for number, (_, instance) in enumerate(sorted(doc.held_by(member).items())):
         if program := doc.programs.get(instance.program):
             copies = {} if program.spec.replicas == "all" else _copies(doc, instance.ident)
-            edit, loss = _restart(doc, program, instance, newest_survivor(doc, instance, copies), f"{id}-{number}")
+            edit, loss = _restart(doc, program, instance, _newest(doc, instance, copies), f"{id}-{number}", wall)
             recovery.edits.append(edit)
             recovery.losses.append(loss)
     edit = Edit(doc).delete(Member.key_of(member)).expect(Alive.key_of(member))
@@ -154,19 +171,19 @@ def _on_member(doc: Document, instance: Instance, member: str, copies: list[Copy
         raise MeshError(
             f"{member} has no copy of {instance.ident} from epoch {epoch} to go back to, only from {epochs}"
         )
-    return max(asked, key=lambda copy: (copy.lineage == instance.lineage, copy.epoch))
+    return max(asked, key=lambda copy: (copy.lineage == instance.lineage, copy.rank))
 
 
 def _restart(
-    doc: Document, program: Program, instance: Instance, survivor: tuple[str, Copy] | None, id: str
+    doc: Document, program: Program, instance: Instance, survivor: tuple[str, Copy] | None, id: str, wall: float | None
 ) -> tuple[Edit, str]:
     # The document may be older than the disks, and an epoch is a fencing token.
     seen = [copy.epoch for copies in doc.copies_of(instance.ident).values() for copy in copies]
     epoch = max([doc.next_epoch(instance) - 1, *seen])
     if survivor:
         member, copy = survivor
-        new = instance.restarted_on(member, epoch + 1, Origin(copy.lineage, copy.epoch))
-        text = f"{instance.ident} starts on the copy from epoch {copy.epoch} on {member}"
+        new = instance.restarted_on(member, epoch + 1, Origin.of(copy))
+        text = f"{instance.ident} starts on {describe_copy(copy, wall, member)}"
     else:
         new, text = instance.restarted_on(None, epoch), f"{instance.ident} starts on empty state"
     if instance.holder:

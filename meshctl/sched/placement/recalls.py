@@ -20,7 +20,7 @@ def serve_recalls(tick: Tick, name: str) -> None:
 def _serve(tick: Tick, instance: Instance, recall: Recall) -> None:
     doc, id, origin = tick.doc, instance.ident, recall.origin
     copies = doc.copies_of(id).get(recall.member, ()) if doc.is_up(recall.member) else ()
-    which = f"the copy from epoch {origin.epoch} on {recall.member}"
+    which = f"the {'standby ' * bool(origin.instant)}copy from epoch {origin.epoch} on {recall.member}"
     if any(copy.intact and (copy.lineage, copy.epoch) == (origin.lineage, origin.epoch) for copy in copies):
         new = instance.restarted_on(recall.member, doc.next_epoch(instance), origin)
         text = f"by an operator's word, {id} starts on {which}; epoch {instance.epoch} is kept on {instance.holder}"

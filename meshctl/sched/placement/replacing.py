@@ -15,10 +15,13 @@ from meshctl.model.quantities import format_duration
 from meshctl.sched.members.standings import Standings
 from meshctl.sched.moves.start import describe
 from meshctl.sched.placement.making_room import RoomMaker
-from meshctl.sched.placement.survivors import newest_survivor, why_missing
+from meshctl.sched.placement.survivors import describe_copy, newest_survivor, why_missing
 from meshctl.sched.score.best_member import choose
+from meshctl.sched.standbys.keeping import unheard_standby
 from meshctl.sched.tick import Explanation, Tick, member_keys
 from meshctl.sched.view.unit_replica import replica_of
+
+HEARING_LEASES = 4
 
 
 def handle_losses(
@@ -60,6 +63,11 @@ def _why_wait(tick: Tick, instance: Instance, absent_s: float, seat: str | None)
         return "it is replaced when its group is re-formed"
     if tick.doc.control.paused and not seat:
         return "it is not replaced while the mesh is paused"
+    # One whose disk hangs must not hold up a replacement on another for good.
+    if absent_s < policy.replace_after + HEARING_LEASES * policy.lease and (
+        unheard := _unheard(tick, instance, absent_s)
+    ):
+        return f"it is replaced once {unheard} has said how new its standby copy is"
     if up:
         return "it is replaced once it has exited" if instance.active else None
     if absent_s < policy.replace_after:
@@ -67,6 +75,11 @@ def _why_wait(tick: Tick, instance: Instance, absent_s: float, seat: str | None)
     if spec.exclusive and instance.active and instance.fence_s != policy.fence:
         return f"it may still be running, as {instance.holder} has not acknowledged its fence"
     return None
+
+
+def _unheard(tick: Tick, instance: Instance, absent_s: float) -> str | None:
+    is_due = not instance.active if tick.doc.is_up(instance.holder) else absent_s >= tick.policy.replace_after
+    return unheard_standby(tick.doc, instance) if is_due else None
 
 
 def _replace(
@@ -90,11 +103,9 @@ def _replace(
     edit = tick.edit().expect(Control.key_of(), *member_keys(holder))
     for instance in instances:
         member, copy = survivors.get(instance.program, (home, None))
-        new = instance.restarted_on(
-            member, doc.next_epoch(instance), Origin(copy.lineage, copy.epoch) if copy else None
-        )
+        new = instance.restarted_on(member, doc.next_epoch(instance), Origin.of(copy) if copy else None)
         edit.put(new).expect(doc.programs[instance.program].key, *member_keys(member))
-        state = f"the copy from epoch {copy.epoch}; what it wrote since is lost" if copy else "empty state"
+        state = f"{describe_copy(copy, tick.wall)}; what it wrote since is lost" if copy else "empty state"
         name = _name(tick, instance)
         text = f"{name} is replaced on {member}, as {_what_happened(doc, instance)}: it starts on {state}"
         edit.note("lost", text, instance.program, holder)

@@ -10,7 +10,7 @@ from meshctl.model.programs import Instance, Program, Reservation
 from meshctl.sched.hardware.allotting import Lack, exists_on
 from meshctl.sched.members.owner_busy import why_busy
 from meshctl.sched.placement.queue import Queue
-from meshctl.sched.score.filter import LACKING, SHORTAGES, Rejection, conflicts, misfit_in_place
+from meshctl.sched.score.filter import LACKING, SHORTAGES, Rejection, conflicts, misfit_in_place, unfitness
 from meshctl.sched.states import stops_for_drain
 from meshctl.sched.tick import Explanation, Tick
 from meshctl.sched.view.unit_replica import UnitReplica, replica_of
@@ -108,6 +108,10 @@ def _obstacle(tick: Tick, asking: _Asking, starts: bool) -> Rejection:
     replica, holder, _ = asking
     if (misfit := misfit_in_place(tick.view, replica, holder)) or not starts:
         return misfit
+    # A standby may be a member that only keeps copies.
+    is_on_a_standby = any(each.origin and each.origin.instant for each in asking.instances)
+    if is_on_a_standby and (ruled_out := unfitness(tick.view, replica, holder)):
+        return ruled_out
     busy = replica.minds_owner and why_busy(tick.doc, holder)
     return Rejection.BUSY if busy else conflicts(tick.view, replica, None).get(holder, Rejection.NONE)
 

@@ -14,8 +14,9 @@ from meshctl.model.document import Document
 from meshctl.model.edit import PENDING
 from meshctl.model.groups import Group
 from meshctl.model.leading import Control
-from meshctl.model.members import Member, Report
+from meshctl.model.members import Leftover, Member, Report
 from meshctl.model.programs import Aging, Erasure, Instance, Program, ProgramHistory
+from meshctl.model.standbys import Standby
 from meshctl.sched.tick import Tick
 
 
@@ -44,9 +45,9 @@ def age_state(tick: Tick) -> None:
 
 
 def _drop_leftovers_of_former_members(tick: Tick) -> None:
-    former = {each.member for each in tick.doc.leftovers.values()} - tick.doc.reports.keys()
-    for _, leftover in sorted(pair for pair in tick.doc.leftovers.items() if pair[1].member in former):
-        tick.stage(tick.edit().delete(leftover.key).expect(Report.key_of(leftover.member)))
+    listings: list[Leftover | Standby] = [*tick.doc.leftovers.values(), *tick.doc.table(Standby).values()]
+    for key, member in sorted((each.key, each.member) for each in listings if each.member not in tick.doc.reports):
+        tick.stage(tick.edit().delete(key).expect(Report.key_of(member)))
 
 
 def _aged(tick: Tick, program: Program, instance: Instance) -> Instance:
@@ -74,7 +75,7 @@ def _is_given_up(instance: Instance) -> bool:
 
 def _has_spares(tick: Tick, instance: Instance) -> bool:
     by_member = tick.doc.copies_of(instance.ident)
-    return any(copy.epoch < instance.epoch for copies in by_member.values() for copy in copies)
+    return any(copy.epoch < instance.epoch and not copy.instant for copies in by_member.values() for copy in copies)
 
 
 def _aged_tombstone(tick: Tick, instance: Instance) -> Instance:
@@ -87,6 +88,7 @@ def _aged_tombstone(tick: Tick, instance: Instance) -> Instance:
         return instance
     epoch = instance.epoch
     blank = instance.handed_to(None, epoch)
+    blank = replace(blank, standbys=(), former_standbys=(), standby_shortfall=None)
     return replace(blank, reservation=None, result=None, aging=None, retired_at=None, erased_through=epoch)
 
 

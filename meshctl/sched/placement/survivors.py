@@ -2,22 +2,37 @@
 
 from collections.abc import Iterable, Mapping
 
-from meshctl.model.copies import CURRENT, INCOMING, Copy
+from meshctl.model.copies import CURRENT, INCOMING, STANDBY, Copy
 from meshctl.model.document import Document
 from meshctl.model.programs import Instance
+from meshctl.model.quantities import format_age
 
 
 def newest_survivor(doc: Document, instance: Instance, copies: Mapping[str, Iterable[Copy]]) -> tuple[str, Copy] | None:
-    """Only a sealed copy counts: a pre-copy is torn, and an unsealed one stopped at an unknown point."""
+    """A sealed copy counts, and a standby's. A pre-copy is torn, and an unsealed one stopped at an unknown point."""
     found = [
         (member, copy)
         for member, each in sorted(copies.items())
         if doc.is_up(member)
         for copy in each
-        if copy.lineage == instance.lineage and copy.sealed_for and copy.intact and copy.slot != INCOMING
-        if copy.epoch > instance.spare_through
+        if copy.lineage == instance.lineage and _counts(copy, instance)
     ]
-    return max(found, key=lambda pair: pair[1].epoch, default=None)
+    return max(found, key=lambda pair: pair[1].rank, default=None)
+
+
+def _counts(copy: Copy, instance: Instance) -> bool:
+    if copy.slot == STANDBY:
+        return copy.epoch > instance.erased_through
+    return bool(copy.sealed_for and copy.intact and copy.slot != INCOMING) and copy.epoch > instance.spare_through
+
+
+def describe_copy(copy: Copy, wall: float | None, member: str | None = None) -> str:
+    text = f"the {'standby ' * (copy.slot == STANDBY)}copy from epoch {copy.epoch}" + (
+        f" on {member}" if member else ""
+    )
+    if wall is None or copy.taken_at is None:
+        return text
+    return f"{text}, which is {format_age(wall - copy.taken_at)} old" + " and was taken after it stopped" * copy.is_last
 
 
 def why_missing(doc: Document, instance: Instance, what: str = "state") -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from meshctl.sched.score.filter import Rejections, rejections, summary
-from meshctl.sched.score.terms import home_pull, prefer_bonus, replica_terms
+from meshctl.sched.score.terms import STANDBY_MARGIN, home_pull, prefer_bonus, replica_terms
 from meshctl.sched.score.topsis import topsis_scores
 from meshctl.sched.view.leader_view import LeaderView
 from meshctl.sched.view.unit_replica import UnitReplica
@@ -22,9 +22,15 @@ class Choice(NamedTuple):
 
 
 def choose(
-    view: LeaderView, replica: UnitReplica, now: float, *, besides: str | None = None, first: bool = False
+    view: LeaderView,
+    replica: UnitReplica,
+    now: float,
+    *,
+    besides: str | None = None,
+    first: bool = False,
+    least: float = 0.0,
 ) -> Choice:
-    """`first`: the replica has no member yet, so `placement` applies."""
+    """`first`: the replica has no member yet, so `placement` applies. A standby is favoured only above `least`."""
     table = view.table
     found = rejections(view, replica, now)
     allowed = found == 0
@@ -44,4 +50,7 @@ def choose(
         if replica.rules.homing:
             ranks = terms.rank(home_pull(view.doc.policy, replica.rules, prefer_bonus(table, replica.rules)))
     best = int(np.where(allowed, ranks, -1).argmax())
+    if standbys := [slot for name in replica.standbys if (slot := table.slot.get(name)) is not None and allowed[slot]]:
+        standby = max(standbys, key=ranks.__getitem__)
+        best = standby if ranks[standby] > max(least, ranks[best] - STANDBY_MARGIN) else best
     return Choice(table.names[best], float(scores[best]), found, float(ranks[best]))

@@ -118,15 +118,11 @@ def rejections(view: LeaderView, replica: UnitReplica, now: float | None) -> Rej
         for lack, rejection in LACKING.items():
             found[lacks == lack.value] = rejection
     short = np.maximum(table.room.T, 0) < needs(view, replica).T
+    if replica.standbys:
+        short[DISK, [table.slot[name] for name in replica.standbys if name in table.slot]] = False
     for column in reversed(np.nonzero(short.any(axis=1))[0].tolist()):
         found[short[column]] = _SHORT[column]
-    for term in replica.rules.forbid:
-        found[table.labelled(term)] = Rejection.FORBID
-    for term in replica.rules.require:
-        found[~table.labelled(term)] = Rejection.REQUIRE
-    found[table.refusing(replica.rules.users)] = Rejection.USER
-    for key in replica.rules.keys:
-        found[table.lacking(key)] = _BY_KEY.get(key, Rejection.OLD_KEEPER)
+    _apply_rules(found, table, replica.rules)
     if len(closed := table.closed):
         found[closed] = _BY_CONDITION[table.condition[closed]]
     if replica.pin:
@@ -134,6 +130,24 @@ def rejections(view: LeaderView, replica: UnitReplica, now: float | None) -> Rej
         elsewhere[[table.slot[name] for name in replica.pin if name in table.slot]] = False
         found[elsewhere] = Rejection.NOT_PINNED
     return found
+
+
+def _apply_rules(found: Rejections, table: MemberTable, rules: Rules) -> None:
+    for term in rules.forbid:
+        found[table.labelled(term)] = Rejection.FORBID
+    for term in rules.require:
+        found[~table.labelled(term)] = Rejection.REQUIRE
+    found[table.refusing(rules.users)] = Rejection.USER
+    for key in rules.keys:
+        found[table.lacking(key)] = _BY_KEY.get(key, Rejection.OLD_KEEPER)
+
+
+def unfitness(view: LeaderView, replica: UnitReplica, member: str) -> Rejection:
+    """What rules the member out, whatever else runs there."""
+    if replica.pin and member not in replica.pin:
+        return Rejection.NOT_PINNED
+    _apply_rules(found := np.zeros(len(view.table.names), dtype=np.int8), view.table, replica.rules)
+    return Rejection(found[view.table.slot[member]])
 
 
 def misfit_in_place(view: LeaderView, replica: UnitReplica, member: str) -> Rejection:
@@ -184,14 +198,8 @@ def _kept_from(view: LeaderView, replica: UnitReplica) -> list[str]:
 
 
 def matches_labels(table: MemberTable, rules: Rules) -> Flags:
-    matching = np.ones(len(table.names), dtype=bool)
-    for term in rules.require:
-        matching &= table.labelled(term)
-    for term in rules.forbid:
-        matching &= ~table.labelled(term)
-    matching[table.refusing(rules.users)] = False
-    for key in rules.keys:
-        matching[table.lacking(key)] = False
+    _apply_rules(found := np.zeros(len(table.names), dtype=np.int8), table, rules)
+    matching: Flags = found == 0
     if rules.asks:
         matching &= table.shortages.of(rules.asks) == 0
     return matching

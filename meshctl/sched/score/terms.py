@@ -14,6 +14,8 @@ CROWDED_ABOVE = 0.85
 CROWDING_SLOPE = 3.0
 MAX_CROWDING = 0.6
 PREFER_BONUS = 0.25
+# A move goes to a standby unless another member scores this much more.
+STANDBY_MARGIN = 0.25
 BUSY_FACTOR = 0.4
 OVERFULL_BELOW = 0.4  # about what a member scores that is just full
 # Outweighs any difference in headroom, as a multiple of the bonus.

@@ -5,12 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from meshctl.model.policy import Policy
-from meshctl.sched.score.terms import BUSY_FACTOR, CLEARLY, CROWDED_ABOVE, home_pull, prefer_bonus, size_and_mix, terms
+from meshctl.sched.score.filter import matches_labels
+from meshctl.sched.score.terms import (
+    BUSY_FACTOR,
+    CLEARLY,
+    CROWDED_ABOVE,
+    STANDBY_MARGIN,
+    home_pull,
+    prefer_bonus,
+    size_and_mix,
+    terms,
+)
 from meshctl.sched.tracker.motives import LARGE_GAIN, Motive
 from meshctl.sched.tracker.movables import Movables
 from meshctl.sched.tracker.pruning import UnitReplicas, best_members
 from meshctl.sched.view.leader_view import LeaderView
-from meshctl.sched.view.member_table import Flags, Floats, Indices, MemberTable
+from meshctl.sched.view.member_table import DISK, Flags, Floats, Indices, MemberTable
 from meshctl.sched.view.unit_replica import Rules
 
 # What uses no more gets its share of the CPU until a member is overloaded, and frees none by leaving.
@@ -90,7 +100,25 @@ class Searcher:
         used = _used_after_moves(view)
         placed = [self._score_in_place(view, used, group) for group in self._by_rules(rows)]
         found = [_gains(view, *each) for each in zip(placed, self._worst_placed(placed), strict=True)]
+        if view.with_standbys:
+            found = [self._favouring_standbys(view, *each) for each in zip(found, placed, strict=True)]
         return found[0] if len(found) == 1 else Candidates._make(map(np.concatenate, zip(*found, strict=True)))
+
+    def _favouring_standbys(self, view: LeaderView, found: Candidates, alike: _Alike) -> Candidates:
+        """As `choose` does, so that the hold is that of the move that will be made."""
+        table, figures, bonus = view.table, self._movables.figures, alike.bonus
+        slots = self._movables.standby_slots(table, found.row)
+        if alike.rules.homing or slots.max(initial=-1) < 0:
+            return found
+        demand, need = figures.demand.take(found.row, axis=1), figures.need.take(found.row, axis=1)
+        used, capacity = table.used.T.take(slots, axis=1), table.capacity.T.take(slots, axis=1)
+        there = terms(demand, size_and_mix(table, demand)[1], used, capacity, bonus[slots], 0.0).score
+        fits = (np.maximum(table.room.T.take(slots, axis=1), 0) >= need)[:DISK].all(axis=0)
+        allowed = (slots >= 0) & fits & (table.open & matches_labels(table, alike.rules))[slots]
+        goes = allowed & (there > np.maximum(found.needed, found.there - STANDBY_MARGIN))
+        target = np.where(goes, slots, found.target)
+        there = np.where(goes, there, found.there)
+        return found._replace(target=target, there=there, prefers=bonus[target] > bonus[found.source])
 
     def _by_rules(self, rows: Indices) -> list[Indices]:
         rules = self._movables.figures.rules[rows]

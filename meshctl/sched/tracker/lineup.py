@@ -47,13 +47,15 @@ class Lineup:
     def __init__(self, tick: Tick, movables: Movables, found: Candidates) -> None:
         """Also brings the holds up to date: `found` must be all the candidates."""
         self.found, self._at, self._names = found, movables.at, tick.view.table.names
-        figures, rows = movables.figures, found.row
+        figures, rows, state_bytes = movables.figures, found.row, movables.figures.need[DISK][found.row]
+        if tick.view.with_standbys:
+            state_bytes[movables.standby_slots(tick.view.table, rows) == found.target] = 0
         self._held = held = Held(
             unit=figures.unit[rows],
             source=figures.source[rows],
             motive=found.motive,
             benefit=found.benefit,
-            state_bytes=figures.need[DISK][rows],
+            state_bytes=state_bytes,
             is_large=found.unwelcome | (found.gain > LARGE_GAIN),
             has_job=figures.has_job[rows],
         )

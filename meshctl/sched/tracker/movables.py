@@ -28,13 +28,14 @@ class Figures(NamedTuple):
     backoff_until: Floats
     replica: Indices  # its index
     source: Indices  # a number for each member
+    standby: Indices  # the same number for one that has its state, or _NONE
     rules: Indices  # a number for each distinct Rules
     unit: Indices  # the row of the unit's first replica; _NONE where a row is free
 
     @classmethod
     def free(cls, count: int) -> "Figures":
         vectors = (np.zeros((length, count)) for length in (2, len(Need._fields)))
-        kinds = (bool, bool, bool, float, float, np.intp, np.intp, np.intp, np.intp)
+        kinds = (bool, bool, bool, float, float, *[np.intp] * 5)
         return cls._make([*vectors, *(np.full(count, _NONE, kind) for kind in kinds)])
 
 
@@ -83,8 +84,18 @@ class Movables:
         return np.flatnonzero(self.figures.unit != _NONE)
 
     def source_slots(self, table: MemberTable, rows: Indices) -> Indices:
-        slots = np.array([table.slot.get(name, -1) for name in self._source_numbers], dtype=np.intp)
-        return slots[self.figures.source[rows]]
+        return self._slots(table)[self.figures.source[rows]]
+
+    def standby_slots(self, table: MemberTable, rows: Indices) -> Indices:
+        """Negative for a row that has none."""
+        numbers = self.figures.standby[rows]
+        return self._slots(table)[numbers] if numbers.max(initial=_NONE) > _NONE else numbers
+
+    def _slots(self, table: MemberTable) -> Indices:
+        return np.array([*(table.slot.get(name, _NONE) for name in self._source_numbers), _NONE], dtype=np.intp)
+
+    def _number_of(self, member: str) -> int:
+        return self._source_numbers.setdefault(member, len(self._source_numbers))
 
     def refresh(self, view: LeaderView) -> None:
         doc = view.doc
@@ -134,7 +145,8 @@ class Movables:
             figures.may_conflict[row] = view.may_conflict(replica)
             figures.moved_at[row], figures.backoff_until[row] = moved_at, backoff_until
             figures.replica[row], figures.unit[row] = replica.index, rows[0]
-            figures.source[row] = self._source_numbers.setdefault(source, len(self._source_numbers))
+            figures.source[row] = self._number_of(source)
+            figures.standby[row] = self._number_of(replica.standbys[0]) if replica.standbys else _NONE
             figures.rules[row] = self._rules_numbers.setdefault(replica.rules, len(self._rules_numbers))
 
     def _take_row(self) -> int:

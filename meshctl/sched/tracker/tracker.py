@@ -83,9 +83,10 @@ class Tracker:
                 break
             (waiting,) = lineup.waiting([first])
             # Of members that tie, the search finds any, and this the first by name.
-            choice = choose(tick.view, waiting.movable.replica, tick.now, besides=waiting.movable.source)
+            (replica, source), needed = waiting.movable, lineup.found.needed[first] - CLEARLY
+            choice = choose(tick.view, replica, tick.now, besides=source, least=needed)
             others = np.flatnonzero(lineup.found.row != lineup.found.row[first])
-            if choice.member and choice.rank > lineup.found.needed[first] - CLEARLY:
+            if choice.member and choice.rank > needed:
                 _begin(tick, waiting, choice.member)
                 rest = self._searcher.among(tick.view, lineup.found.row[others])
             else:

@@ -14,6 +14,8 @@ from meshctl.model.programs import Instance, Reservation
 
 MIN_DEMAND_MILLICORES = 50
 MIN_DEMAND_BYTES = 32 << 20
+# A standby keeps the state twice: one copy stays whole while a sync writes to the other.
+STANDBY_TREES = 2
 
 
 class Amounts(NamedTuple):
@@ -53,6 +55,7 @@ class Books:
         self.totals: dict[str, Amounts] = {}  # by member
         self.ports: defaultdict[int, set[tuple[str, str]]] = defaultdict(set)  # (member, instance)
         self.allocations: defaultdict[str, dict[str, Allocation]] = defaultdict(dict)  # by member, then instance
+        self._with_standbys: set[str] = set()
 
     def book(self, id: str, member: str, booking: Booking) -> None:
         entries = self.entries.setdefault(id, {})
@@ -79,7 +82,15 @@ class Books:
 
     def update(self, doc: Document, id: str) -> set[str]:
         """Brings one instance's entries in line with the document; returns the members whose totals changed."""
-        old, new = self.entries.get(id, {}), bookings_of(doc, id)
+        changed, instance = self._replace(id, bookings_of(doc, id)), doc.instances.get(id)
+        if id in self._with_standbys or (instance and instance.standbys):
+            # Under a name of their own, as the instance is not on those members.
+            changed |= self._replace(f"{id} standby", awaited := _standby_bookings(doc, instance))
+            (self._with_standbys.add if awaited else self._with_standbys.discard)(id)
+        return changed
+
+    def _replace(self, id: str, new: dict[str, Booking]) -> set[str]:
+        old = self.entries.get(id, {})
         if old == new:
             return set()
         members = old.keys() | new.keys()
@@ -120,6 +131,14 @@ def bookings_of(doc: Document, id: str) -> dict[str, Booking]:
         move.source: booking(doc, move.source, reserved(doc, instance), use, 0, move.on_source.get(id)),
         move.target: booking(doc, move.target, to_reserve(doc, instance), use, arriving, move.on_target.get(id)),
     }
+
+
+def _standby_bookings(doc: Document, instance: Instance | None) -> dict[str, Booking]:
+    """Until it has a copy, which its free disk then tells of."""
+    if instance is None or (use := use_of(doc, instance)) is None:
+        return {}
+    awaited = (name for name in instance.standbys if name not in doc.standbys_of(instance.ident))
+    return {name: Booking(Amounts(disk=STANDBY_TREES * use.disk)) for name in awaited}
 
 
 def reserved(doc: Document, instance: Instance) -> Reservation | None:

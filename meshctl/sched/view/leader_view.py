@@ -12,6 +12,7 @@ from meshctl.model.members import Alive, Load, Marks, Member, Report, Standing
 from meshctl.model.moves import Move
 from meshctl.model.programs import Instance, Program, ProgramHistory, Reservation, program_of
 from meshctl.model.record import Record
+from meshctl.model.standbys import Standby
 from meshctl.sched.hardware.allotting import Lack, allot
 from meshctl.sched.view.books import Booking, Books
 from meshctl.sched.view.member_table import MemberTable
@@ -46,6 +47,7 @@ class LeaderView:
         self.everywhere: set[str] = set()  # programs with `replicas = "all"`
         self.lockstep: set[str] = set()
         self.jobs: set[str] = set()
+        self.with_standbys: set[str] = set()  # programs that ask for any, or may still have some
         self.kept: dict[str, Keep] = {}  # by member; made anew in each tick
         self.avoided_by: defaultdict[str, set[str]] = defaultdict(set)
         self.silent: set[str] = set()  # members whose load is stale
@@ -137,6 +139,7 @@ class LeaderView:
             self.silent ^= {member}
             self.version += 1
             self._to_refresh.add(member)
+            self.unsettled |= self.with_standbys
 
     def apply(self, change: Change) -> Change:
         """Returns the change that undoes this one."""
@@ -152,6 +155,9 @@ class LeaderView:
             return undo
         if isinstance(old or new, Report):
             self._report_changed(old, new)
+        elif isinstance(record := old or new, Standby) and _epoch_of(old) != _epoch_of(new):
+            self._touch_instances([record.id])
+            self.version += 1
         if change.error or undo.error:
             self._touch_unreadable(table, ident)
         if table == ProgramHistory.TABLE:
@@ -173,7 +179,9 @@ class LeaderView:
             self._to_rebook.update(changed)
             self.remeasured.update(map(program_of, changed))
         self._to_refresh.add(member)
-        self.version += old is None or new is None
+        if old is None or new is None:
+            self.version += 1
+            self.unsettled |= self.with_standbys
         if isinstance(new, Load) and new.disk_fault != (old.disk_fault if isinstance(old, Load) else None):
             self._touch_member(new.name)
             self.version += 1
@@ -239,7 +247,7 @@ class LeaderView:
     def _touch_member(self, name: str) -> None:
         self._to_refresh.add(name)
         self._touch_instances(self.doc.held_by(name))
-        self.unsettled |= self.everywhere
+        self.unsettled.update(self.everywhere, self.with_standbys)
 
     def _touch_program(self, program: Program) -> None:
         related = {program.name, *self.doc.followers_of(program.name)}
@@ -262,6 +270,10 @@ class LeaderView:
                 self.lockstep.add(record.name)
             if record.spec.kind == "job":
                 self.jobs.add(record.name)
+            if record.spec.standbys:
+                self.with_standbys.add(record.name)
+        elif isinstance(record, Instance) and (record.standbys or record.former_standbys or record.standby_shortfall):
+            self.with_standbys.add(record.program)
 
     def _unindex(self, record: Record) -> None:
         if isinstance(record, Program):
@@ -274,6 +286,10 @@ class LeaderView:
 def counts_replicas(program: Program) -> bool:
     """Whether `min_running` can ever hold one of them back."""
     return program.spec.replicas not in (1, "all") or bool(program.spec.min_running)
+
+
+def _epoch_of(standby: Record | None) -> int | None:
+    return standby.copy.epoch if isinstance(standby, Standby) and standby.copy else None
 
 
 def _setbacks_and_dwell(history: Record | None) -> tuple[object, ...]:

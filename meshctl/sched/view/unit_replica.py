@@ -52,6 +52,7 @@ class UnitReplica(NamedTuple):
     rules: Rules
     pin: tuple[str, ...]
     minds_owner: bool
+    standbys: tuple[str, ...] = ()  # those that have all of its state, but for the latest writes
 
     @property
     def shape(self) -> Shape:
@@ -74,7 +75,7 @@ def replica_of(
     specs = [doc.programs[name].spec for name in programs]
     amounts, tables, particular = NOTHING, [], []
     ports: tuple[int, ...] = ()
-    minds = False
+    minds, has_standbys = False, False
     for name in programs:
         program, instance = doc.programs[name], doc.instances.get(instance_id(name, index))
         placed = instance if instance and instance.holder else None
@@ -91,12 +92,19 @@ def replica_of(
         part = booking(doc, "", reservation, use, use.disk if use and program.spec.migrate == "state" else 0)
         amounts = part.amounts if amounts is NOTHING else amounts.plus(part.amounts)
         ports += part.ports
+        has_standbys = has_standbys or bool(placed and placed.standbys)
         minds = minds or minds_owner(doc, program.spec, placed.holder if placed else None)
     pin = doc.programs[anchor].spec.pin
     rules = _rules(specs, tables)._replace(asks=asks_of(particular)) if particular else _rules(specs, tables)
     if rules.prefer and _is_homing(doc, specs, rules, doc.instances.get(instance_id(programs[0], index))):
         rules = rules._replace(homing=True)
-    return UnitReplica(anchor, tuple(programs), index, amounts, ports, rules, pin, minds)
+    standbys = _standbys_with_state(doc, programs, index) if has_standbys else ()
+    return UnitReplica(anchor, tuple(programs), index, amounts, ports, rules, pin, minds, standbys)
+
+
+def _standbys_with_state(doc: Document, programs: Sequence[str], index: int) -> tuple[str, ...]:
+    parts = [part for name in programs if (part := doc.instances.get(instance_id(name, index))) and part.standbys]
+    return tuple(name for name in parts[0].standbys if all(doc.has_standby_copy(part, name) for part in parts))
 
 
 def _is_homing(doc: Document, specs: list[Spec], rules: Rules, instance: Instance | None) -> bool:

@@ -36,6 +36,7 @@ def taken_on(doc: Document, has: LocalState, instance: Instance, *, live: bool) 
         fence_s=wanted_fence(doc, program) if live or runs else instance.fence_s,
         last_run=None if runs else last_run(has, program, instance),
         ports={name: instance.ports.get(name) or has.spare_port(instance, name) for name in auto},
+        synced=() if live or runs else instance.synced,
         image=image_to_keep(has, program, instance),
     )
 

@@ -35,6 +35,7 @@ class LocalState(NamedTuple):
     store_is_behind: bool = False  # it has found so, and the document does not say it yet
     images: Mapping[str, tuple["ObtainImage", Image]] = {}  # by instance: what was last asked for, and found
     hiding: str = ""  # stands for the paths that guests must not see
+    standbys: Mapping[str, Copy | None] = {}  # by instance
 
     @property
     def running(self) -> Mapping[str, Process]:
@@ -69,6 +70,10 @@ class Adopt(OnInstance):
     slot: str
     lineage: str
     epoch: int
+
+
+class TakeUpStandby(OnInstance):
+    """Makes the standby copy an ordinary one, which can then be adopted."""
 
 
 class Install(OnInstance):

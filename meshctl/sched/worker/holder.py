@@ -27,6 +27,7 @@ from meshctl.sched.worker.actions import (
     SetFence,
     Start,
     Stop,
+    TakeUpStandby,
     Unseal,
 )
 from meshctl.sched.worker.durability import sync_step
@@ -85,7 +86,9 @@ def waiting_copy(has: LocalState, instance: Instance) -> Copy | None:
 
 
 def _obtain_state(has: LocalState, program: Program, instance: Instance) -> Action | None:
-    id = instance.ident
+    id, standby, origin = instance.ident, has.standbys.get(instance.ident), instance.origin
+    if standby and origin and origin.instant and (standby.lineage, standby.epoch) == (origin.lineage, origin.epoch):
+        return TakeUpStandby(id)
     if copy := waiting_copy(has, instance):
         return Install(id) if instance.arrived_by else Adopt(id, copy.slot, instance.lineage, instance.epoch)
     if instance.has_state or instance.arrived_by or instance.origin:

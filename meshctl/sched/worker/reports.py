@@ -13,6 +13,7 @@ from meshctl.model.edit import Edit
 from meshctl.model.members import Alive, Leftover, Report
 from meshctl.model.process import UNHEALTHY, Process
 from meshctl.model.programs import Instance, program_of
+from meshctl.model.standbys import UNSYNCED, Standby
 from meshctl.sched.worker.acknowledge import note_exit
 from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.inventory import Inventory
@@ -78,6 +79,13 @@ def leftovers_edit(doc: Document, member: str, inventory: Inventory) -> tuple[Ed
     return edit, batch
 
 
+def standbys_edit(doc: Document, member: str, batch: Mapping[str, Standby | None]) -> Edit:
+    edit = Edit(doc).drop(*(Standby(member, id).key for id in batch))
+    for record in filter(None, batch.values()):
+        edit.overwrite(record)
+    return edit
+
+
 def report_edit(doc: Document, old: Report, new: Report) -> Edit:
     """With a note for each fall that differs from the one before, so a crash loop is noted once."""
     edit = Edit(doc).overwrite(new)
@@ -89,6 +97,12 @@ def report_edit(doc: Document, old: Report, new: Report) -> Edit:
         _note_unhealthy(edit, new.name, process)
     for key, problem in sorted(new.unpublished.items() - old.unpublished.items())[:_MAX_WARNINGS]:
         edit.leave_note(f"{new.name}-{key}", "warning", f"on {new.name}, {problem}", key.split()[1], new.name)
+    for key in sorted(key for key in new.problems.keys() - old.problems.keys() if key.startswith(UNSYNCED))[
+        :_MAX_WARNINGS
+    ]:
+        _, id, standby = key.split()
+        text = f"{id} cannot be synced from {new.name} to {standby}: {new.problems[key]}"
+        edit.leave_note(f"{new.name}-{key}", "warning", text, program_of(id), standby)
     return edit
 
 

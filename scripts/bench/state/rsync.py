@@ -14,7 +14,7 @@ FILE_MIB = 16
 
 
 @contextmanager
-def rsync_into(root: Path) -> Iterator[Callable[..., None]]:
+def rsync_into(root: Path) -> Iterator[Callable[..., str]]:
     """Yields `push(directory, name, *flags)`, which copies to `root/name`."""
     root.mkdir()
     config = root.with_suffix(".conf")
@@ -25,10 +25,12 @@ def rsync_into(root: Path) -> Iterator[Callable[..., None]]:
         options = ["--daemon", "--no-detach", "--address=127.0.0.1", f"--port={port}", f"--config={config}"]
         daemon = subprocess.Popen(["rsync", *options], stdin=subprocess.DEVNULL)
 
-        def push(directory: Path, name: str, *flags: str) -> None:
+        def push(directory: Path, name: str, *flags: str) -> str:
             # Nanosecond times: with whole seconds a pre-copy loses writes.
             target = f"rsync://127.0.0.1:{port}/to/{name}/"
-            subprocess.run(["rsync", "-a", "--modify-window=-1", *flags, f"{directory}/", target], check=True)
+            return subprocess.check_output(
+                ["rsync", "-a", "--modify-window=-1", *flags, f"{directory}/", target], text=True
+            )
 
         try:
             wait_for(lambda: _listens(port))

@@ -42,7 +42,9 @@ def summary(chaos: Chaos, took_s: float) -> Iterator[str]:
     replaced = sum(len(_losses(chaos, name)) for name in PROGRAMS)
     found = sum("goes on from its newest copy" in note.text for note in chaos.all_notes)
     steps = sum(len(ledger.steps()) for ledger in chaos.ledgers.values())
-    yield f"{takeovers} takeovers, {replaced} replacements, {found} found after a restore, {steps} steps in the ledgers"
+    on_standbys = sum(loss.age_s is not None for name in PROGRAMS for loss in _losses(chaos, name))
+    yield f"{replaced} replacements, {on_standbys} of them on a standby's copy"
+    yield f"{takeovers} takeovers, {found} found after a restore, {steps} steps in the ledgers"
 
 
 def play(plan: Plan, network: Network, directory: Path) -> list[str]:

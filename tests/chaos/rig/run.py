@@ -22,7 +22,7 @@ from meshctl.sched.commands import operators
 from meshctl.store.connect import open_store
 from meshctl.store.mesh import MeshStore
 from meshctl.store.settings import StoreSettings
-from tests.chaos.rig import faults
+from tests.chaos.rig import faults, judge
 from tests.chaos.rig.cluster import MEMBERS, MESH, STORES, Cluster
 from tests.support.ledger import Ledger
 from tests.support.mesh import QUIET_POLICY
@@ -32,12 +32,13 @@ PROGRAMS = {
     "plain1": {},
     "plain2": {},
     "hooked": {"before_stop": ["sleep", "0.1"]},
-    "anchor": {},
+    "anchor": {"standbys": 1, "sync_every": "0.5s"},
     "follower": {"colocate_with": "anchor", "feeds": ["anchor"]},
     "fenced1": {"on_loss": "replace", "exclusive": True},
     "fenced2": {"on_loss": "replace", "exclusive": True},
+    "synced": {"on_loss": "replace", "exclusive": True, "standbys": 2, "sync_every": "0.3s"},
 }
-STATE_MIB = {"plain1": 50, "fenced1": 50}
+STATE_MIB = {"plain1": 50, "fenced1": 50, "synced": 8}
 ANCHORS = [name for name, spec in PROGRAMS.items() if "colocate_with" not in spec]
 PHASES = ("copying", "handoff", "starting")
 # Each is as likely: shorter than the lease, past the lease, and long enough for a replacement or a stalled handoff.
@@ -86,6 +87,7 @@ class Chaos:
         self.breaches: list[str] = []
         self._plan, self._cluster, self._chance = plan, cluster, random.Random(plan.seed)
         self._doc, self._bell = Document(), Bell()
+        self._copies = judge.BestCopies(time.monotonic)
         self._afflicted: set[str] = set()
         self._following = trio.CancelScope()
 
@@ -112,6 +114,8 @@ class Chaos:
         async with self._mesh.follow() as updates:
             async for update in updates:
                 for change in self._doc.changes_to(update.changes) if update.complete else update.changes:
+                    if not update.complete:
+                        self.breaches += self._copies.check(self._doc, change.record)
                     self._doc.apply(change)
                 self._bell.ring()
 

@@ -1,0 +1,29 @@
+"""What a unit asks of its standbys. It is synced as a whole, so any of its programs may say."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from meshctl.model.document import Document
+from meshctl.sched.view.units import anchor_of, unit_of
+
+
+class Wishes(NamedTuple):
+    programs: tuple[str, ...]  # those with state
+    standbys: int
+    sync_every: float
+    require: tuple[str, ...]
+
+
+def wishes_of(doc: Document, unit: Iterable[str]) -> Wishes:
+    specs = {name: doc.programs[name].spec for name in unit if name in doc.programs}
+    asking = [spec for spec in specs.values() if spec.standbys] or list(specs.values())
+    return Wishes(
+        tuple(name for name, spec in specs.items() if spec.migrate != "stateless"),
+        max((spec.standbys for spec in asking), default=0),
+        min((spec.sync_every for spec in asking), default=0.0),
+        tuple(sorted({term for spec in asking for term in spec.standby_require})),
+    )
+
+
+def wishes_for(doc: Document, program: str) -> Wishes:
+    return wishes_of(doc, unit_of(doc, anchor_of(doc, program)))
