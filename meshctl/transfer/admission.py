@@ -2,12 +2,15 @@
 
 import os
 import secrets
+from pathlib import Path
 
 from meshctl.model.errors import MeshError
 from meshctl.peer.wire import printable
 from meshctl.transfer.messages import Offer
 from meshctl.transfer.owners import Owners
-from meshctl.transfer.tree import Tree
+from meshctl.transfer.tree import Tree, tree_bytes
+
+_SPARED_BYTES = 2 << 20
 
 
 class CannotReceive(MeshError):
@@ -32,6 +35,15 @@ def check_space(tree: Tree, offer: Offer, staged_bytes: int, staged_entries: int
         raise CannotReceive(f"too little space on the target: the state needs {sizes}", needed - free)
     if disk.f_files and offer.entries - staged_entries > disk.f_favail:
         raise CannotReceive(f"too few inodes on the target: {offer.entries} files, and {disk.f_favail} free")
+
+
+def room_for_twin(tree: Tree, offer: Offer, twin: Path) -> int:
+    """What it takes to make that equal too, and still not leave the disk full. With room to spare, it is not measured."""
+    disk = os.fstatvfs(tree.root)
+    if disk.f_bavail * disk.f_frsize > 2 * offer.disk_bytes + _SPARED_BYTES:
+        return 0
+    growth = offer.disk_bytes - tree_bytes(twin)
+    return growth + _SPARED_BYTES if growth > 0 else 0
 
 
 def check_owners(tree: Tree, offer: Offer, owners: Owners) -> None:

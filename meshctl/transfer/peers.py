@@ -70,9 +70,17 @@ class Peers(Protocol):
         """`account` is that of the program's user."""
 
     def receiver(
-        self, root: str, basis: str | None = None, owner: Ids | None = None, account: Ids | None = None
+        self,
+        root: str,
+        basis: str | None = None,
+        owner: Ids | None = None,
+        account: Ids | None = None,
+        twin: str | None = None,
     ) -> Receiver:
-        """What `basis` has need not be sent. `owner` gets every file, and `account` those of the sender's."""
+        """What `basis` has need not be sent. `owner` gets every file, and `account` those of the sender's.
+
+        A pass is refused unless there is also room to mirror it to `twin`.
+        """
 
 
 class TlsPeers:
@@ -90,6 +98,11 @@ class TlsPeers:
         return TreeSender(Path(root), account)
 
     def receiver(
-        self, root: str, basis: str | None = None, owner: Ids | None = None, account: Ids | None = None
+        self,
+        root: str,
+        basis: str | None = None,
+        owner: Ids | None = None,
+        account: Ids | None = None,
+        twin: str | None = None,
     ) -> TreeReceiver:
-        return TreeReceiver(Path(root), None if basis is None else Path(basis), owner, account)
+        return TreeReceiver(Path(root), Path(basis) if basis else None, owner, account, Path(twin) if twin else None)

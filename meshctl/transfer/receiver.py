@@ -18,7 +18,7 @@ from meshctl.model.errors import MeshError
 from meshctl.peer.channel import Channel, PeerError
 from meshctl.peer.wire import printable
 from meshctl.transfer import survey
-from meshctl.transfer.admission import CannotReceive, check_owners, check_readable, check_space
+from meshctl.transfer.admission import CannotReceive, check_owners, check_readable, check_space, room_for_twin
 from meshctl.transfer.builder import Builder
 from meshctl.transfer.line import Line, expect, run_pass
 from meshctl.transfer.messages import End, Listed, Message, Offer, Progress, Resume, Start, Synced
@@ -61,13 +61,23 @@ class _Checkpoint:
 
     token: bytes
     seal: int
+    offer: Offer
 
 
 class TreeReceiver:
     def __init__(
-        self, root: Path, basis: Path | None = None, owner: Ids | None = None, account: Ids | None = None
+        self,
+        root: Path,
+        basis: Path | None = None,
+        owner: Ids | None = None,
+        account: Ids | None = None,
+        twin: Path | None = None,
     ) -> None:
-        """`owner` gets every file. `account` is that of the program's user, who gets what was theirs."""
+        """`owner` gets every file. `account` is that of the program's user, who gets what was theirs.
+
+        `twin` is a tree that will be made equal to the root, and so needs room too.
+        """
+        self._twin = twin
         self._root = root
         self._owners = partial(Owners.of, sole=owner, account=account)
         self._basis = basis
@@ -97,6 +107,7 @@ class TreeReceiver:
     def follow(self, root: str, basis: str | None) -> None:
         """For when the directory that holds its root has been renamed."""
         self._root, self._basis, self._mirror = Path(root), None if basis is None else Path(basis), None
+        self._twin = None
 
     async def _receive(
         self, channel: Channel, final: bool, goes_on: bool, on_progress: Callable[[int, int], None] | None
@@ -106,7 +117,9 @@ class TreeReceiver:
             last, self._checkpoint = self._checkpoint, None
             result, self._checkpoint = await run_pass(
                 channel,
-                lambda line: _Pass(self._root, self._basis, self._owners, line, meter, final).run(last, goes_on),
+                lambda line: _Pass(self._root, self._basis, self._owners, line, meter, final).run(
+                    last, goes_on, self._twin
+                ),
                 lambda: meter.report(on_progress),
             )
         meter.steps += 1
@@ -126,21 +139,23 @@ class _Pass:
         self._meter = meter
         self._final = final
 
-    def run(self, last: _Checkpoint | None, goes_on: bool) -> tuple[PassResult, _Checkpoint | None]:
+    def run(self, last: _Checkpoint | None, goes_on: bool, twin: Path | None) -> tuple[PassResult, _Checkpoint | None]:
         try:
             with contextlib.ExitStack() as stack:
                 # The sender is scanning its tree meanwhile.
                 intact = last is not None and last.seal == survey.seal(self._root, self._step)
                 tree = stack.enter_context(open_to_write(self._root))
                 offer = self._read_offer()
-                basis = None
+                basis, besides = None, room_for_twin(tree, offer, twin) if twin else 0
                 if last is not None and intact and offer.after == last.token:
+                    if twin:  # a move has its room by now, and must not be refused what would fit
+                        check_space(tree, offer, last.offer.disk_bytes - besides, last.offer.entries)
                     self._line.send(Resume())
                 else:
                     basis = self._open_basis(stack)
-                    self._take_stock(tree, basis, offer)
+                    self._take_stock(tree, basis, offer, besides)
                 result = self._build(tree, basis, offer)
-                return result, self._end(goes_on)
+                return result, self._end(offer, goes_on)
         except OSError as error:
             raise _disk_error(error, str(self._root)) from error
 
@@ -170,9 +185,9 @@ class _Pass:
         check_readable(offer)
         return offer
 
-    def _take_stock(self, tree: Tree, basis: Tree | None, offer: Offer) -> None:
+    def _take_stock(self, tree: Tree, basis: Tree | None, offer: Offer, besides_bytes: int) -> None:
         staged_bytes, staged_entries = self._measure(tree)
-        check_space(tree, offer, staged_bytes, staged_entries)
+        check_space(tree, offer, staged_bytes - besides_bytes, staged_entries)
         check_owners(tree, offer, self._owners(offer))
         self._meter.to_hash = staged_bytes + (self._measure(basis)[0] if basis else 0)
         self._meter.to_read = offer.total_bytes
@@ -209,9 +224,9 @@ class _Pass:
                     remove_tree(self._root)  # A later pass would take its cached data for synced.
         return PassResult(builder.written_bytes, offer.total_bytes, tuple(map(printable, message.skipped)))
 
-    def _end(self, goes_on: bool) -> _Checkpoint | None:
+    def _end(self, offer: Offer, goes_on: bool) -> _Checkpoint | None:
         seal = survey.seal(self._root, self._step) if goes_on else None
-        checkpoint = None if seal is None else _Checkpoint(secrets.token_bytes(16), seal)
+        checkpoint = None if seal is None else _Checkpoint(secrets.token_bytes(16), seal, offer)
         self._line.send(Synced(checkpoint.token if checkpoint else b""))
         return checkpoint
 

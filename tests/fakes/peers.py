@@ -130,7 +130,7 @@ class FakePeers:
     def sender(self, root, account=None):
         return _Sender(self._interface, self._life, root)
 
-    def receiver(self, root, basis=None, owner=None, account=None):
+    def receiver(self, root, basis=None, owner=None, account=None, twin=None):
         return _Receiver(self._interface, self._life, root)
 
 

@@ -93,9 +93,7 @@ def test_a_move_to_a_standby_sends_only_the_rest_and_the_old_holder_stands_by(me
     mesh.cli("drain", "a", "--wait")
     mesh.cli("uncordon", "a")
     assert mesh.running("p").holder == standby and mesh.notes("move_done")[0].sent_bytes < MIB
-    mesh.cli("cordon", next(name for name in "bc" if name != standby))
     (target,) = mesh.until(lambda doc: doc.instances["p:0"].standbys).instances["p:0"].standbys
-    mesh.cli("uncordon", next(name for name in "bc" if name != standby))
     next_sync(mesh, target)
     mesh.cli("move", "p", target, "--wait")
     mesh.until(
@@ -135,9 +133,10 @@ def test_a_standby_whose_disk_fills_keeps_its_copy_and_is_told_of(mesh, ledger, 
         next_sync(mesh, "b")
         (big := mesh.state_dir("a", "p") / "big").write_bytes(os.urandom(16 * MIB))
         wait_for(lambda: [note for note in mesh.notes("warning") if "p:0 cannot be synced from a to b" in note.text])
-        assert "full" in wait_for(lambda: standbys(mesh, "p")["b"]["behind"])
+        assert "too little space" in wait_for(lambda: standbys(mesh, "p")["b"]["behind"])
         assert "warning: the standby of p:0 on b is" in mesh.cli("status")
-        findings = json.loads(mesh.cli("doctor", "--json", status=1))["findings"]
+        findings = json.loads(mesh.cli("doctor", "--json"))["findings"]
+        assert shutil.disk_usage(mesh.data_dir("b")).free > 4 * MIB
         assert any(each["check"] == "standbys" and "behind" in each["text"] for each in findings)
         wait_for(lambda: scrape(mesh, "a")["meshctl_standby_behind", "0", "b", "p"] == 1)
         assert scrape(mesh, "a")["meshctl_standby_age_seconds", "0", "b", "p"] > 9

@@ -134,6 +134,8 @@ def _unrest_of(mesh: Mesh, program: Program) -> Iterator[str]:
 
 def _unrest_of_standbys(mesh: Mesh, program: Program, instance: Instance) -> Iterator[str]:
     doc, id = mesh.doc, instance.ident
+    if instance.missing:
+        return
     if len(instance.standbys) < min(program.spec.standbys, len(doc.members) - 1):
         yield f"{id} has too few standbys: {instance.standby_shortfall}"
     for name in instance.standbys:

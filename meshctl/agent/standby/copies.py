@@ -68,7 +68,8 @@ class StandbyCopies:
             basis = None if self.dirs.has(id, "first") else self.whole_state(id) or self._copies.newest_state(id)
             program = self._view.doc.programs.get(program_of(id))
             account = ids_of(program.spec.user) if program else None
-            self.receivers[id] = self._machine.peers.receiver(self.dirs.state(id, "first"), basis, account=account)
+            first, second = self.dirs.state(id, "first"), self.dirs.state(id, "second")
+            self.receivers[id] = self._machine.peers.receiver(first, basis, account=account, twin=second)
         return self.receivers[id]
 
     async def commit(self, copies: Sequence[Copy], tree: Tree) -> None:

@@ -114,7 +114,8 @@ class _Chooser:
         def rank(name: str) -> tuple[object, ...]:
             slot = table.slot[name]
             is_unfit = not can_run[slot] or name in hosts or name not in (replica.pin or (name,))
-            wanting = (is_unfit, name not in with_copies, table.busy[slot])
+            newest = max((copy.epoch for copy in with_copies.get(name, ())), default=0)
+            wanting = (is_unfit, -newest, table.busy[slot])
             return doc.members[name].owned, name not in old, *wanting, doc.standing_by[name], name
 
         return sorted(names, key=rank)
