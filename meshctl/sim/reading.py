@@ -75,6 +75,7 @@ _MEMBER: dict[str, Check[object]] = {
     "watts": fields.number(),
     "labels": _labels,
     "rtt": _RTT,
+    "owned": fields.boolean,
     "on_owner": fields.choice(*OWNER_RULES),
     **HARDWARE_CHECKS,
 }
