@@ -68,21 +68,21 @@ def portable(entry):
     return None if Path(entry.name).name in LEFT_OUT else entry
 
 
-def main(folder, *more):
+def record(folder, name, play):
     with (
         tempfile.TemporaryDirectory() as directory,
         Mesh(f"sqlite://{directory}/store.db", directory, "fixture") as mesh,
     ):
-        play(mesh, more)
+        play(mesh)
         store, copy = (Path(directory, name) for name in ("store.db", "copy.db"))
         with closing(sqlite3.connect(store)) as source, closing(sqlite3.connect(copy)) as target:
             source.backup(target)
-        with tarfile.open(Path(folder, "groups.tar.gz"), "x:gz") as archive:
+        with tarfile.open(Path(folder, f"{name}.tar.gz"), "x:gz") as archive:
             archive.add(copy, store.name, filter=portable)
-            for name in "abc":
-                archive.add(mesh.data_dir(name), name, filter=portable)
-        Path(folder, "groups.json").write_text(json.dumps(records_of(mesh), separators=(",", ":")) + "\n")
+            for member in mesh.agents:
+                archive.add(mesh.data_dir(member), member, filter=portable)
+        Path(folder, f"{name}.json").write_text(json.dumps(records_of(mesh), separators=(",", ":")) + "\n")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    record(sys.argv[1], "groups", lambda mesh: play(mesh, sys.argv[2:]))

@@ -3,6 +3,7 @@
 `mesh.tar.gz` is an SQLite store and three data directories, cut off in the middle of a handoff from b to c.
 `records.json` is every field of every record in that store, defaults included.
 `groups.tar.gz` and `groups.json` are the same for a mesh of groups and jobs; `record.py` describes and makes them.
+`record_standbys.py` does so for `standbys.tar.gz` and `standbys.json`.
 """
 
 import json
@@ -12,12 +13,13 @@ from pathlib import Path
 import pytest
 
 from meshctl.model import codec
+from meshctl.sched.standbys.keeping import unheard_standby
 from tests.formats.record import records_of
 from tests.support.mesh import Mesh, wait_for
 
 HERE = Path(__file__).parent
 ARCHIVES = sorted(str(path.relative_to(HERE)) for path in HERE.glob("v*/*.tar.gz"))
-RECORDS = {"mesh.tar.gz": "records.json", "groups.tar.gz": "groups.json"}
+RECORDS = {"mesh.tar.gz": "records.json", "groups.tar.gz": "groups.json", "standbys.tar.gz": "standbys.json"}
 
 
 def as_known_to(stored, read):
@@ -84,6 +86,19 @@ def test_groups_and_jobs_carry_on(old):
     assert states == {"sum": ["done", "done"], "broken": ["failed"], "huge": ["pending"]}
     assert programs["broken"]["instances"][0]["exit_code"] == 3
     assert starts("a", "broken") == starts("a", "sum", stored["l/group/sum"]["members"].index("a")) == ["a"]
+
+
+@pytest.mark.parametrize("old", [each for each in ARCHIVES if "standbys" in each], indirect=True)
+def test_standby_copies_are_read_and_started_on(old):
+    mesh, _ = old
+    mesh.start("b")
+    assert wait_for(lambda: mesh.doc().standbys_of("fit:0")) and mesh.run("logs", "fit") == "fitted\n"
+    mesh.until(lambda doc: not any(unheard_standby(doc, each) for each in doc.instances.values()))
+    mesh.cli("member", "forget", "a", "--yes")
+    for name in ("db", "app"):
+        mesh.running(name, on="b")
+        wait_for(lambda name=name: (mesh.state_dir("b", name) / "starts").read_text() == "a\nb\n")
+    assert mesh.status()["programs"]["fit"]["instances"][0]["state"] == "done"
 
 
 @pytest.mark.parametrize("old", ["v2/groups.tar.gz"], indirect=True)

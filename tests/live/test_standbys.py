@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from meshctl.sched.commands import operators
+from meshctl.sched.standbys.keeping import unheard_standby
 from tests.live.test_metrics import scrape
 from tests.support.disks import tmpfs
 from tests.support.ledger import Ledger
@@ -49,8 +50,8 @@ def test_a_dead_disk_costs_only_the_time_since_the_last_sync(mesh, ledger):
     assert "standby: b (" in mesh.cli("status") and standbys(mesh, "p")["b"]["behind"] is None
     mesh.reboot("a")
     shutil.rmtree(mesh.data_dir("a"))
-    mesh.until(lambda doc: not doc.is_up("a"))
-    said = wait_for(lambda: "starts on" in (text := mesh.cli("recover", "p", status=1)) and text)
+    mesh.until(lambda doc: not doc.is_up("a") and not unheard_standby(doc, doc.instances["p:0"]))
+    said = mesh.cli("recover", "p", status=1)
     assert "the standby copy from epoch 1 on b, which is " in said and "s old" in said
     mesh.cli("recover", "p", "--yes")
     mesh.running("p", on="b")
@@ -189,3 +190,12 @@ def test_a_program_that_writes_nothing_is_not_frozen_and_its_standby_stays_fresh
             return switches == after.readlines()[-2:]
 
     wait_for(is_left_alone)
+
+
+def test_a_member_takes_no_copy_of_a_user_that_it_does_not_allow(mesh, counter, tmp_path):
+    mesh.start("a")
+    mesh.start("b", options=("--allow-user", "nobody"))
+    (file := tmp_path / "mesh.json").write_text(json.dumps({"programs": {"p": counter | {"standbys": 2}}}))
+    assert "2 are asked for, but the mesh has only 1" in mesh.cli("apply", file, "--json")
+    shortfall = mesh.until(lambda doc: any(each.standby_shortfall for each in doc.instances.values())).instances["p:0"]
+    assert shortfall.standby_shortfall == "0 of 2 standbys: b: its user is not in --allow-user"

@@ -12,6 +12,7 @@ from meshctl.agent.standby.copies import StandbyCopies
 from meshctl.base.accounts import ids_of
 from meshctl.model.copies import STANDBY, Copy, Instant
 from meshctl.model.errors import MeshError
+from meshctl.model.programs import program_of
 from meshctl.peer.calls import GET_PRECOPY_PASSES, Commit, Done, Sync, TakeLog, TakePass, TakeSnapshot, Welcome
 from meshctl.peer.identity import digest
 from meshctl.sched.standbys.keeping import why_not_now, why_not_sync
@@ -63,6 +64,11 @@ class StandbySide:
             return f"{self._view.member} takes a sync only from a member of its mesh"
         if self._view.store_is_behind:
             return "the store is behind"
+        programs = filter(None, (doc.programs.get(program_of(state.id)) for state in call.states))
+        if refusal := next(
+            filter(None, (self._machine.keeper.terms.why_not_as(each.spec.user) for each in programs)), None
+        ):
+            return refusal
         return why_not_sync(doc, self._view.member, call.holder, call.states)
 
     def _why_not(self, call: Sync) -> str | None:

@@ -22,6 +22,7 @@ from meshctl.sched.view.member_table import DISK, Condition
 from meshctl.sched.view.unit_replica import replica_of
 
 _DRAINED, _UNLABELLED, _NO_DISK = "being drained", "lacks a label in standby_require", "not enough free disk"
+_UNWELCOME = "its user is not in --allow-user"
 _BY_CONDITION = {
     Condition.DOWN: "down",
     Condition.SILENT: "no recent load report",
@@ -101,7 +102,7 @@ class _Chooser:
         if len(chosen) == wanted:
             return _Choice(tuple(sorted(chosen)), None)
         # With nobody to take its place, one may yet come back, or get room.
-        ailing = sorted(name for name in old if against.get(name) not in (None, _DRAINED, _UNLABELLED))
+        ailing = sorted(name for name in old if against.get(name) not in (None, _DRAINED, _UNLABELLED, _UNWELCOME))
         shortfall = f"{len(chosen)} of {wanted} standbys: {_summary({n: why for n, why in against.items() if why})}"
         return _Choice(tuple(sorted([*chosen, *ailing][:wanted])), shortfall)
 
@@ -143,6 +144,8 @@ class _Chooser:
     def _why_never(self, name: str) -> str | None:
         if not all(self._table.labelled(term)[self._table.slot[name]] for term in self._wishes.require):
             return _UNLABELLED
+        if not all(map(self._doc.members[name].allows, self._wishes.users)):
+            return _UNWELCOME
         return _DRAINED if self._doc.marks_of(name).draining else None
 
 

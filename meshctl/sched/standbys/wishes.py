@@ -12,6 +12,7 @@ class Wishes(NamedTuple):
     standbys: int
     sync_every: float
     require: tuple[str, ...]
+    users: frozenset[str | None]  # whose files a standby must take
 
 
 def wishes_of(doc: Document, unit: Iterable[str]) -> Wishes:
@@ -22,6 +23,7 @@ def wishes_of(doc: Document, unit: Iterable[str]) -> Wishes:
         max((spec.standbys for spec in asking), default=0),
         min((spec.sync_every for spec in asking), default=0.0),
         tuple(sorted({term for spec in asking for term in spec.standby_require})),
+        frozenset(spec.user for spec in specs.values()),
     )
 
 
