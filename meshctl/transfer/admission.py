@@ -38,7 +38,7 @@ def check_space(tree: Tree, offer: Offer, staged_bytes: int, staged_entries: int
 
 
 def room_for_twin(tree: Tree, offer: Offer, twin: Path) -> int:
-    """What it takes to make that equal too, and still not leave the disk full. With room to spare, it is not measured."""
+    """What it takes to make that equal too, and not leave the disk full. With room to spare, it is not measured."""
     disk = os.fstatvfs(tree.root)
     if disk.f_bavail * disk.f_frsize > 2 * offer.disk_bytes + _SPARED_BYTES:
         return 0

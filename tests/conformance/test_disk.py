@@ -93,9 +93,10 @@ def test_a_copy_leaves_and_comes_back(disk, root):
     dirs.mark_verified(id)
     dirs.install(id)
     assert dirs.ids() == [id] and dirs.is_empty(id)
+    assert (sealed_at := dirs.copies(id)["aside-l-1"].taken_at) > 1e9
     assert dirs.copies(id) == {
         CURRENT: Copy(id, CURRENT, "l", 3, "m2", verified=True),
-        "aside-l-1": Copy(id, "aside-l-1", "l", 1, sealed_for="m1", superseded=True),
+        "aside-l-1": Copy(id, "aside-l-1", "l", 1, sealed_for="m1", superseded=True, taken_at=sealed_at),
     }
     dirs.adopt(id, "aside-l-1", "l", 4)
     assert dirs.copies(id)[CURRENT] == Copy(id, CURRENT, "l", 4)

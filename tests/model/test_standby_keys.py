@@ -26,4 +26,4 @@ def test_what_cannot_be_honoured_is_refused(keys, cause):
 
 
 def test_labels_without_standbys_are_warned_of():
-    assert any("no effect without standbys" in each for each in warnings(parse('standby_require = ["nas"]')))
+    assert any("no effect without standbys" in each for each in warnings(parse('standby_require = ["disk=raid"]')))

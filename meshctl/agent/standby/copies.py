@@ -1,6 +1,6 @@
 """The standby copies that the member has. Every change goes through here, so that what it tells of them stays true."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -21,6 +21,7 @@ from meshctl.transfer.peers import Receiver
 
 # For each instance its whole copy, or else whether anything of it is there.
 _Found = dict[str, tuple[Copy, Tree] | bool]
+_Run = Callable[[Callable[[], None]], Awaitable[None]]
 
 
 class StandbyCopies:
@@ -137,14 +138,15 @@ class StandbyCopies:
         if (copy := self.by_id.get(id)) is None:
             return
         self.receivers.pop(id, None)
-        take_in = partial(self._copies.dirs.take_in, self.dirs.folder(id, self._whole[id]), copy)
-        try:
-            await self._copies.change(id, take_in)
-        finally:
-            with trio.CancelScope(shield=True):
-                await self._change([id], partial(self.dirs.keep_logs, id))
+        folder = self.dirs.folder(id, self._whole[id])
 
-    async def _change(self, ids: Sequence[str], change: Callable[[], None]) -> None:
+        def move() -> None:
+            self._copies.dirs.take_in(folder, copy)
+            self.dirs.keep_logs(id)
+
+        await self._change([id], move, partial(self._copies.change, id))
+
+    async def _change(self, ids: Sequence[str], change: Callable[[], None], run: _Run | None = None) -> None:
         """Reads back what is there, whether or not it worked."""
         found: _Found = {}
 
@@ -156,7 +158,7 @@ class StandbyCopies:
 
         try:
             async with self._one_at_a_time:
-                await self._machine.clock.in_thread(work)
+                await (run or self._machine.clock.in_thread)(work)
         except OSError as error:
             raise self._cannot_write(ids, error) from error
         finally:
