@@ -6,7 +6,7 @@ from meshctl.model.copies import Copy, DiskFault
 from meshctl.model.frozen import Frozen
 from meshctl.model.hardware import Gpu, NumaNode
 from meshctl.model.process import Process
-from meshctl.model.record import NamedRecord, Record
+from meshctl.model.record import NamedRecord, RecordOfCopies
 
 LOAD_HEARTBEAT_S = 20.0
 LOAD_STALE_S = 3 * LOAD_HEARTBEAT_S
@@ -156,18 +156,8 @@ class Report(NamedRecord, frozen=True):
         return {key: problem for key, problem in self.problems.items() if key.startswith(UNPUBLISHED)}
 
 
-class Leftover(Record, frozen=True):
+class Leftover(RecordOfCopies, frozen=True):
     """A member's copies of an instance at rest, unless the instance implies them. The member's report overrides it."""
 
     TABLE = "l/leftover"
-    member: str
-    id: str  # of the instance
     copies: tuple[Copy, ...] = ()
-
-    @property
-    def ident(self) -> str:
-        return f"{self.member}@{self.id}"
-
-    @classmethod
-    def span_of(cls, member: str) -> tuple[str, str]:
-        return cls.key_of(f"{member}@"), cls.key_of(f"{member}A")

@@ -43,3 +43,18 @@ class NamedRecord(Record, frozen=True):
     @property
     def ident(self) -> str:
         return self.name
+
+
+class RecordOfCopies(Record, frozen=True):
+    """What one member has of one instance."""
+
+    member: str
+    id: str  # of the instance
+
+    @property
+    def ident(self) -> str:
+        return f"{self.member}@{self.id}"
+
+    @classmethod
+    def span_of(cls, member: str) -> tuple[str, str]:
+        return cls.key_of(f"{member}@"), cls.key_of(f"{member}A")

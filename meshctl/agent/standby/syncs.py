@@ -35,6 +35,7 @@ class _Link:
         self.began_at = self.paid_at = self.retry_at = -math.inf
         self.failures = 0
         self.halts: set[Process] = set()  # that the last sync was after
+        self.tried_halts: set[Process] = set()  # likewise, of the last try
 
 
 class Syncs:
@@ -91,7 +92,7 @@ class Syncs:
             await view.bell.until(lambda: not syncing.is_moving_there(view.doc, plan))
             every_s = wishes_for(view.doc, program_of(plan.ids[0])).sync_every
             due = max(link.paid_at, -math.inf if link.failures else link.began_at + every_s)
-            if self._is_urgent(plan, link) or trio.current_time() >= due:
+            if self._cannot_wait(plan, link) or trio.current_time() >= due:
                 return
             with trio.move_on_at(due):
                 await view.bell.until(partial(self._has_news, plan, link, self._programs_of(plan)))
@@ -100,11 +101,17 @@ class Syncs:
         return [self._view.doc.programs.get(program_of(id)) for id in plan.writers]
 
     def _has_news(self, plan: Plan, link: _Link, programs: list[Program | None]) -> bool:
-        return self._programs_of(plan) != programs or self._is_urgent(plan, link)
+        return self._programs_of(plan) != programs or self._cannot_wait(plan, link)
+
+    def _cannot_wait(self, plan: Plan, link: _Link) -> bool:
+        """A last sync that keeps failing must pay its way, as it may freeze the rest of the unit each time."""
+        return bool(self._halts(plan) - link.tried_halts) if link.failures else self._is_urgent(plan, link)
 
     def _is_urgent(self, plan: Plan, link: _Link) -> bool:
-        halts = syncing.halts_of(self._parts.machine.keeper.processes, plan)
-        return bool(halts - link.halts or syncing.at_rest(self._view.doc, plan))
+        return bool(self._halts(plan) - link.halts or syncing.at_rest(self._view.doc, plan))
+
+    def _halts(self, plan: Plan) -> set[Process]:
+        return syncing.halts_of(self._parts.machine.keeper.processes, plan)
 
     async def _sync_last(self, plan: Plan, link: _Link) -> None:
         for _ in range(_LAST_TRIES):
@@ -115,7 +122,7 @@ class Syncs:
     async def _sync(self, plan: Plan, link: _Link, *, urgent: bool) -> bool:
         view = self._view
         async with self._turns.setdefault(plan.standby, trio.CapacityLimiter(AT_A_TIME)), link.busy:
-            link.began_at, halts = trio.current_time(), syncing.halts_of(self._parts.machine.keeper.processes, plan)
+            link.began_at, link.tried_halts = trio.current_time(), self._halts(plan)
             once_synced, revision = syncing.once_synced(view.doc, plan), view.revision
             failure = await _attempt(plan, link, urgent)
         now, link.failures = trio.current_time(), link.failures + 1 if failure else 0
@@ -125,11 +132,12 @@ class Syncs:
         if not 0 < link.failures < FAILURES_TO_TELL:
             self._tell(plan, failure)
         if not failure and urgent:
-            link.halts = halts
+            link.halts = link.tried_halts
         if not failure and urgent and once_synced:
-            link.retry_at = now + _FIRST_RETRY_S
+            link.retry_at = now + _LONGEST_RETRY_S
             with suppress(MeshError):  # it is still at rest then, and is synced again
                 await view.reach(await view.mesh.commit(once_synced) or revision + 1, _FIRST_RETRY_S)
+                link.retry_at = now + _FIRST_RETRY_S
         return not failure
 
     def _tell(self, plan: Plan, failure: str | None) -> None:
