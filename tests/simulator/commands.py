@@ -103,7 +103,9 @@ def change_replicas(mesh: Mesh, rng: Random, member: str) -> None:
 
 
 def change_standbys(mesh: Mesh, rng: Random, member: str) -> None:
-    _change_unit(mesh, _instance(mesh, rng, member).program, standbys=rng.choice((0, 1, 1, 2)))
+    spec = mesh.doc.programs[name := _instance(mesh, rng, member).program].spec
+    if spec.replicas != "all" and spec.migrate != "stateless":
+        _change_unit(mesh, name, standbys=rng.choice((0, 1, 1, 2)))
 
 
 def resize_group(mesh: Mesh, rng: Random, member: str) -> None:

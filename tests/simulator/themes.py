@@ -80,12 +80,12 @@ _TAKEOVER = Theme(
 )
 _RESTORE = Theme(
     (*[f.store_is_restored] * 4, *_BEHIND, f.agent_restarts, f.agent_restarts, f.agent_crashes),
-    (c.move, c.stop, c.change_command, c.go_back),
+    (c.move, c.stop, c.change_command, c.go_back, c.change_standbys),
     ("claim", "Pull", "Seal", "Install", "Supersede", "Start", "lead", "join"),
-    spec={"kind": "service"},  # a job that has finished since the backup runs again
+    spec={"kind": "service", "sync_every": 3.0},  # a job that has finished since the backup runs again
 )
 _SYNCS = Theme(
-    (*_EVERYTHING.faults, *[f.power_fails, f.shuts_down] * 3, f.store_is_restored),
+    (*_EVERYTHING.faults, *[f.power_fails, f.shuts_down] * 3),
     (c.move, c.stop, c.remove, c.change_standbys, c.change_standbys, c.drain, c.owner_claims, c.recover, c.go_back),
     ("sync", "sync", "sync", "Pull", "Pull", "Pull", "TakeUpStandby", "Adopt", "clear_away", "claim", "lead"),
     moves=2,

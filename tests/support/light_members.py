@@ -19,6 +19,7 @@ from meshctl.model.process import Usage
 from meshctl.model.programs import Instance, Program
 from meshctl.model.record import SHARED
 from meshctl.peer.identity import digest
+from meshctl.sched.standbys.listing import Listing
 from meshctl.sched.worker.inventory import Inventory
 from meshctl.store.mesh import MeshStore
 from tests.fakes.disk import FakeDisk
@@ -90,7 +91,7 @@ class _Throttled(MeshStore):
 class _SharedView(View):
     def __init__(self, crowd, member):
         self.doc, self.member, self.mesh, self.bell, self._crowd = crowd.doc, member, crowd.mesh, Bell(), crowd
-        self.inventory = Inventory(self.bell.ring)
+        self.inventory, self.listing = Inventory(self.bell.ring), Listing(member)
 
     @property
     def revision(self):

@@ -1,10 +1,8 @@
 """What a pass reads and sends of a large file that is written to, renamed or linked."""
 
-import gc
 import mmap
 import os
 import random
-import subprocess
 
 import psutil
 import pytest
@@ -14,6 +12,7 @@ from meshctl.transfer import snapshot as snapshots
 from meshctl.transfer.pieces import BLOCK_BYTES
 from meshctl.transfer.receiver import TreeReceiver
 from meshctl.transfer.sender import TreeSender
+from meshctl.transfer.tree import Tree
 from tests.support.trees import copy_pass, snapshot, sync
 
 MIB = 1 << 20
@@ -131,18 +130,13 @@ async def test_with_reflinks_a_snapshot_reads_nothing_while_the_program_waits(id
     assert not [file for file in psutil.Process().open_files() if str(cloned.parent) in file.path] and not clones._open
 
 
-async def test_no_clone_takes_space_that_the_program_may_need(identity, cloned, target):
+def test_no_clone_takes_space_that_the_program_may_need(cloned):
     (cloned / "data").write_bytes(os.urandom(8 * MIB))
-    gc.collect()  # earlier tests' clones
-    subprocess.call(["sync", "--file-system", cloned])  # noqa: ASYNC221
-    disk = os.statvfs(cloned)
-    with (filler := cloned.with_name("filler")).open("wb") as file:
-        os.posix_fallocate(file.fileno(), 0, disk.f_bavail * disk.f_frsize - 12 * MIB)
-    try:
-        await sync(identity, sender := TreeSender(cloned), TreeReceiver(target))
-        assert sender and not clones._open and snapshot(target) == snapshot(cloned)
-    finally:
-        filler.unlink()
+    with Tree(cloned) as tree, (cloned / "data").open("rb") as file:
+        cloner, data = clones.Cloner(tree.root), file.fileno()
+        assert cloner.clone(data, 8 * MIB)
+        cloner.tree_bytes = os.fstatvfs(data).f_blocks * os.fstatvfs(data).f_frsize // 2
+        assert cloner.clone(data, 8 * MIB) is None
 
 
 async def test_a_tree_at_rest_comes_to_need_no_snapshot(identity, source, target, settle):
