@@ -32,7 +32,7 @@ def cut_handoff(mesh: Mesh) -> Iterator[Finding]:
     mesh.until_told(name, "stopping")
     mesh.sh(
         "systemctl kill --kill-whom=main --signal=STOP second-agent; rm /run/linger\n"
-        f"until [ -e {_copy('a', name)}/sealing ]; do sleep 0.05; done"
+        f"until [ -L {_copy('a', name)}/sealing ]; do sleep 0.05; done"
     )
     yield from _cut_in(mesh, "handoff", _phase(mesh))
     yield from _move_ends(mesh, name)
@@ -53,7 +53,7 @@ def cut_after_a_move(mesh: Mesh) -> Iterator[Finding]:
     """As soon as the copy that it left behind counts."""
     _start(mesh, name := "moved")
     mesh.meshctl(f"move {name} b --wait")
-    mesh.sh(f"until [ -e {_copy('a', name)}/sealed ]; do sleep 0.05; done")
+    mesh.sh(f"until [ -L {_copy('a', name)}/sealed ]; do sleep 0.05; done")
     mesh.cut_power()
     mesh.boot()
     yield from goes_on(mesh, name, farewell=True)
