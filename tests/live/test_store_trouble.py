@@ -48,7 +48,15 @@ def test_after_the_store_is_lost_state_is_reported_and_adopted_not_deleted(own_e
     assert "this mesh has no record of" in wait_for(lambda: mesh.notes("unplaced"))[0].text
     assert len({step.pid for step in ledger.steps() if step.member == "b"}) == 1
 
-    mesh.cli("recover", "count", "--from", "b", "--yes")
+    def recovers():
+        """Each member may find by itself that the store is behind, and so the mesh may catch up twice."""
+        try:
+            return mesh.cli("recover", "count", "--from", "b", "--yes")
+        except AssertionError as refusal:
+            assert "try again" in str(refusal)
+            return None
+
+    wait_for(recovers)
     assert mesh.running("count", on="b").epoch > 2
     ledger.assert_counts_by_one()
     assert mesh.state_dir("a", "count").exists()
