@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-from functools import partial
 from pathlib import Path
 
 import trio
@@ -25,13 +24,14 @@ from meshctl.agent.member.view import View
 from meshctl.agent.owner.owner import Owner
 from meshctl.agent.owner.yielding import yield_until
 from meshctl.agent.retry import Retry
-from meshctl.agent.server.answering import answer
+from meshctl.agent.server.answering import Answerer
 from meshctl.agent.server.serving import Source
 from meshctl.agent.server.state_calls import StateCalls
 from meshctl.agent.standby.copies import StandbyCopies
 from meshctl.agent.standby.receiving import StandbySide
 from meshctl.agent.standby.sending import Parts
 from meshctl.agent.standby.syncs import Syncs
+from meshctl.agent.supplies.supplier import Supplier
 from meshctl.agent.worker.loop import Worker
 from meshctl.agent.worker.obtaining import Obtainer
 from meshctl.agent.worker.outcomes import Outcomes
@@ -64,10 +64,10 @@ class Agent:
         self._outcomes, self._space = Outcomes(view.bell), Space(view, self.copies, self.locks, machine.clock)
         self._ports = SparePorts(view, machine.network, machine.keeper.spare_port)
         self._obtainer = obtainer = Obtainer(machine.keeper, view.bell)
-        self._puller = Puller(view, machine, self.copies, self._space, self._outcomes, obtainer, self.standbys)
-        performer = Performer(
-            view, self.has, machine.keeper, self.copies, self._outcomes, self._puller, obtainer, self.standbys
-        )
+        self.supplier = Supplier(view, machine, self.copies, self.locks)
+        shared = self.copies, self._outcomes, obtainer, self.standbys, self.supplier
+        self._puller = Puller(view, machine, self._space, *shared)
+        performer = Performer(view, self.has, machine.keeper, self._puller, *shared)
         self._worker = Worker(view, self.has, self.copies, self.locks, self._outcomes, performer)
         self._load = LoadWatch(view, machine, member, self.copies, self._space, self.owner)
         self._election = None if member.cannot_lead else Election(view, machine.clock, on_tick)
@@ -95,6 +95,8 @@ class Agent:
             images=self._obtainer.at_hand,
             hiding=self._machine.keeper.terms.hiding,
             standbys=self.standbys.by_id,
+            supplied=self.supplier.at_hand,
+            failed_setups=self.supplier.failed,
         )
 
     async def stay_a_member(self) -> None:
@@ -138,10 +140,11 @@ class Agent:
         source = Source(view, self.has, machine, self.copies.dirs, self.syncs)
         state_calls = StateCalls(view, self.has, machine, self.copies, self.locks)
         standby = StandbySide(view, self.has, machine, self.standbys)
+        answerer = Answerer(view, Path(self._member.data_dir), source, state_calls, standby, self.supplier.bundles)
         await self.joined.wait()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(source.forget_ended_moves)
-            await machine.peers.serve(partial(answer, view, Path(self._member.data_dir), source, state_calls, standby))
+            await machine.peers.serve(answerer.answer)
 
     async def _serve_session(self, session: Session) -> None:
         view, machine = self.view, self._machine

@@ -25,6 +25,7 @@ from meshctl.agent.retry import Displaced
 from meshctl.agent.server.log_calls import sweep_logs
 from meshctl.agent.settings import AgentSettings
 from meshctl.agent.stopping import STOP_MEMBER
+from meshctl.agent.supplies.upkeep import Upkeep
 from meshctl.base.bell import Bell
 from meshctl.base.clock import boot_id
 from meshctl.base.old_cpu import numpy_fault
@@ -148,7 +149,7 @@ class _Process:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._sensors.watch, self._keeper)
             nursery.start_soon(agent.work)
-            nursery.start_soon(self._sweep_logs, agent)
+            nursery.start_soon(self._tidy, agent)
             agent.view.after_update = lambda: self._publish_if_needed(agent, nursery)
             number = await anext(signals)
             nursery.cancel_scope.cancel()
@@ -165,9 +166,11 @@ class _Process:
         agent.view.after_update = None
         nursery.start_soon(Publisher(agent.view, self._keeper, self._settings.data_dir, tell).run)
 
-    async def _sweep_logs(self, agent: Agent) -> None:
+    async def _tidy(self, agent: Agent) -> None:
         await agent.joined.wait()
-        await sweep_logs(self._settings.data_dir, agent.view, agent.has)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(sweep_logs, self._settings.data_dir, agent.view, agent.has)
+            nursery.start_soon(Upkeep(agent.view, agent.has, agent.supplier).run)
 
     def _serve_metrics(self, view: View) -> "Metrics | None":
         if not self._settings.metrics:

@@ -1,9 +1,11 @@
 """The client for trio. Every call works with no leader; those that change something return False if it was so."""
 
+import os
 import shlex
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -25,12 +27,13 @@ from meshctl.client.values import (
     SchedStatus,
     Status,
 )
+from meshctl.client.writing import change_each
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput, MeshError
 from meshctl.model.groups import Group
 from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget, Pause
-from meshctl.model.members import Marks, Member, OwnerClaim
+from meshctl.model.members import Failing, Marks, Member, OwnerClaim
 from meshctl.model.meshfile import parse_policy
 from meshctl.model.moves import Move, Request
 from meshctl.model.names import check_name, split_instance
@@ -142,11 +145,15 @@ class AsyncClient:
         lines: int | None = None,
         member: str | None = None,
         warn: Tell | None = None,
+        this_run: bool = False,
     ) -> None:
-        """Calls `each` with each replica's output in order, in pieces. `warn` is told of what is missing."""
+        """Calls `each` with each replica's or task's output in order, in pieces. `warn` is told of what is missing.
+
+        `this_run` leaves out what a job wrote before it was last run again.
+        """
         from meshctl.client.logs import Wanted, logs
 
-        await logs(self._mesh, reference, Wanted(follow, lines, member), each, warn)
+        await logs(self._mesh, reference, Wanted(follow, lines, member, this_run), each, warn)
 
     async def export(self) -> str:
         """A mesh file that applies with no change."""
@@ -155,38 +162,64 @@ class AsyncClient:
         return await export(self._mesh)
 
     async def apply(
-        self, data: bytes | str, source: str = "the mesh file", *, dry_run: bool = False, stopped: bool = False
+        self,
+        data: bytes | str,
+        source: str = "the mesh file",
+        *,
+        dry_run: bool = False,
+        stopped: bool = False,
+        base: str | Path | None = None,
     ) -> Applied:
-        """`data` is a mesh file's content, and `source` names it in errors. Safe to repeat after an interruption."""
+        """`data` is a mesh file's content, and `source` names it in errors. Safe to repeat after an interruption.
+
+        `files` is relative to `base`, by default the directory of `source` if that is a file, or else the current one.
+        """
         from meshctl.client.applying import apply
 
         content = data.encode() if isinstance(data, str) else data
-        return await apply(self._mesh, content, source, dry_run=dry_run, stopped=stopped, by=self._by)
+        base = Path(os.path.dirname(source) * os.path.isfile(source) if base is None else base)
+        return await apply(self._mesh, content, source, dry_run=dry_run, stopped=stopped, by=self._by, base=base)
 
     async def run(
-        self, name: str, command: Sequence[str], keys: Mapping[str, object] | None = None, *, stopped: bool = False
+        self,
+        name: str,
+        command: Sequence[str],
+        keys: Mapping[str, object] | None = None,
+        *,
+        stopped: bool = False,
+        besides: str | Path | None = None,
     ) -> "Submitted":
-        """`keys` are a program's, as in a mesh file, but `kind` defaults to "job". A name in use raises MeshError."""
+        """`keys` are a program's, as in a mesh file, but `kind` defaults to "job". A name in use raises MeshError.
+
+        `besides` is a directory that is left out of `files`, such as the one that the results go to.
+        """
         from meshctl.client.running import run
 
-        return await run(self._mesh, name, command, keys or {}, self._by, stopped=stopped)
+        left_out = None if besides is None else Path(besides)
+        return await run(self._mesh, name, command, keys or {}, self._by, stopped=stopped, besides=left_out)
 
-    async def stop(self, program: str) -> bool:
-        return await self._change(f"stop {program}", [Program], lambda doc: operators.stop(doc, program))
+    async def stop(self, program: str, *more: str) -> bool:
+        """Here and in `start`, `remove` and `wait`, the name of an array stands for its tasks."""
+        return await self._change_each("stop", (program, *more), [Program], partial(operators.for_each, operators.stop))
 
-    async def start(self, program: str) -> bool:
-        return await self._change(f"start {program}", [Program, Instance], lambda doc: operators.start(doc, program))
+    async def start(self, program: str, *more: str) -> bool:
+        return await self._change_each("start", (program, *more), [Program, Instance], operators.start_all)
 
     async def restart(self, program: str) -> None:
         """One replica at a time. `wait` returns when all are ready again."""
         await self._change(f"restart {program}", [Program], lambda doc: operators.restart(doc, program))
 
-    async def remove(self, program: str) -> bool:
-        return await self._change(f"rm {program}", [Program], lambda doc: operators.remove(doc, program))
+    async def remove(self, program: str, *more: str) -> bool:
+        return await self._change_each("rm", (program, *more), [Program], partial(operators.for_each, operators.remove))
 
     async def wait(self, program: str, goal: waiting.Goal = "ready", timeout: float | None = None) -> ProgramStatus:
-        """Raises MeshError if a replica fails, or the time runs out."""
-        return await waiting.for_program(self._mesh, program, goal, timeout)
+        """Raises MeshError if a replica fails, or the time runs out. An array's instances are its tasks."""
+        return (await self.wait_for_all([program], goal, timeout))[program]
+
+    async def wait_for_all(
+        self, programs: Sequence[str], goal: waiting.Goal = "ready", timeout: float | None = None
+    ) -> dict[str, ProgramStatus]:
+        return await waiting.for_programs(self._mesh, programs, goal, timeout)
 
     async def sched_status(self) -> SchedStatus:
         doc = await self._mesh.read(Control, Pause, Leader, MeshTime, MoveBudget, CandidateList, Move, Group)
@@ -276,7 +309,8 @@ class AsyncClient:
         return await self._change(f"cordon {member}", [Member, Marks], lambda doc: operators.cordon(doc, member))
 
     async def uncordon(self, member: str) -> bool:
-        return await self._change(f"uncordon {member}", [Member, Marks], lambda doc: operators.uncordon(doc, member))
+        tables = Member, Marks, Failing
+        return await self._change(f"uncordon {member}", tables, lambda doc: operators.uncordon(doc, member))
 
     async def drain(
         self, member: str, *, wait: bool = False, progress: Callable[[DrainProgress], object] | None = None
@@ -296,15 +330,24 @@ class AsyncClient:
         return await self._change(words, [Member, Marks], lambda doc: operators.owner_auto(doc, member))
 
     async def get_state(
-        self, reference: str, directory: str | Path, *, warn: Callable[[str], object] | None = None
+        self,
+        reference: str,
+        directory: str | Path,
+        *,
+        warn: Callable[[str], object] | None = None,
+        changed: bool = False,
+        merge: bool = False,
     ) -> int:
         """Copies an instance's state, as of one instant, into a new or empty directory. Returns its size.
 
         While its holder is lost, that is the newest standby copy. `warn` is told if it may lack the last writes.
+        `changed` leaves out what is still as its `files` gave it. With `merge` the directory may hold other files, and
+        those of the same names are replaced. For an array, each task gets a directory named by its number.
         """
         from meshctl.client.state import get_state
 
-        return await get_state(self._mesh, reference, Path(directory), warn or (lambda _: None))
+        tell = warn or (lambda _: None)
+        return await get_state(self._mesh, reference, Path(directory), tell, changed=changed, merge=merge)
 
     async def put_state(self, reference: str, directory: str | Path, *, replace: bool = False) -> None:
         """Makes a copy of the directory a stopped instance's state. State that it has is set aside if `replace`."""
@@ -350,6 +393,11 @@ class AsyncClient:
 
     async def _change(self, words: str, tables: Tables, decide: Callable[[Document], Edit]) -> bool:
         return await change(self._mesh, tables, lambda doc: signed(decide(doc), self._signature(words)))
+
+    async def _change_each(
+        self, verb: str, names: Sequence[str], tables: Tables, decide: Callable[[Document, Sequence[str]], list[Edit]]
+    ) -> bool:
+        return await change_each(self._mesh, self._signature(" ".join((verb, *names))), tables, names, decide)
 
     async def _recover(self, words: str, decide: Callable[[Document], recovery.Recovery], consent: Consent) -> bool:
         accepted: set[str] | None = None

@@ -45,6 +45,7 @@ class Client:
     restart = _blocking(AsyncClient.restart)
     remove = _blocking(AsyncClient.remove)
     wait = _blocking(AsyncClient.wait)
+    wait_for_all = _blocking(AsyncClient.wait_for_all)
     sched_status = _blocking(AsyncClient.sched_status)
     pause = _blocking(AsyncClient.pause)
     resume = _blocking(AsyncClient.resume)

@@ -82,8 +82,7 @@ async def call_holder(
     member, standby = operators.find_member(doc, instance.holder or ""), None
     if or_standby and (standby := await find_stand_in(mesh, doc, instance)):
         if standby[0] not in instance.synced:
-            lost = f"the state of {reference} is missing" if instance.missing else f"{member.name} is down"
-            or_standby(f"{lost}, so this is {describe_copy(standby[1], time.time(), standby[0])}")
+            or_standby(stand_in_words(instance, reference, *standby))
         member = operators.find_member(doc, standby[0])
     if not doc.is_up(member.name):
         raise MeshError(f"{member.name}, which holds {reference}, is down")
@@ -91,6 +90,11 @@ async def call_holder(
         secret = await tickets.secret()
         async with dial(member.address, member.fingerprint) as channel:
             yield Holder(instance.ident, channel, secret, standby is not None)
+
+
+def stand_in_words(instance: Instance, reference: str, standby: str, copy: Copy) -> str:
+    lost = f"the state of {reference} is missing" if instance.missing else f"{instance.holder} is down"
+    return f"{lost}, so this is {describe_copy(copy, time.time(), standby)}"
 
 
 async def find_stand_in(mesh: MeshStore, doc: Document, instance: Instance) -> tuple[str, Copy] | None:

@@ -28,14 +28,15 @@ def program_change(old: Program | None, new: Program) -> ProgramChange:
         given = [(key, value) for key, value in _settings(new).items() if value != _DEFAULTS[key]]
         fields = [FieldChange(key, None, setting_text(key, value)) for key, value in given]
         fields += _env_changes({}, new.spec.env)
-        return ProgramChange(new.name, "created", False, tuple(fields))
+        return ProgramChange(new.array or new.name, "created", False, tuple(fields))
     fields = [*_changes(_settings(old), _settings(new)), *_env_changes(old.spec.env, new.spec.env)]
-    return ProgramChange(new.name, "updated", new.generation != old.generation and not new.stopped, tuple(fields))
+    restarts = new.generation != old.generation and not new.stopped
+    return ProgramChange(new.array or new.name, "updated", restarts, tuple(fields))
 
 
 def _settings(program: Program) -> dict[str, object]:
     settings = asdict(program.spec) | {"stopped": program.stopped}
-    del settings["env"]
+    del settings["env"], settings["task"]
     return settings
 
 

@@ -1,7 +1,10 @@
 """The mesh as a file that applies with no change."""
 
 import tomli_w
+from msgspec.structs import replace
 
+from meshctl.model.arrays import MAX_TASKS, format_numbers
+from meshctl.model.document import Document
 from meshctl.model.errors import MeshError
 from meshctl.model.leading import Control
 from meshctl.model.programs import Program
@@ -14,8 +17,24 @@ async def export(mesh: MeshStore) -> str:
     if doc.unreadable:
         raise MeshError(f"the file would not be whole: {min(doc.unreadable.values())}")
     parts = [tomli_w.dumps({"policy": policy_table(doc.policy)})]
-    for name, program in sorted(doc.programs.items()):
-        if not program.removed:
-            remark = "# It is stopped. In a mesh that does not have it, `apply` starts it.\n" * program.stopped
-            parts.append(remark + tomli_w.dumps({"programs": {name: program_table(program.spec)}}))
+    for name, (program, numbers) in sorted(_tables(doc).items()):
+        remark = "# It is stopped. In a mesh that does not have it, `apply` starts it.\n" * program.stopped
+        remark += "# The members keep its files. For another mesh, give their folder.\n" * bool(program.spec.files)
+        table = program_table(program.spec)
+        if numbers:
+            table = {"array": format_numbers(numbers)} | {key: value for key, value in table.items() if key != "task"}
+        parts.append(remark + tomli_w.dumps({"programs": {name: table}}))
     return "\n".join(parts)
+
+
+def _tables(doc: Document) -> dict[str, tuple[Program, list[int]]]:
+    """The tasks that are like an array's first go into one table, with their numbers."""
+    tables = {name: (each, list[int]()) for name, each in doc.programs.items() if not each.removed}
+    for name, tasks in doc.arrays.items():
+        first = tasks[min(tasks)]
+        alike = [number for number, task in tasks.items() if replace(first.spec, task=number) == task.spec]
+        if name not in tables and len(alike) <= MAX_TASKS:
+            for number in alike:
+                del tables[tasks[number].name]
+            tables[name] = first, alike
+    return tables

@@ -56,17 +56,21 @@ class LogReader:
     def go_to(self, epoch: int, offset: int = 0) -> None:
         self.epoch, self.offset = max((self.epoch, self.offset), (epoch, offset))
 
-    async def replay(self, members: Iterable[str], through: int, lines: int | None, patience_s: float) -> None:
-        """Passes on what these members keep, up to the end of epoch `through`; or only the last lines of that."""
+    async def replay(
+        self, members: Iterable[str], through: int, lines: int | None, patience_s: float, generation: int | None = None
+    ) -> None:
+        """Passes on what these members keep, up to the end of epoch `through`; or only the last lines of that, or what
+        a job has written since that generation began."""
         self.unreached = {}
-        kept = [each for each in await self._survey(members, lines, patience_s) if each.stretch.epoch <= through]
+        listed = await self._survey(members, lines, generation, patience_s)
+        kept = [each for each in listed if each.stretch.epoch <= through]
         surplus = 0 if lines is None else max(sum(each.stretch.lines for each in kept) - lines, 0)
         for member, stretch in kept:
             self._lines_to_skip = min(surplus, stretch.lines)
             surplus -= self._lines_to_skip
             if lines is not None and self._lines_to_skip == stretch.lines:
                 self.go_to(stretch.epoch, stretch.end)
-            self.go_to(stretch.epoch, stretch.start if lines is not None or not self.epoch else 0)
+            self.go_to(stretch.epoch, stretch.start if lines is not None or generation or not self.epoch else 0)
             if (self.epoch, self.offset) < (stretch.epoch, stretch.end):
                 await self._patiently(member, partial(self.read, member, stretch.end), patience_s)
         self._lines_to_skip = 0
@@ -95,11 +99,13 @@ class LogReader:
         self._warn(f"{format_size(up_to - self.offset)} of the output of {self.id} is no longer kept on {member}")
         self.offset = up_to
 
-    async def _survey(self, members: Iterable[str], lines: int | None, patience_s: float) -> list[Kept]:
+    async def _survey(
+        self, members: Iterable[str], lines: int | None, generation: int | None, patience_s: float
+    ) -> list[Kept]:
         kept: list[Kept] = []
 
         async def ask(member: str) -> None:
-            listing = await self._patiently(member, partial(self._list, member, lines), patience_s)
+            listing = await self._patiently(member, partial(self._list, member, lines, generation), patience_s)
             kept.extend(Kept(member, each) for each in (listing.stretches if listing else ()))
 
         with unwrapped():
@@ -112,10 +118,10 @@ class LogReader:
         }
         return list(longest.values())
 
-    async def _list(self, member: str, lines: int | None) -> LogListing:
+    async def _list(self, member: str, lines: int | None, generation: int | None) -> LogListing:
         secret = await self._tickets.secret()
         async with self._dial(asked := self._to_ask(member)) as channel:
-            await channel.send(ListLog(secret, self.id, lines, asked != member))
+            await channel.send(ListLog(secret, self.id, lines, asked != member, generation))
             return await channel.receive(LogListing)
 
     def _to_ask(self, member: str) -> str:

@@ -9,17 +9,20 @@ import trio
 
 from meshctl.client.calling import Tickets, find_stand_in
 from meshctl.client.log_reader import PASSING, RETRY_S, LogReader, pause
-from meshctl.client.program_watch import ProgramWatch, watching
+from meshctl.client.program_watch import Watched, tasks_span, watching, watching_array
 from meshctl.model.document import Document
 from meshctl.model.errors import BadInput, MeshError, StoreUnreachable, unwrapped
 from meshctl.model.frozen import Frozen
 from meshctl.model.members import Leftover, Report
-from meshctl.model.programs import Instance
+from meshctl.model.names import split_instance
+from meshctl.model.programs import Instance, Program
 from meshctl.sched.commands import operators
 from meshctl.store.mesh import MeshStore
+from meshctl.store.spans import SpanWatch
 
 # How long a follower waits for the member that a program has left, as through a restart of its agent.
 PATIENCE_S = 15.0
+_LOOK_FOR_TASKS_S = 0.2
 
 
 class Output(Frozen, frozen=True):
@@ -28,13 +31,14 @@ class Output(Frozen, frozen=True):
     member: str
     epoch: int
     data: bytes
-    several: bool  # other replicas' output may come between this piece and the next
+    several: bool  # other replicas' or tasks' output may come between this piece and the next
 
 
 class Wanted(NamedTuple):
     follow: bool
     lines: int | None
     member: str | None
+    this_run: bool = False  # without what a job wrote before it was last run again
 
 
 async def logs(
@@ -46,33 +50,93 @@ async def logs(
 ) -> None:
     if wanted.lines is not None and wanted.lines < 0:
         raise BadInput("the number of lines cannot be negative")
-    async with watching(mesh, reference, readiness=False) as watch, Tickets(mesh) as tickets:
+    is_array = await _is_array(mesh, reference)
+    watching_it = watching_array(mesh, reference) if is_array else watching(mesh, reference, readiness=False)
+    async with watching_it as watch, Tickets(mesh) as tickets:
         if wanted.member is not None:
             operators.find_member(watch.doc, wanted.member)
         await tickets.secret()
-        session = _Session(mesh, watch, tickets, wanted, each, warn or (lambda _: None))
-        await session.show_the_past()
-        if wanted.follow:
-            await session.follow()
+
+        def session_of(reference: str) -> _Session:
+            watched = Watched(watch.doc, watch.bell, reference)
+            return _Session(mesh, watched, tickets, wanted, each, warn or (lambda _: None), several=is_array)
+
+        if is_array:
+            await _show_tasks(watch, reference, session_of, await _read_copies(mesh), follow=wanted.follow)
+        else:
+            await session_of(reference).show()
+
+
+async def _is_array(mesh: MeshStore, reference: str) -> bool:
+    name, index = split_instance(reference)
+    return index is None and name in (await mesh.read_spans([tasks_span(Program, name)])).arrays
+
+
+async def _read_copies(mesh: MeshStore) -> Document:
+    """A member keeps an instance's output for as long as a copy of its state."""
+    return await mesh.read(Report, Leftover)
+
+
+async def _show_tasks(
+    watch: SpanWatch, array: str, session_of: Callable[[str], "_Session"], copies: Document, *, follow: bool
+) -> None:
+    """Those that have ended in order, and then each from its start. One that cannot be shown holds up no other."""
+    doc, failures, shown = watch.doc, list[MeshError](), set[str]()
+
+    async def show(task: Program, copies: Document | None) -> None:
+        try:
+            await session_of(task.name).show(copies)
+        except MeshError as error:
+            failures.append(error)
+
+    def is_due(task: Program, *, if_in_use: bool) -> bool:
+        instance = doc.replicas_of(task.name).get(0)
+        if task.name in shown or instance is None or instance.holder is None:
+            return False
+        return not follow or instance.finished(task) or (if_in_use and instance.in_use)
+
+    for task in [task for task in operators.tasks_of(doc, array) if is_due(task, if_in_use=False)]:
+        shown.add(task.name)
+        await show(task, copies)
+    with unwrapped():
+        async with trio.open_nursery() as nursery:
+            while follow and (tasks := [task for task in operators.tasks_of(doc, array) if task.name not in shown]):
+                for task in [task for task in tasks if is_due(task, if_in_use=True)]:
+                    shown.add(task.name)
+                    nursery.start_soon(show, task, None)
+                await trio.sleep(_LOOK_FOR_TASKS_S)
+    if failures:
+        raise MeshError(f"{failures[0]}" + f", nor that of {len(failures) - 1:,} more" * (len(failures) > 1))
+    if not shown and not follow:
+        raise MeshError(f"no task of {array} has run yet")
 
 
 class _Session:
     def __init__(
         self,
         mesh: MeshStore,
-        watch: ProgramWatch,
+        watch: Watched,
         tickets: Tickets,
         wanted: Wanted,
         each: Callable[[Output], object],
         warn: Callable[[str], object],
+        *,
+        several: bool,
     ) -> None:
         self._mesh, self._watch, self._tickets, self._wanted = mesh, watch, tickets, wanted
-        self._each, self._warn = each, warn
+        self._each, self._warn, self._several = each, warn, several
         self._readers: dict[str, LogReader] = {}
         self._holders: dict[str, Instance] = {}  # each instance as of its reader's epoch
 
-    async def show_the_past(self) -> None:
-        instances, copies = self._current(), await self._read_copies()
+    async def show(self, copies: Document | None = None) -> None:
+        await self._show_the_past(self._current(), copies or await _read_copies(self._mesh))
+        if self._wanted.follow:
+            await self._follow()
+
+    async def _show_the_past(self, instances: list[Instance], copies: Document) -> None:
+        program = self._watch.program
+        is_a_rerun = self._wanted.this_run and program and program.generation > 1 and program.spec.kind == "job"
+        generation = program.generation if program and is_a_rerun else None
         if not instances and not self._wanted.follow:
             raise MeshError(f"{self._watch.name} has not run yet: {self._watch.doc.why(self._watch.name)}")
         failures = []
@@ -80,7 +144,7 @@ class _Session:
             reader, needed = self._reader(instance), self._wanted.member or instance.holder or ""
             members = {needed} if self._wanted.member else {needed} | copies.copies_of(instance.ident).keys()
             await self._let_a_standby_answer(reader, instance)
-            await reader.replay(members, instance.epoch, self._wanted.lines, RETRY_S)
+            await reader.replay(members, instance.epoch, self._wanted.lines, RETRY_S, generation)
             if not self._wanted.follow and needed in reader.unreached:
                 failures.append(_missing(reader, needed, reader.unreached.pop(needed)))
             reader.unreached.pop(instance.holder or "", None)  # a follower goes on calling it
@@ -90,7 +154,7 @@ class _Session:
         if failures:
             raise MeshError(failures[-1])
 
-    async def follow(self) -> None:
+    async def _follow(self) -> None:
         """Until the program is removed, or is a job that has ended."""
         followed = set[str]()
         with unwrapped():
@@ -155,14 +219,10 @@ class _Session:
         reader.go_to(instance.epoch)
         self._holders[instance.ident] = instance
 
-    async def _read_copies(self) -> Document:
-        """A member keeps an instance's output for as long as a copy of its state."""
-        return await self._mesh.read(Report, Leftover)
-
     async def _members_with_copies(self, id: str) -> set[str]:
         while True:
             with suppress(StoreUnreachable):
-                return set((await self._read_copies()).copies_of(id))
+                return set((await _read_copies(self._mesh)).copies_of(id))
             await pause()
 
     def _reader(self, instance: Instance) -> LogReader:
@@ -174,7 +234,7 @@ class _Session:
     def _take(self, index: int, member: str, epoch: int, data: bytes) -> None:
         watch, program = self._watch, self._watch.program
         several = watch.index is None and (len(self._readers) > 1 or (program and program.spec.replicas != 1))
-        self._each(Output(watch.name, index, member, epoch, data, bool(several)))
+        self._each(Output(watch.name, index, member, epoch, data, bool(several or self._several)))
 
     def _current(self) -> list[Instance]:
         program = self._watch.program

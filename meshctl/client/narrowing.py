@@ -11,7 +11,10 @@ from meshctl.model.programs import Program
 
 
 def narrowed(mesh: Status, wanted: Collection[tuple[str, int | None]]) -> Status:
-    """`wanted` holds programs, each with one index or None. The totals stay those of the whole mesh."""
+    """`wanted` holds arrays, and programs with one index or None. The totals stay those of the whole mesh."""
+    arrays = {name for name, index in wanted if index is None} & {each.array for each in mesh.programs.values()}
+    tasks = [(name, None) for name, each in mesh.programs.items() if each.array in arrays]
+    wanted = dict.fromkeys([*(each for each in wanted if each[0] not in arrays), *tasks])
     for name, index in wanted:
         _check_known(mesh, name, index)
 

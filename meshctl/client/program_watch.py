@@ -18,11 +18,12 @@ from meshctl.store.mesh import MeshStore
 from meshctl.store.spans import Span, SpanWatch, one_key, reports_of, whole_table
 
 
-class ProgramWatch(SpanWatch):
-    def __init__(self, mesh: MeshStore, doc: Document, reference: str, readiness: bool) -> None:
-        super().__init__(mesh, doc, Bell(), self._spans)
+class Watched:
+    """A program, or one replica of it, in a document that someone keeps up to date."""
+
+    def __init__(self, doc: Document, bell: Bell, reference: str) -> None:
+        self.doc, self.bell = doc, bell
         self.name, self.index = split_instance(reference)
-        self._readiness = readiness
 
     @property
     def program(self) -> Program | None:
@@ -33,6 +34,13 @@ class ProgramWatch(SpanWatch):
         """Those that the reference names and that have a holder, by index."""
         replicas = sorted(self.doc.replicas_of(self.name).items())
         return [each for index, each in replicas if each.holder and self.index in (None, index)]
+
+
+class ProgramWatch(SpanWatch, Watched):
+    def __init__(self, mesh: MeshStore, doc: Document, reference: str, readiness: bool) -> None:
+        Watched.__init__(self, doc, Bell(), reference)
+        SpanWatch.__init__(self, mesh, doc, self.bell, self._spans)
+        self._readiness = readiness
 
     def _spans(self) -> set[Span]:
         replicas = Instance.key_of(self.name)
@@ -52,7 +60,24 @@ async def watching(mesh: MeshStore, reference: str, *, readiness: bool = True) -
     if name not in doc.programs:
         doc = await mesh.read(Program)  # to suggest another
     operators.find_replicas(doc, reference)
-    watch = ProgramWatch(mesh, doc, reference, readiness)
+    async with _following(mesh, watch := ProgramWatch(mesh, doc, reference, readiness)):
+        yield watch
+
+
+def tasks_span(kind: type[Program | Instance], array: str) -> Span:
+    return kind.key_of(f"{array}."), kind.key_of(f"{array}/")
+
+
+@asynccontextmanager
+async def watching_array(mesh: MeshStore, name: str) -> AsyncIterator[SpanWatch]:
+    tasks = {tasks_span(Program, name), tasks_span(Instance, name)}
+    watch = SpanWatch(mesh, Document(), Bell(), lambda: tasks | {whole_table(Member), whole_table(Alive)})
+    async with _following(mesh, watch):
+        yield watch
+
+
+@asynccontextmanager
+async def _following(mesh: MeshStore, watch: SpanWatch) -> AsyncIterator[None]:
     with unwrapped():
         async with trio.open_nursery() as nursery:
             watch.adjust_watches(nursery)
@@ -60,5 +85,5 @@ async def watching(mesh: MeshStore, reference: str, *, readiness: bool = True) -
                 await watch.bell.until(watch.is_complete)
             if not watch.is_complete():
                 raise StoreUnreachable(f"cannot reach the store {mesh.store.name}: it has stopped answering")
-            yield watch
+            yield
             nursery.cancel_scope.cancel()

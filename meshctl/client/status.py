@@ -38,6 +38,7 @@ from meshctl.sched.placement.survivors import why_missing
 from meshctl.sched.standbys.ages import ages_of
 from meshctl.sched.states import has_finished_its_part, is_stopped_for_drain, shown_instances, state_of, why_yielding
 from meshctl.sched.view.books import Amounts, Booking, bookings_of
+from meshctl.sched.worker.acknowledge import should_run
 from meshctl.sched.worker.images import awaits_image
 
 
@@ -83,14 +84,15 @@ def program_status(doc: Document, program: Program, wall: float | None = None) -
     group = doc.groups.get(program.name, Group(program.name)) if program.spec.lockstep else None
     instances = []
     for index, instance in shown.items():
-        status = _instance(doc, program, instance) if instance else InstanceStatus(index, "pending")
+        status = _instance(doc, program, instance) if instance else InstanceStatus(index, state_of(doc, program, None))
         if wall and instance and (instance.standbys or instance.former_standbys or instance.standby_shortfall):
             standbys = tuple(StandbyStatus(*age) for age in ages_of(doc, instance, wall))
             status = replace(status, standbys=standbys, standby_shortfall=instance.standby_shortfall)
         instances.append(_as_rank(status, instance, group) if group and instance and instance.holder else status)
     waiting = bool(history.reason or not history.last)
     gang = group_status(group) if group else None
-    return ProgramStatus(doc.why(program.name), waiting, tuple(instances), gang, program.spec.publish)
+    why, spec = doc.why(program.name), program.spec
+    return ProgramStatus(why, waiting, tuple(instances), gang, spec.publish, program.array, spec.task)
 
 
 def group_status(group: Group) -> GroupStatus:
@@ -157,6 +159,7 @@ def _member(doc: Document, member: Member, booked: dict[str, Booking]) -> Member
         unpublished=tuple(report.unpublished.values()) if report and doc.is_up(member.name) else (),
         cannot_lead="; ".join(member.cannot_lead) or None,
         disk_fault=doc.disk_fault_of(member.name),
+        shunned=member.name in doc.failing and doc.failing[member.name].shunned_until is not None,
     )
 
 
@@ -187,6 +190,7 @@ def _instance(doc: Document, program: Program, instance: Instance) -> InstanceSt
     state = state_of(doc, program, instance)
     ending = instance.result if instance.finished(program) else process
     allocation = instance.allocated or Allocation()
+    spent = instance.spent_by(program) if instance.finished(program) else None
     return InstanceStatus(
         index=instance.index,
         state=state,
@@ -202,6 +206,9 @@ def _instance(doc: Document, program: Program, instance: Instance) -> InstanceSt
         cpus={str(core): pieces for core, pieces in allocation.cores.items()},
         gpus=allocation.gpus,
         moves=instance.moves,
+        run_s=spent.run_s if spent else None,
+        cpu_s=spent.cpu_s if spent else None,
+        peak_mem=spent.peak_mem if spent else None,
     )
 
 
@@ -223,6 +230,9 @@ def _reason(doc: Document, program: Program, instance: Instance, holder: str, pr
         return yielding
     if instance.active and awaits_image(program, instance):
         return f"{program.spec.image} is being pulled"
+    has_begun = process is not None and process.generation == program.generation and process.state != "stopped"
+    if program.spec.setup and not has_begun and should_run(program, instance):
+        return "its setup runs"
     return process.reason if process else None
 
 

@@ -59,6 +59,7 @@ class MemberStatus(Value, frozen=True):
     disk_fault: str | None = None  # "full" or "read-only": its data directory takes no new state
     cannot_lead: str | None = None  # why, and how to mend it
     unpublished: tuple[str, ...] = ()  # why it does not forward a published port, for each such port
+    shunned: bool = False  # it gets no job for now, as jobs kept failing there
 
 
 class Totals(Value, frozen=True):
@@ -91,6 +92,10 @@ class InstanceStatus(Value, frozen=True):
     moves: int = 0  # from one member to another
     standbys: tuple[StandbyStatus, ...] = ()
     standby_shortfall: str | None = None  # why it has fewer than it asks for
+    # Of a job that has ended, over all its members.
+    run_s: float | None = None  # without the time that it was frozen
+    cpu_s: float | None = None
+    peak_mem: int | None = None
 
 
 class GroupStatus(Value, frozen=True):
@@ -108,6 +113,8 @@ class ProgramStatus(Value, frozen=True):
     instances: tuple[InstanceStatus, ...]
     group: GroupStatus | None = None
     published: dict[str, int] = {}  # by the port's name
+    array: str | None = None  # of a task
+    task: int | None = None
 
 
 class MoveStatus(Value, frozen=True):

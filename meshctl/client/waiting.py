@@ -1,15 +1,18 @@
 """Calls that last. Each needs the store at its start, and then rides out outages."""
 
 import math
-from collections.abc import AsyncIterator, Callable
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Literal
 
 import trio
+from msgspec.structs import replace
 
 from meshctl.client.editing import change, new_token
 from meshctl.client.status import leader_of, move_status, program_status
-from meshctl.client.values import DrainProgress, MoveProgress, ProgramStatus
+from meshctl.client.values import DrainProgress, InstanceStatus, MoveProgress, ProgramStatus
+from meshctl.model.arrays import format_numbers, task_name
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput, MeshError, StoreUnreachable
@@ -45,18 +48,60 @@ async def watching(mesh: MeshStore) -> AsyncIterator[Watch]:
         yield watch
 
 
-async def for_program(mesh: MeshStore, reference: str, goal: Goal, timeout: float | None) -> ProgramStatus:
-    split_instance(reference)
+async def for_programs(
+    mesh: MeshStore, references: Sequence[str], goal: Goal, timeout: float | None
+) -> dict[str, ProgramStatus]:
+    """An array is waited for to its last task, even if others have failed."""
+    for reference in references:
+        split_instance(reference)
     doc = await mesh.read()
     with trio.move_on_after(math.inf if timeout is None else timeout):
-        if not _has_reached(doc, reference, goal):
+        if left := _unreached(doc, references, goal):
             async with watching(mesh) as watch:
-                while not _has_reached(doc := watch.doc, reference, goal):
-                    await watch.advance()
-    status = program_status(doc, operators.find_replicas(doc, reference)[0])
-    if not _has_reached(doc, reference, goal):
-        raise MeshError(f"{reference} is not {goal} after {format_duration(timeout or 0)}: {_hindrance(status)}")
-    return status
+                doc = watch.doc
+                while left:  # with thousands, a change is held against the first of them only
+                    if not _has_settled(doc, left[0], goal):
+                        await watch.advance()
+                    elif left.popleft() and not left:
+                        left = _unreached(doc, references, goal)
+    if left := _unreached(doc, references, goal):
+        hindrance = _hindrance(_status_of(doc, left[0]))
+        raise MeshError(f"{left[0]} is not {goal} after {format_duration(timeout or 0)}: {hindrance}")
+    statuses = {reference: _status_of(doc, reference) for reference in references}
+    for name, array in statuses.items():
+        if name in doc.arrays and (failed := [each for each in array.instances if each.state == "failed"]):
+            numbers = format_numbers((each.index for each in failed), 200)
+            first = f"{task_name(name, failed[0].index)}: {_cause(failed[0])}"
+            raise MeshError(f"{len(failed):,} of the {len(array.instances):,} tasks have failed: {numbers} ({first})")
+    return statuses
+
+
+def _unreached(doc: Document, references: Sequence[str], goal: Goal) -> deque[str]:
+    names = (each for name in references for each in [t.name for t in operators.tasks_of(doc, name)] or [name])
+    left = deque(name for name in names if not _has_settled(doc, name, goal))
+    for reference in references:
+        if reference not in doc.arrays:
+            _has_reached(doc, reference, goal)  # a task that is named by itself fails the wait at once
+    return left
+
+
+def _has_settled(doc: Document, reference: str, goal: Goal) -> bool:
+    task, instance = doc.programs.get(reference), doc.replicas_of(reference).get(0)
+    if task and task.array and (instance is None or (instance.finished(task) and not instance.missing)):
+        return instance is not None
+    return _has_reached(doc, reference, goal)
+
+
+def _status_of(doc: Document, reference: str) -> ProgramStatus:
+    """For an array, its tasks are the instances, and their numbers the indices."""
+    if not (tasks := operators.tasks_of(doc, reference)):
+        return program_status(doc, operators.find_replicas(doc, reference)[0])
+    each = (replace(program_status(doc, task).instances[0], index=task.spec.task) for task in tasks)
+    return ProgramStatus(f"{reference} has {len(tasks):,} tasks", False, tuple(each), array=reference)
+
+
+def _cause(failed: InstanceStatus) -> str:
+    return failed.reason or f"exit code {failed.exit_code}"
 
 
 def _has_reached(doc: Document, reference: str, goal: Goal) -> bool:
@@ -67,7 +112,7 @@ def _has_reached(doc: Document, reference: str, goal: Goal) -> bool:
     instances = [each for each in program_status(doc, program).instances if program.declares(each.index)]
     instances = [each for each in instances if index in (None, each.index)]
     if failed := next((each for each in instances if each.state == "failed"), None):
-        cause = f"{name}:{failed.index} has failed: {failed.reason or f'exit code {failed.exit_code}'}"
+        cause = f"{name}:{failed.index} has failed: {_cause(failed)}"
         raise MeshError(doc.why(name) if program.spec.lockstep else cause)
     if program.spec.replicas == "all":  # "every member" means those that are there
         there = [each for each in instances if doc.is_up(each.member) or each.state == "done"]

@@ -6,12 +6,14 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
+from meshctl.model.arrays import array_of
+from meshctl.model.bundles import Supplies
 from meshctl.model.codec import Undecodable, decode
 from meshctl.model.copies import Copy, DiskFault
 from meshctl.model.errors import MeshError
 from meshctl.model.groups import Group, RoundTrips, Survey
 from meshctl.model.leading import CandidateList, CatchUp, Control, Leader, MeshTime, MoveBudget, Pause, SchedulerFault
-from meshctl.model.members import Alive, Leftover, Load, Marks, Member, Release, Report, Site, Standing
+from meshctl.model.members import Alive, Failing, Leftover, Load, Marks, Member, Release, Report, Site, Standing
 from meshctl.model.moves import Move, Outcome, Request, Ticket
 from meshctl.model.notes import PendingNote
 from meshctl.model.policy import Policy
@@ -26,7 +28,7 @@ _KINDS: dict[str, type[Record]] = {
     kind.TABLE: kind
     for kind in (
         *(Control, Pause, Leader, MeshTime, MoveBudget, CandidateList, PendingNote, SchedulerFault, CatchUp),
-        *(Member, Release, Site, Alive, Marks, Standing, Load, Report, Leftover, Standby),
+        *(Member, Release, Site, Alive, Marks, Standing, Load, Report, Leftover, Standby, Failing),
         *(Program, Instance, ProgramHistory, Erasure, Move, Outcome, Request, Ticket),
         *(Group, Survey, RoundTrips),
     )
@@ -84,6 +86,9 @@ class Document:
         self.groups = self.table(Group)
         self.surveys = self.table(Survey)
         self.round_trips = self.table(RoundTrips)
+        self.failing = self.table(Failing)
+        self.arrays: dict[str, dict[int, Program]] = {}  # the tasks of each, by number
+        self.supplies: dict[Supplies, int] = {}  # how many programs need each
         self.move_of: dict[str, Move] = {}  # by instance
         self.publishers: dict[str, dict[str, int]] = {}  # the `publish` of each program that has one
         self.standing_by: Counter[str] = Counter()  # for how many instances, by member
@@ -235,10 +240,18 @@ class Document:
         alive = self.alive.get(member)
         return alive.knows_leftovers if alive else self.is_up(member)
 
+    @property
+    def has_an_old_member(self) -> bool:
+        """Whether an agent of 0.1.0 is up, and so may lead."""
+        return any(not alive.knows_leftovers for alive in self.alive.values())
+
     def why(self, program: str) -> str:
         """What the program waits for, or else what last happened to it."""
         history = self.history_of(program)
-        return (history.reason.text if history.reason else history.last) or f"{program} waits for a leader to place it"
+        if said := history.reason.text if history.reason else history.last:
+            return said
+        array = self.programs[program].array if program in self.programs else None
+        return f"{program} waits for " + (f"its turn in {array}" if array else "a leader to place it")
 
     def held_by(self, member: str) -> dict[str, Instance]:
         return self._held_by.get(member, {})
@@ -290,11 +303,29 @@ class Document:
         elif isinstance(record, Move):
             self.move_of.update(dict.fromkeys(record.instances, record))
         elif isinstance(record, Program) and not record.removed:
-            self._followers[record.spec.colocate_with].add(record.name)
-            if record.spec.publish:
-                self.publishers[record.name] = record.spec.publish
+            self._add_program(record)
         elif isinstance(record, Standby) and record.copy:
             self._standbys.setdefault(record.id, {})[record.member] = record.copy
+
+    def _add_program(self, program: Program) -> None:
+        spec = program.spec
+        self._followers[spec.colocate_with].add(program.name)
+        if spec.publish:
+            self.publishers[program.name] = spec.publish
+        if spec.task is not None:
+            self.arrays.setdefault(array_of(program.name), {})[spec.task] = program
+        if supplies := spec.supplies:
+            self.supplies[supplies] = self.supplies.get(supplies, 0) + 1
+
+    def _remove_program(self, program: Program) -> None:
+        self._followers[program.spec.colocate_with].discard(program.name)
+        self.publishers.pop(program.name, None)
+        if program.spec.task is not None:
+            _unindex(self.arrays, array_of(program.name), program.spec.task)
+        if supplies := program.spec.supplies:
+            self.supplies[supplies] -= 1
+            if not self.supplies[supplies]:
+                del self.supplies[supplies]
 
     def _add_instance(self, id: str, instance: Instance) -> None:
         self._held_by[instance.holder][id] = instance
@@ -335,9 +366,8 @@ class Document:
             for id in record.instances:
                 if self.move_of.get(id) is record:  # its move back may have been added already
                     del self.move_of[id]
-        elif isinstance(record, Program):
-            self._followers[record.spec.colocate_with].discard(record.name)
-            self.publishers.pop(record.name, None)
+        elif isinstance(record, Program) and not record.removed:
+            self._remove_program(record)
         elif isinstance(record, Standby) and record.copy:
             _unindex(self._standbys, record.id, record.member)
 

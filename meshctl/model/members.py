@@ -120,6 +120,14 @@ class Standing(NamedRecord, frozen=True):
     claim_until: float | None = None
 
 
+class Failing(NamedRecord, frozen=True):
+    """Jobs that failed on a member and then succeeded on another, since any last succeeded on it."""
+
+    TABLE = "l/failing"
+    jobs: tuple[str, ...] = ()
+    shunned_until: float | None = None  # in mesh time; meanwhile it gets no job
+
+
 class Use(Frozen, frozen=True):
     cpu: float = 0.0
     mem: int = 0

@@ -2,18 +2,23 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
-from meshctl.model.fields import in_source, record, table
+from meshctl.model.arrays import array_of
+from meshctl.model.errors import BadInput
+from meshctl.model.fields import BadField, in_source, record, table
 from meshctl.model.frozen import Frozen
 from meshctl.model.names import shown
 from meshctl.model.policy_input import check_policy, parse_policy, parse_settings
-from meshctl.model.program_input import parse_program
+from meshctl.model.program_input import parse_program, parse_programs
 from meshctl.model.reader import read_table
 from meshctl.model.spec import Spec
 
 __all__ = ["MeshFile", "check_policy", "parse_mesh_file", "parse_policy", "parse_program", "parse_settings", "warnings"]
+
+# A few lines can name many arrays.
+MAX_TASKS_A_FILE = 50_000
 
 _CONTAINER_RUN = re.compile(r"(?<![\w.-])(podman|docker)(?:\s+[^\s;&|]+){0,16}?\s+run(?!\S)")
 
@@ -22,23 +27,40 @@ class MeshFile(Frozen, frozen=True):
     policy: dict[str, object] = {}  # only the keys given
     programs: dict[str, Spec] = {}
 
+    @property
+    def headings(self) -> dict[str, str]:
+        """By the name that the operator knows: each program, and for an array its first task."""
+        found: dict[str, str] = {}
+        for name, spec in self.programs.items():
+            found.setdefault(name if spec.task is None else array_of(name), name)
+        return found
+
 
 def parse_mesh_file(data: bytes, source: str) -> MeshFile:
     """`source` names the file in errors."""
     document = read_table(data, source)
     with in_source(source):
         parts = record(document, {"policy": table, "programs": table})
-        return MeshFile(
-            policy=parse_policy(parts.get("policy", {})),
-            programs={name: parse_program(name, keys) for name, keys in parts.get("programs", {}).items()},
-        )
+        return MeshFile(parse_policy(parts.get("policy", {})), _programs(parts.get("programs", {})))
+
+
+def _programs(tables: Mapping[str, object]) -> dict[str, Spec]:
+    programs: dict[str, Spec] = {}
+    for name, keys in tables.items():
+        for each, spec in parse_programs(name, keys).items():
+            if programs.setdefault(each, spec) is not spec:
+                raise BadField("is given twice, once as a task of an array", "programs", each)
+        if len(programs) > len(tables) + MAX_TASKS_A_FILE:
+            raise BadInput(f"its arrays have more than the limit of {MAX_TASKS_A_FILE:,} tasks; split the file")
+    return programs
 
 
 def warnings(mesh_file: MeshFile) -> list[str]:
     """What is allowed but probably not meant, each with its key path."""
     if not mesh_file.policy and not mesh_file.programs:
         return ["the file names no program and no policy"]
-    return [f"programs.{name}.{doubt}" for name, spec in mesh_file.programs.items() for doubt in _doubts(spec)]
+    specs = {heading: mesh_file.programs[name] for heading, name in mesh_file.headings.items()}
+    return [f"programs.{heading}.{doubt}" for heading, spec in specs.items() for doubt in _doubts(spec)]
 
 
 def _state_folders(spec: Spec) -> list[str]:

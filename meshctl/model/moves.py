@@ -3,6 +3,7 @@
 from typing import Literal
 
 from meshctl.model.hardware import Allocation
+from meshctl.model.process import Spent
 from meshctl.model.programs import instance_id
 from meshctl.model.record import Record
 
@@ -56,6 +57,7 @@ class Outcome(Record, frozen=True):
     stopped_at: float | None = None  # when the unit stopped, on the target's CLOCK_BOOTTIME
     gap_s: float | None = None
     by_source: bool = False  # the target failed through a fault of the source
+    spent: dict[str, Spent] = {}  # by the unit's jobs when they stopped, by instance
 
     @property
     def ident(self) -> str:

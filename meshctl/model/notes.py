@@ -15,7 +15,7 @@ Kind = Literal[
     "leader", "member_up", "member_down", "busy", "free", "paused", "resumed", "placed", "unplaced", "holding",
     "dwell", "budget", "waiting", "stays", "move_started", "move_resumed", "move_done", "move_failed", "exited",
     "lost", "recovered", "removed", "warning", "group_proposed", "group_reforming", "group_reformed",
-    "command", "unhealthy", "standby",
+    "command", "unhealthy", "standby", "preempted",
 ]  # fmt: skip
 
 

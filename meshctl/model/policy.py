@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from meshctl.model.fields import choice, duration, integer, keyword_or, number
+from meshctl.model.fields import boolean, choice, duration, integer, keyword_or, number
 from meshctl.model.frozen import Frozen
 from meshctl.model.keys import DURATION, RATE, Key
 from meshctl.model.quantities import parse_size
@@ -43,6 +43,7 @@ class Policy(Frozen, frozen=True):
     placement: Annotated[Literal["score", "topsis"], Key(choice("score", "topsis"))] = "score"
     copy_rate: Annotated[int, Key(keyword_or("off", 0, _rate), RATE, off=True)] = 0  # of a pre-copy
     move_cost: Annotated[float, Key(number(most=1e6), needs="move_cost")] = 3.0  # as a multiple of `hold`
+    preempt: Annotated[bool, Key(boolean, needs="preempt")] = False
 
     @property
     def sets_min_gain(self) -> bool:

@@ -21,6 +21,15 @@ class Image(Frozen, frozen=True):
     volumes: tuple[str, ...] = ()
 
 
+class Spent(Frozen, frozen=True):
+    """By one generation of a job, over all its runs and members."""
+
+    generation: int
+    run_s: float = 0.0  # without the time that it was frozen
+    cpu_s: float = 0.0
+    peak_mem: int = 0
+
+
 class Launch(Frozen, frozen=True):
     """One instance's command, with every variable already expanded."""
 
@@ -54,6 +63,10 @@ class Launch(Frozen, frozen=True):
     state_path: str | None = None  # where it sees its state, if not where the member has it
     state_dir: str | None = None  # then, where the member has it
     image: Image | None = None
+    setup_dir: str | None = None
+    setup_for: str | None = None  # for a setup: the instance whose log takes its output
+    time_limit: float | None = None
+    spent: Spent | None = None  # before this launch
 
 
 class Process(Frozen, frozen=True):
@@ -82,6 +95,8 @@ class Process(Frozen, frozen=True):
     last_output: str | None = None  # its last line, where `reason` is that of a start that failed
     times_unhealthy: int = 0  # how often a run has been ended for that
     hiding: str = ""  # stands for the paths that it cannot see
+    setup_dir: str | None = None
+    spent: Spent | None = None  # by a job, as of the end of its last run
 
     @property
     def why(self) -> str | None:

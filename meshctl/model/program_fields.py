@@ -6,6 +6,7 @@ import shlex
 import signal
 from urllib.parse import urlsplit
 
+from meshctl.model.bundles import is_bundle
 from meshctl.model.errors import BadInput
 from meshctl.model.fields import (
     integer,
@@ -102,6 +103,12 @@ def user(value: object) -> str:
 def path(value: object) -> str:
     if not (given := word(value)).startswith(("/", "${MESH_STATE_DIR}")):
         raise BadInput(f"{shown(given)} must start with '/' or '${{MESH_STATE_DIR}}'")
+    return given
+
+
+def folder(value: object) -> str:
+    if (given := word(value)).startswith("sha256:") and not is_bundle(given):
+        raise BadInput('the name of a bundle is "sha256:" and 64 hexadecimal digits, as `export` gives it')
     return given
 
 

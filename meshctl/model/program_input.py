@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from meshctl.model.arrays import parse_numbers, task_name
 from meshctl.model.errors import BadInput
 from meshctl.model.fields import BadField, at, record
 from meshctl.model.keys import checks_of
@@ -18,8 +19,31 @@ MAX_SPEC_BYTES = 16 * 1024
 PROGRAM_CHECKS = checks_of(Spec)
 
 
+def parse_programs(name: str, table: object, *, need_command: bool = True) -> dict[str, Spec]:
+    """One program, or with the key `array`, its tasks."""
+    if not (isinstance(table, dict) and "array" in table):
+        return {name: parse_program(name, table, need_command=need_command)}
+    with at("programs", name):
+        with at("array"):
+            numbers = parse_numbers(table["array"])
+            check_name("program", task_name(name, numbers[-1]))
+        if "task" in table:
+            raise BadField("array numbers the tasks; leave this key out", "task")
+    keys = {key: value for key, value in table.items() if key != "array"}
+    spec = _parse(name, keys | {"task": numbers[0]}, need_command)
+    return {task_name(name, number): msgspec.structs.replace(spec, task=number) for number in numbers}
+
+
 def parse_program(name: str, table: object, *, need_command: bool = True) -> Spec:
     """Checks all that can be checked without knowing the other programs."""
+    spec = _parse(name, table, need_command)
+    if spec.task is not None and not name.endswith(f".{spec.task}"):
+        cause = f"only a program named NAME.{spec.task} can be that task; the key array makes tasks"
+        raise BadField(cause, "programs", name, "task")
+    return spec
+
+
+def _parse(name: str, table: object, need_command: bool) -> Spec:
     with at("programs"):
         check_name("program", name)
     with at("programs", name):
@@ -37,6 +61,8 @@ def parse_program(name: str, table: object, *, need_command: bool = True) -> Spe
         _check_health(spec)
         _check_publish(spec)
         _check_standbys(spec)
+        _check_job(spec)
+        _check_task(spec)
         check_variables(spec)
     return spec
 
@@ -47,7 +73,35 @@ def implied_by(given: dict[str, Any]) -> dict[str, Any]:
         implied |= {"on_loss": "replace", "exclusive": False}
     if given.get("lockstep"):
         implied |= {"exclusive": True, "replicas": given.get("group_size", 1)}
+    if given.get("task") is not None:
+        implied = {"kind": "job", "cpu": 1.0} | implied
+    if given.get("files") and (implied | given).get("kind") == "job" and _can_have_standbys(given):
+        implied["standbys"] = 1
     return implied
+
+
+def _can_have_standbys(given: dict[str, Any]) -> bool:
+    is_bound = given.get("lockstep") or given.get("colocate_with") or given.get("replicas") == "all"
+    return not is_bound and given.get("migrate") != "stateless"
+
+
+def _check_job(spec: Spec) -> None:
+    if spec.time_limit is not None and spec.kind != "job":
+        raise BadField('only a job has one; a service runs until it is stopped. Set kind = "job"', "time_limit")
+    if spec.setup and spec.image:
+        raise BadField("a container cannot use what is set up on its member; build that into the image", "setup")
+
+
+def _check_task(spec: Spec) -> None:
+    if spec.task is None:
+        if spec.at_once is not None:
+            raise BadField("only an array has tasks to count", "at_once")
+        return
+    for key, allowed in (("kind", "job"), ("lockstep", False), ("replicas", 1), ("colocate_with", None)):
+        if getattr(spec, key) != allowed:
+            raise BadField("each task of an array is one job, which runs by itself", key)
+    if spec.publish:
+        raise BadField("the tasks of an array cannot share a published port", "publish")
 
 
 def _check_size(spec: Spec) -> None:

@@ -4,13 +4,14 @@ from typing import Literal, Self
 
 from msgspec.structs import replace
 
+from meshctl.model.arrays import array_of
 from meshctl.model.capabilities import RECALL
 from meshctl.model.copies import Copy, Instant
 from meshctl.model.frozen import Frozen
 from meshctl.model.hardware import Allocation
 from meshctl.model.keys import needs_of
 from meshctl.model.members import Use
-from meshctl.model.process import Image, Process
+from meshctl.model.process import Image, Process, Spent
 from meshctl.model.ranks import Call, Ending, Part
 from meshctl.model.record import NamedRecord, Record
 from meshctl.model.spec import Spec
@@ -36,6 +37,10 @@ class Program(NamedRecord, frozen=True):
     @property
     def needs(self) -> tuple[str, ...]:
         return needs_of(self.spec)
+
+    @property
+    def array(self) -> str | None:
+        return None if self.spec.task is None else array_of(self.name)
 
     def declares(self, index: int) -> bool:
         replicas = self.spec.replicas
@@ -91,6 +96,15 @@ class Result(Frozen, frozen=True):
     state: Literal["done", "failed"]
     generation: int
     exit_code: int | None = None
+
+
+class Failure(Frozen, frozen=True):
+    """A job's quick failure. It becomes the result only if no other member can try the job."""
+
+    member: str
+    epoch: int
+    result: Result
+    why: str
 
 
 class Aging(Frozen, frozen=True):
@@ -150,6 +164,10 @@ class Instance(Record, frozen=True):
     standby_shortfall: str | None = None  # why it has fewer than it asks for
     synced: tuple[str, ...] = ()  # those that have its last state; the holder adds them while it is not `active`
     fresh_start: FreshStart | None = None
+
+    # The holder of a job sets these.
+    spent: Spent | None = None
+    failure: Failure | None = None
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -220,6 +238,17 @@ class Instance(Record, frozen=True):
 
     def finished(self, program: Program) -> bool:
         return self.result is not None and self.result.generation == program.generation
+
+    def spent_by(self, program: Program) -> Spent | None:
+        return self.spent if self.spent and self.spent.generation == program.generation else None
+
+    def failure_of(self, program: Program) -> Failure | None:
+        return self.failure if self.failure and self.failure.result.generation == program.generation else None
+
+    def awaits_retry(self, program: Program) -> bool:
+        """Whether it is still on the member where it failed quickly, and so is not to run."""
+        failure = self.failure and self.failure_of(program)
+        return failure is not None and failure.epoch == self.epoch and not self.finished(program)
 
     def wanted(self, program: Program) -> bool:
         """Whether the operator wants it running."""

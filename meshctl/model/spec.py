@@ -3,6 +3,8 @@
 from typing import Annotated, Literal
 
 from meshctl.model import program_fields as checks
+from meshctl.model.arrays import MAX_NUMBER
+from meshctl.model.bundles import Supplies
 from meshctl.model.errors import BadInput
 from meshctl.model.fields import boolean, choice, duration, integer, keyword_or, list_of, name_of, number, record
 from meshctl.model.frozen import Frozen
@@ -38,6 +40,7 @@ def _ready(value: object) -> Ready:
 
 _labels = list_of(checks.label, unique=True)
 _unhealthy_after = keyword_or("off", None, duration(least=0.1))
+_time_limit = keyword_or("off", None, duration(least=0.1))
 _programs = list_of(name_of("program"), unique=True)
 
 
@@ -93,6 +96,23 @@ class Spec(Frozen, frozen=True):
     standbys: Annotated[int, Key(integer(0, MAX_STANDBYS), needs="keeper.standbys")] = 0
     sync_every: Annotated[float, Key(duration(least=0.1), DURATION)] = 10.0
     standby_require: Annotated[tuple[str, ...], Key(_labels)] = ()
+    # A folder as the operator writes it. What is stored is the name of its bundle.
+    files: Annotated[str | None, Key(checks.folder, restarts=True, needs="files")] = None
+    setup: Annotated[tuple[str, ...], Key(checks.hook, restarts=True, needs="keeper.setup")] = ()
+    time_limit: Annotated[
+        float | None, Key(_time_limit, DURATION, off=True, restarts=True, needs="keeper.time_limit")
+    ] = None
+    task: Annotated[int | None, Key(integer(0, MAX_NUMBER), restarts=True, needs="array")] = None
+    at_once: Annotated[int | None, Key(integer(least=1), needs="array")] = None
+
+    @property
+    def supplies(self) -> Supplies | None:
+        return Supplies(self.files, self.setup, self.user) if self.files or self.setup else None
+
+    @property
+    def standby_is_optional(self) -> bool:
+        """The one that a job with files has by default is no cause for a warning where no member can hold it."""
+        return self.standbys == 1 and self.kind == "job" and self.files is not None
 
     @property
     def fixed_state_path(self) -> str | None:
@@ -106,8 +126,9 @@ class Spec(Frozen, frozen=True):
     @property
     def keys_to_honour(self) -> tuple[str, ...]:
         """Those that are set, of the keys that a member may lack the means for. Podman makes its own mounts."""
-        has_surroundings = self.image or self.state_path or self.env_file
-        if not (has_surroundings or self.standbys or self.unhealthy_after or self.stop_scope != "tree"):
+        has_surroundings = self.image or self.state_path or self.env_file or self.setup
+        is_watched = self.unhealthy_after or self.time_limit
+        if not (has_surroundings or is_watched or self.standbys or self.stop_scope != "tree"):
             return ()  # the usual case, for which each tick asks
         keys = (need.removeprefix(KEEPER_PREFIX) for need in needs_of(self) if need.startswith(KEEPER_PREFIX))
         return tuple(key for key in keys if not (key == "state_path" and self.image))

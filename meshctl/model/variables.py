@@ -15,6 +15,11 @@ VARIABLE = re.compile(r"\$\{(MESH_\w*)\}")
 _ALWAYS = ("MESH_STATE_DIR", "MESH_PROGRAM", "MESH_INDEX", "MESH_MEMBER", "MESH_EPOCH")
 RANK_VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _IN_A_GROUP = tuple(f"MESH_{name}" for name in RANK_VARIABLES)
+SETUP_DIR, TASK = "MESH_SETUP_DIR", "MESH_TASK"
+# What a setup makes serves every program with the same one, so it learns nothing of the first.
+IN_A_SETUP = (SETUP_DIR, "MESH_MEMBER")
+_ONLY_FOR = {SETUP_DIR: "a program with setup", TASK: "a task of an array"}
+_ONLY_FOR |= dict.fromkeys(_IN_A_GROUP, "a lockstep program")
 
 
 def port_variable(port_name: str) -> str:
@@ -24,13 +29,16 @@ def port_variable(port_name: str) -> str:
 def check_variables(spec: "Spec") -> None:
     """Refuses a variable that the program will not get, and an `env` entry that the mesh sets itself."""
     known = [*_ALWAYS, *map(port_variable, spec.ports), *(_IN_A_GROUP if spec.lockstep else ())]
+    known += [SETUP_DIR] * bool(spec.setup) + [TASK] * (spec.task is not None)
     for name in spec.env:
         if name in known or (spec.lockstep and name in RANK_VARIABLES):
             raise BadField("the mesh sets this variable itself", "env", name)
     for path, text in _expanded_texts(spec):
         for name in VARIABLE.findall(text):
+            if path == ("setup",) and name in known and name not in IN_A_SETUP:
+                raise BadField(f"cannot use {name}, as programs with the same setup share what it makes", *path)
             if name not in known:
-                hint = "; only a lockstep program gets it" if name in _IN_A_GROUP else suggestion(name, known)
+                hint = f"; only {_ONLY_FOR[name]} gets it" if name in _ONLY_FOR else suggestion(name, known)
                 raise BadField(f"unknown variable {shown(name)}{hint}", *path)
         if re.search(r"\$\{MESH_[^}]*\Z", text):
             raise BadField("'${MESH_' needs a closing brace after the variable's name", *path)
@@ -40,6 +48,7 @@ def _expanded_texts(spec: "Spec") -> Iterator[tuple[tuple[str, ...], str]]:
     ready = spec.ready
     texts: dict[tuple[str, ...], tuple[str, ...]] = {
         ("command",): spec.command,
+        ("setup",): spec.setup,
         ("cwd",): (spec.cwd or "",),
         ("env_file",): (spec.env_file or "",),
         ("can_move",): spec.can_move,

@@ -8,6 +8,7 @@ from meshctl.model.copies import Instant
 from meshctl.model.frozen import Frozen
 from meshctl.model.notes import ANYONE
 from meshctl.model.output import Stretch
+from meshctl.model.process import Spent
 from meshctl.model.standbys import State
 
 GET_PRECOPY_PASSES = 2
@@ -40,6 +41,25 @@ class GetState(Call, frozen=True):
     of_standby: bool = False
 
 
+class GetStates(Call, frozen=True):
+    """From a client with a ticket. Each GiveState that follows is answered as a GetState is, until Bye."""
+
+    changes_only: bool
+
+
+class PutBundle(Call, frozen=True):
+    """From a client with a ticket. The member asks for what it lacks, and keeps the bundle until the client's Bye."""
+
+    bundle: str
+    members_have_it: bool  # so it asks them first
+
+
+class GetBundle(Call, frozen=True):
+    """From any member, which asks for what it lacks."""
+
+    bundle: str
+
+
 class PutState(Call, frozen=True):
     """From a client with a ticket. After Done it sends one last pass, and gets Done again."""
 
@@ -54,6 +74,7 @@ class ListLog(Call, frozen=True):
     id: str
     last_lines: Count | None
     of_standby: bool = False
+    generation: int | None = None  # of a job: only what it has written since that run began
 
 
 class ReadLog(Call, frozen=True):
@@ -92,6 +113,12 @@ class SendPass(Step, frozen=True):
     final: bool
 
 
+class GiveState(Step, frozen=True):
+    id: str
+    precopy_passes: Annotated[int, Meta(ge=0, le=GET_PRECOPY_PASSES)]
+    of_standby: bool
+
+
 class AwaitSeal(Step, frozen=True):
     pass
 
@@ -127,3 +154,4 @@ class Commit(Step, frozen=True):
 
 class Sealed(Frozen, frozen=True):
     stopped_ago_s: float | None  # since the first of the unit was gone; None if none of it was running
+    spent: dict[str, Spent] = {}  # by its jobs

@@ -19,12 +19,15 @@ DO_NOTHING = ("/bin/sh", "-c", ":")
 
 
 def described(launch: Launch) -> Message:
-    parts = {"ready": launch.ready and asdict(launch.ready), "image": launch.image and asdict(launch.image)}
+    parts = {name: part and asdict(part) for name in ("ready", "image", "spent") for part in [getattr(launch, name)]}
     return asdict(launch) | parts | {"base_env": base_environment(), "cpus": cpus(launch.cores)}
 
 
 def of_guest(launch: Launch, terms: Terms, data_dir: Path) -> Message:
-    message = described(launch) | {"yields": terms.yields, "log": str(log_path(data_dir, launch.id))}
+    message = described(launch) | {
+        "yields": terms.yields,
+        "log": str(log_path(data_dir, launch.setup_for or launch.id)),
+    }
     message |= {"hide": hidden(terms, data_dir), "hiding": terms.hiding}
     if launch.image:
         program, *options = terms.podman

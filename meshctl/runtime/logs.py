@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 
 from meshctl.model.output import Stretch
-from meshctl.runtime.keeper.output import Segment, segments_of
+from meshctl.runtime.keeper.output import Segment, segments_of, start_of_run
 
 _ENTRY = re.compile(r"(.+:[0-9]+)(\.log(\.1)?)?")
 
@@ -29,6 +29,15 @@ def stretches_of(log: Path, last_lines: int | None = None) -> list[Stretch]:
             found.append(_last_lines(newest_first, last_lines))
             last_lines -= found[-1].lines
     return found[::-1]
+
+
+def stretches_since(log: Path, generation: int) -> list[Stretch]:
+    """Without what a job wrote in its earlier runs."""
+    found, start = stretches_of(log), start_of_run(str(log), generation)
+    if start is None:
+        return [Stretch(each.epoch, each.end, each.end) for each in found[-1:]]
+    later = (each for each in found if each.epoch >= start[0])
+    return [Stretch(each.epoch, max((each.epoch, each.start), start)[1], each.end) for each in later]
 
 
 def read_from(log: Path, epoch: int, offset: int, limit: int) -> tuple[int, bytes]:

@@ -50,14 +50,20 @@ def _cwd_problem(launch: Launch, hidden: Sequence[str]) -> str | None:
 def _executable_problem(launch: Launch, hidden: Sequence[str]) -> str | None:
     name = launch.command[0]
     search_path = (base_environment() | _env_file_of(launch) | launch.env)["PATH"]
+    if launch.setup_dir:
+        search_path = f"{launch.setup_dir}/bin{os.pathsep}{search_path}"
     folders = [""] if "/" in name else search_path.split(os.pathsep)
     candidates = [os.path.join(launch.cwd, folder, name) for folder in folders]
     found = [path for path in candidates if arrives_with_state(launch, path) or shutil.which(path)]
-    if any(arrives_with_state(launch, path) or not _is_hidden(path, hidden) for path in found):
+    if any(_is_its_own(launch, path) or not _is_hidden(path, hidden) for path in found):
         return None
     if found:
         return f"{found[0]!r} is hidden from guests"
     return f"{name!r} is not an executable file" if "/" in name else f"{name!r} is not on the PATH ({search_path})"
+
+
+def _is_its_own(launch: Launch, path: str) -> bool:
+    return arrives_with_state(launch, path) or is_under(path, filter(None, [launch.setup_dir]))
 
 
 def _is_hidden(path: str, hidden: Sequence[str]) -> bool:

@@ -13,10 +13,12 @@ from meshctl.model.notes import Note
 from meshctl.sched import pause
 from meshctl.sched.catching_up import CatchingUp
 from meshctl.sched.groups.tending import Groups
+from meshctl.sched.members.failing import end_shunning
 from meshctl.sched.members.standings import Standings
 from meshctl.sched.moves.forced import push_units, serve_requests
 from meshctl.sched.moves.resume import end_unreadable, take_over
 from meshctl.sched.moves.verdicts import Verdicts
+from meshctl.sched.placement.arrays import with_those_next_in_line
 from meshctl.sched.placement.first import Placer
 from meshctl.sched.placement.making_room import RoomMaker, Searches
 from meshctl.sched.placement.queue import Queue
@@ -24,9 +26,10 @@ from meshctl.sched.placement.recalls import serve_recalls
 from meshctl.sched.placement.replacing import handle_losses
 from meshctl.sched.placement.reserving import admit, release, roll_out
 from meshctl.sched.placement.retention import age_state
+from meshctl.sched.placement.retrying import judge_failures
 from meshctl.sched.placement.stuck import Stuck
 from meshctl.sched.placement.unstarted import take_back
-from meshctl.sched.standbys.choosing import tend_standbys
+from meshctl.sched.standbys.choosing import may_need_others, tend_standbys
 from meshctl.sched.tick import Tick
 from meshctl.sched.tracker.tracker import Tracker
 from meshctl.sched.view.leader_view import LeaderView
@@ -72,7 +75,7 @@ class Scheduler:
     def _decide(self, tick: Tick) -> None:
         stages: tuple[Callable[[Tick], None], ...] = (
             *(self._announce, _publish_pending_notes, _time_pause),
-            *(end_unreadable, self._verdicts.update, self._standings.update),
+            *(end_unreadable, self._verdicts.update, self._standings.update, end_shunning),
             *(self._groups.disband_former, self._settle, self._stuck.explain, self._track, self._age),
             *(Tick.note_changed_reasons, self._warn, self._list_candidates, _save_clock),
         )
@@ -99,10 +102,12 @@ class Scheduler:
         queue = Queue(tick)
         room = RoomMaker(tick, queue, self._searches, self._stuck)
         placer = Placer(tick, queue, room)
-        for anchor in anchors:
+        settled: dict[str, None] = {}
+        for anchor in with_those_next_in_line(tick, anchors):
             tick.attempt(self._settle_unit, tick, queue, room, placer, anchor, program=anchor)
+            settled[anchor] = None
         serve_requests(tick)
-        push_units(tick, room, anchors)
+        push_units(tick, room, list(settled))
         room.begin()
 
     def _settle_unit(self, tick: Tick, queue: Queue, room: RoomMaker, placer: Placer, anchor: str) -> None:
@@ -117,13 +122,18 @@ class Scheduler:
         for name in self.view.unit(anchor):
             if name not in self.view.lockstep:
                 roll_out(tick, name)
+            if name in self.view.jobs:
+                judge_failures(tick, queue, name)
 
     def _unsettled_anchors(self) -> list[str]:
         """In turn. A group is looked at in every tick, unless it has never found room."""
         view, programs = self.view, self.view.doc.programs
         stuck = self._stuck.anchors
         groups = {name for name in view.lockstep if name not in stuck or view.doc.replicas_of(name)}
-        anchors = {anchor_of(view.doc, name) for name in view.unsettled | groups if name in programs}
+        names = view.unsettled | groups
+        if view.doc.arrays:
+            names = {name for name in names if view.lines.line_of(name) is None} | view.lines.firsts()
+        anchors = {anchor_of(view.doc, name) for name in names if name in programs}
         in_turn = sorted(anchors, key=view.turn)
         view.unsettled.clear()
         return in_turn
@@ -138,7 +148,7 @@ class Scheduler:
             age_state(tick)
             # Disks may have got room, or run out of it.
             self.view.with_standbys &= tick.doc.programs.keys()
-            self.view.unsettled |= self.view.with_standbys
+            self.view.unsettled.update(name for name in self.view.with_standbys if may_need_others(tick.doc, name))
 
     def _warn(self, tick: Tick) -> None:
         warnings = tick.warnings | {f"{error}; it is skipped" for error in tick.doc.unreadable.values()}

@@ -21,7 +21,7 @@ def shown_instances(doc: Document, program: Program) -> dict[int, Instance | Non
 
 def state_of(doc: Document, program: Program, instance: Instance | None) -> State:
     if instance is None or instance.holder is None:
-        return "pending"
+        return "stopped" if program.stopped and program.array else "pending"
     if instance.result and instance.finished(program) and not instance.missing:
         return instance.result.state
     if not doc.is_up(instance.holder) or instance.missing:
@@ -35,6 +35,8 @@ def state_of(doc: Document, program: Program, instance: Instance | None) -> Stat
         return "pending"
     if program.spec.lockstep:
         return _rank_state(instance, process)
+    if program.spec.kind == "job" and not instance.active and (instance.awaits_retry(program) or not instance.booked):
+        return "pending"
     return "running" if process and process.state == "running" else "starting"
 
 

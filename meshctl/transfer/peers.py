@@ -10,8 +10,10 @@ from msgspec import Struct
 from meshctl.base.accounts import Ids
 from meshctl.peer.channel import Channel, Listener, dial, serve
 from meshctl.peer.identity import Identity
+from meshctl.transfer.bundles.seeding import ChangesOnly
 from meshctl.transfer.receiver import PassResult, TreeReceiver
 from meshctl.transfer.sender import Distance, TreeSender
+from meshctl.transfer.tree import Tree
 
 
 class Connection(Protocol):
@@ -66,8 +68,8 @@ class Peers(Protocol):
     async def serve(self, handle: Callable[[Connection], Awaitable[None]]) -> None:
         """Until it is cancelled. A MeshError from `handle` reaches the caller as a refusal."""
 
-    def sender(self, root: str, account: Ids | None = None) -> Sender:
-        """`account` is that of the program's user."""
+    def sender(self, root: str, account: Ids | None = None, *, changes_only: bool = False) -> Sender:
+        """`account` is that of the program's user. `changes_only` leaves out what is as its bundle gave it."""
 
     def receiver(
         self,
@@ -94,8 +96,8 @@ class TlsPeers:
     async def serve(self, handle: Callable[[Channel], Awaitable[None]]) -> None:
         await serve(self._listener, self._identity, handle)
 
-    def sender(self, root: str, account: Ids | None = None) -> TreeSender:
-        return TreeSender(Path(root), account)
+    def sender(self, root: str, account: Ids | None = None, *, changes_only: bool = False) -> TreeSender:
+        return TreeSender(Path(root), account, ChangesOnly if changes_only else Tree)
 
     def receiver(
         self,

@@ -33,9 +33,9 @@ Distance = Literal["unchanged", "near", "far"]
 
 
 class TreeSender:
-    def __init__(self, root: Path, account: Ids | None = None) -> None:
-        """`account` is that of the program's user."""
-        self._root, self._account = root, account
+    def __init__(self, root: Path, account: Ids | None = None, seen_as: type[Tree] = Tree) -> None:
+        """`account` is that of the program's user. `seen_as` may show only a part of the tree."""
+        self._root, self._account, self._seen_as = root, account, seen_as
         self._token = b""  # Names the pass after which `_known` was true.
         self._known: dict[bytes, Record] = {}
         self._is_whole = False  # That pass was a snapshot.
@@ -123,7 +123,7 @@ class TreeSender:
     @contextlib.contextmanager
     def _reading(self) -> Iterator[Tree]:
         try:
-            with Tree(self._root) as tree:
+            with self._seen_as(self._root) as tree:
                 yield tree
         except OSError as error:
             raise MeshError(f"cannot read {self._root} on the source: {error.strerror}") from error

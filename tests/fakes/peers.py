@@ -127,7 +127,7 @@ class FakePeers:
             finally:
                 self._interface.accept = None
 
-    def sender(self, root, account=None):
+    def sender(self, root, account=None, *, changes_only=False):
         return _Sender(self._interface, self._life, root)
 
     def receiver(self, root, basis=None, owner=None, account=None, twin=None):

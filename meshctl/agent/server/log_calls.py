@@ -15,7 +15,7 @@ from meshctl.model.errors import MeshError
 from meshctl.model.names import split_instance
 from meshctl.peer.calls import ListLog, LogEnd, LogListing, LogPiece, ReadLog
 from meshctl.peer.channel import MAX_CONNECTIONS
-from meshctl.runtime.logs import delete_logs, log_path, logged_ids, read_from, stretches_of
+from meshctl.runtime.logs import delete_logs, log_path, logged_ids, read_from, stretches_of, stretches_since
 from meshctl.sched.worker.actions import LocalState
 from meshctl.transfer.peers import Connection
 
@@ -41,7 +41,9 @@ async def give_log(member: str, data_dir: Path, channel: Connection, call: ListL
         raise MeshError(f"{member} is serving {MAX_READERS} readers of logs already")
     _readers.set(others + 1)
     try:
-        if isinstance(call, ListLog):
+        if isinstance(call, ListLog) and call.generation:
+            await channel.send(LogListing(await _on_disk(partial(stretches_since, path, call.generation))))
+        elif isinstance(call, ListLog):
             await channel.send(LogListing(await _on_disk(partial(stretches_of, path, call.last_lines))))
         elif call.end is None and others >= MAX_FOLLOWERS:
             # To the present end: a program that keeps writing would otherwise keep it here.

@@ -13,6 +13,7 @@ from meshctl.base.accounts import ids_of
 from meshctl.model.copies import Copy
 from meshctl.model.errors import MeshError
 from meshctl.model.moves import Move
+from meshctl.model.process import Spent
 from meshctl.model.programs import program_of
 from meshctl.peer.calls import AwaitSeal, Bye, Fetch, Sealed, SendPass
 from meshctl.peer.identity import digest
@@ -64,7 +65,7 @@ class Source:
                     await self._send(channel, move, id, final)
                 case AwaitSeal():
                     await self._view.bell.until(lambda: self._is_sealed(move))
-                    await channel.send(Sealed(self._stopped_ago(move)))
+                    await channel.send(Sealed(self._stopped_ago(move), self._spent(move)))
                 case _:
                     return
 
@@ -97,6 +98,10 @@ class Source:
 
     def _is_sealed(self, move: Move) -> bool:
         return is_sealed(self._view.doc, self._has(), move.id)
+
+    def _spent(self, move: Move) -> dict[str, Spent]:
+        processes = self._machine.keeper.processes
+        return {id: spent for id in move.instances if id in processes and (spent := processes[id].spent)}
 
     def _stopped_ago(self, move: Move) -> float | None:
         processes = self._machine.keeper.processes

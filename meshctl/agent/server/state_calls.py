@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import trio
@@ -15,7 +15,7 @@ from meshctl.agent.member.view import CATCH_UP_S, View
 from meshctl.base.accounts import Ids, ids_of
 from meshctl.model.errors import MeshError
 from meshctl.model.programs import Instance
-from meshctl.peer.calls import GET_PRECOPY_PASSES, Done, PutState
+from meshctl.peer.calls import Done, PutState
 from meshctl.sched.commands.recovery import put_state, why_not_put
 from meshctl.sched.commands.signing import Signature, signed
 from meshctl.sched.worker.actions import LocalState
@@ -31,17 +31,18 @@ class StateCalls:
     ) -> None:
         self._view, self._has, self._machine, self._copies, self._locks = view, has, machine, copies, locks
 
-    async def give(self, channel: Connection, id: str) -> None:
+    async def give(self, channel: Connection, id: str, precopy_passes: int, *, changes_only: bool) -> None:
         """The program runs through the pre-copy, and is frozen for the last pass."""
         doc, epoch = self._view.doc, (await self._in_place(id)).epoch
-        sender = self._machine.peers.sender(self._copies.dirs.state(id))
-        for _ in range(GET_PRECOPY_PASSES):
+        sender = self._machine.peers.sender(self._copies.dirs.state(id), changes_only=changes_only)
+        for _ in range(precopy_passes):
             await sender.send_pass(channel, False, doc.policy.copy_rate)
         with trio.move_on_after(doc.policy.move_timeout) as patience:
             async with self._locks.locked(id):
                 if self._held(id).epoch != epoch or not self._has_state(id):
                     raise MeshError(f"the state of {id} was replaced meanwhile; try again")
-                async with self._machine.keeper.frozen_for_copy(id):
+                keeper = self._machine.keeper  # with the lock, one that is at rest stays so
+                async with keeper.frozen_for_copy(id) if id in keeper.processes else nullcontext():
                     await sender.send_pass(channel, True)
         if patience.cancelled_caught:
             raise MeshError(f"the last pass would keep {id} frozen for longer than move_timeout; stop it first")

@@ -13,7 +13,7 @@ from meshctl.base.accounts import ids_of
 from meshctl.model.copies import STANDBY, Copy, Instant
 from meshctl.model.errors import MeshError
 from meshctl.model.programs import program_of
-from meshctl.peer.calls import GET_PRECOPY_PASSES, Commit, Done, Sync, TakeLog, TakePass, TakeSnapshot, Welcome
+from meshctl.peer.calls import Commit, Done, Sync, TakeLog, TakePass, TakeSnapshot, Welcome
 from meshctl.peer.identity import digest
 from meshctl.sched.standbys.keeping import why_not_now, why_not_sync
 from meshctl.sched.standbys.syncing import MOST_FROZEN_S
@@ -49,12 +49,12 @@ class StandbySide:
                     await self._copies.free_first(id)
                 nursery.cancel_scope.cancel()
 
-    async def give(self, channel: Connection, id: str) -> None:
+    async def give(self, channel: Connection, id: str, precopy_passes: int, *, changes_only: bool) -> None:
         async with self._copies.locked(id):
             if (root := self._copies.whole_state(id)) is None:
                 raise MeshError(f"{self._view.member} no longer has a standby copy of {id}")
-            sender = self._machine.peers.sender(root)
-            for final in (*[False] * GET_PRECOPY_PASSES, True):
+            sender = self._machine.peers.sender(root, changes_only=changes_only)
+            for final in (*[False] * precopy_passes, True):
                 await sender.send_pass(channel, final, self._view.doc.policy.copy_rate)
         await channel.send(Done())
 

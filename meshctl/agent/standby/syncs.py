@@ -25,6 +25,7 @@ _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.25, 15.0
 _LAST_TRIES = 3
 _LOOK_AGAIN_S_A_PLAN = 0.002
 _LEND_WITHIN_S = 3.0
+_THINNED_WITHIN_S = 5.0
 
 log = logging.getLogger(__name__)
 
@@ -80,9 +81,13 @@ class Syncs:
         return None
 
     async def _keep_in_sync(self, plan: Plan, link: _Link) -> None:
+        if syncing.starts_from_a_bundle(self._view.doc, plan):
+            link.began_at = trio.current_time()
         with link.scope:
             while True:
                 await self._until_due(plan, link)
+                with trio.move_on_after(_THINNED_WITHIN_S):
+                    await self._view.bell.until(lambda: not syncing.awaits_thinning(self._view.doc, self._has(), plan))
                 await self._sync(plan, link, urgent=self._is_urgent(plan, link))
 
     async def _until_due(self, plan: Plan, link: _Link) -> None:

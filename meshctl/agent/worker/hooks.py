@@ -15,11 +15,12 @@ from meshctl.sched.worker.launch import expand_all, launch_of
 async def run_hooks(doc: Document, has: LocalState, keeper: Keeper, move: Move) -> Outcome | None:
     """Returns why the move cannot go on, if a hook says so."""
     running = [(program, instance) for program, instance in doc.unit_in(move) if is_running(has, instance.ident)]
+    setup_dirs = {instance.ident: has.processes[instance.ident].setup_dir for _, instance in running}
     # No program is told to get ready until all have agreed.
     for hook in ("can_move", "before_stop"):
         for program, instance in running:
-            command = hooks_of(program, move).get(hook)
-            launch = equipped(launch_of(program, instance, has.data_dir), doc, instance)
+            command, setup_dir = hooks_of(program, move).get(hook), setup_dirs[instance.ident]
+            launch = equipped(launch_of(program, instance, has.data_dir, None, setup_dir), doc, instance)
             if command and (failure := await _run(keeper, launch, command)):
                 detail = f"{hook} of {program.name} {failure}"
                 return Outcome(move.id, has.member, "postponed" if hook == "can_move" else "failed", detail=detail)

@@ -41,7 +41,7 @@ class Worker:
 
     @property
     def problems(self) -> dict[str, str]:
-        return self._failures | self._undecided
+        return {subject.removesuffix(do.PREPARING): text for subject, text in self._failures.items()} | self._undecided
 
     async def run(self) -> None:
         view = self._view

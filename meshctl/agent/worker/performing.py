@@ -10,6 +10,7 @@ from meshctl.agent.disk.state_dirs import StateDirs
 from meshctl.agent.member.view import View
 from meshctl.agent.owner.yielding import act_for_owner
 from meshctl.agent.standby.copies import StandbyCopies
+from meshctl.agent.supplies.supplier import Supplier
 from meshctl.agent.worker.hooks import run_hooks
 from meshctl.agent.worker.obtaining import Obtainer
 from meshctl.agent.worker.outcomes import Outcomes
@@ -28,14 +29,16 @@ class Performer:
         view: View,
         has: Callable[[], LocalState],
         keeper: Keeper,
+        puller: Puller,
         copies: Copies,
         outcomes: Outcomes,
-        puller: Puller,
         obtainer: Obtainer,
         standbys: StandbyCopies,
+        supplier: Supplier,
     ) -> None:
         self._view, self._has, self._keeper, self._obtainer = view, has, keeper, obtainer
         self._copies, self._outcomes, self._puller, self._standbys = copies, outcomes, puller, standbys
+        self._supplier = supplier
 
     async def perform(self, action: Action, revision: int) -> None:
         """`revision` is that of the view in which it was decided."""
@@ -53,6 +56,8 @@ class Performer:
                     self._outcomes.cleared.add((move.id, move.phase))
             case do.ObtainImage():
                 await self._obtainer.obtain_patiently(action)
+            case do.Prepare():
+                await self._supplier.prepare(action)
             case do.ForOwner():
                 await act_for_owner(self._keeper, action)
             case do.Start() | do.Stop() | do.Kill() | do.Forget() | do.SetFence() | do.SetCores():
@@ -74,6 +79,9 @@ class Performer:
             case do.Keep(id, move):
                 await copies.keep(id, move)
                 await self._tell_keeper(do.Forget(id))
+            case do.Thin(id):
+                await self._supplier.thin(id)
+                await self._tell_keeper(do.Forget(id))
             case _:
                 await copies.change(action.id, partial(_change_disk, copies.dirs, action))
 
@@ -83,6 +91,7 @@ class Performer:
             case do.Start(id, launch, former_user):
                 if launch.user or former_user:
                     await self._copies.change(id, partial(self._copies.dirs.hand_over, id, launch.user, former_user))
+                await self._supplier.seed(action)
                 self._obtainer.use_up(id)
                 await keeper.start(launch)
             case do.Stop(id):

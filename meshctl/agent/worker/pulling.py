@@ -11,12 +11,14 @@ from meshctl.agent.disk.space import Space
 from meshctl.agent.machine import Machine
 from meshctl.agent.member.view import View
 from meshctl.agent.standby.copies import StandbyCopies
+from meshctl.agent.supplies.supplier import Supplier
 from meshctl.agent.worker.obtaining import Obtainer
 from meshctl.agent.worker.outcomes import Outcomes
 from meshctl.base.accounts import ids_of
 from meshctl.model.copies import INCOMING
 from meshctl.model.errors import MeshError
 from meshctl.model.moves import Move, Outcome
+from meshctl.model.process import Spent
 from meshctl.model.programs import Instance, Program, Reservation, program_of
 from meshctl.peer.calls import AwaitSeal, Bye, Fetch, Sealed, SendPass
 from meshctl.sched.worker.hardware import equipped
@@ -39,6 +41,7 @@ class _Inbound:
     receivers: dict[str, Receiver] = field(default_factory=dict)
     sent_bytes: int = 0
     skipped: list[str] = field(default_factory=list)
+    spent: dict[str, Spent] = field(default_factory=dict)
     beats: int = 0
     beat_at: float = 0.0
 
@@ -48,14 +51,15 @@ class Puller:
         self,
         view: View,
         machine: Machine,
-        copies: Copies,
         space: Space,
+        copies: Copies,
         outcomes: Outcomes,
         obtainer: Obtainer,
         standbys: StandbyCopies,
+        supplier: Supplier,
     ) -> None:
         self._view, self._machine, self._copies, self._space, self._outcomes = view, machine, copies, space, outcomes
-        self._obtainer, self._standbys = obtainer, standbys
+        self._obtainer, self._standbys, self._supplier = obtainer, standbys, supplier
         self._inbound: dict[str, _Inbound] = {}
 
     async def forget_ended_moves(self) -> None:
@@ -82,10 +86,8 @@ class Puller:
         for id in wanting if move.phase == "handoff" else ():
             await copies.change(id, partial(copies.dirs.mark_verified, id))
         detail = f"sockets, pipes and devices were skipped: {', '.join(inbound.skipped[:5])}" if inbound.skipped else ""
-        sent = inbound.sent_bytes
-        self._outcomes.add(
-            Outcome(move.id, name, "copied", move.programs, detail, sent_bytes=sent, stopped_at=stopped_at)
-        )
+        copied = Outcome(move.id, name, "copied", move.programs, detail, sent_bytes=inbound.sent_bytes)
+        self._outcomes.add(replace(copied, stopped_at=stopped_at, spent=inbound.spent))
 
     async def _why_cannot_run(self, move: Move, program: Program, instance: Instance) -> str | None:
         name, doc, keeper = self._view.member, self._view.doc, self._machine.keeper
@@ -98,14 +100,14 @@ class Puller:
         same_machine = source is not None and source.network == doc.alive.get(name, source).network
         ports = () if same_machine and instance.active else Reservation.of(program.spec).ports
         here = instance.handed_to(name, doc.next_epoch(instance))
-        image = None
-        if wanted := obtaining(program, instance):
-            try:
-                image = await self._obtainer.obtain(wanted, partial(self._progress, move, self._inbound[move.id], 0, 0))
-            except MeshError as error:
-                return str(error)
         here = replace(here, allocation=move.on_target.get(here.ident), active=True)
-        launch = equipped(launch_of(program, here, self._copies.dirs.data_dir, image), doc, here)
+        wanted, on_progress = obtaining(program, instance), partial(self._progress, move, self._inbound[move.id], 0, 0)
+        try:
+            image = await self._obtainer.obtain(wanted, on_progress) if wanted else None
+            setup_dir = await self._supplier.obtain(program, here, on_progress)
+        except MeshError as error:
+            return str(error)
+        launch = equipped(launch_of(program, here, self._copies.dirs.data_dir, image, setup_dir), doc, here)
         return await keeper.why_cannot_run(launch, ports)
 
     async def _stage(self, move: Move, program: Program, instance: Instance) -> None:
@@ -140,7 +142,8 @@ class Puller:
                 await self._precopy(channel, move, ids, inbound)
             else:
                 await channel.send(AwaitSeal())
-                ago_s = (await channel.receive(Sealed, SEAL_WAIT_S)).stopped_ago_s
+                sealed = await channel.receive(Sealed, SEAL_WAIT_S)
+                ago_s, inbound.spent = sealed.stopped_ago_s, sealed.spent
                 stopped_at = None if ago_s is None else self._machine.clock.boottime() - ago_s
                 results = [await self._pass(channel, move, id, inbound) for id in ids]
                 inbound.skipped = [path for result in results for path in result.skipped]

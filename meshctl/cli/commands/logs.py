@@ -4,7 +4,7 @@ import codecs
 import re
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -32,7 +32,11 @@ _BETWEEN_BLANKS = re.compile(r"[^\n\t]+")
 @json_option
 @store_options()
 def logs(program: str, follow: bool, lines: int | None, member: str | None, as_json: bool) -> None:
-    """Print a program's output, wherever it has run."""
+    """Print a program's output, wherever it has run, or that of an array's tasks."""
+    show_logs(program, as_json, follow=follow, lines=lines, member=member)
+
+
+def show_logs(program: str, as_json: bool, **options: Any) -> None:
     write = _Screen().write if sys.stdout.isatty() else _write
     whole = _WholeLines(_show_json if as_json else lambda piece, found: write(_prefixed(piece, found)))
 
@@ -43,7 +47,7 @@ def logs(program: str, follow: bool, lines: int | None, member: str | None, as_j
             write(piece.data)
 
     try:
-        client().logs(program, show, follow=follow, lines=lines, member=member, warn=complain)
+        client().logs(program, show, warn=complain, **options)
     finally:
         whole.flush()
 
@@ -51,10 +55,10 @@ def logs(program: str, follow: bool, lines: int | None, member: str | None, as_j
 class _WholeLines:
     def __init__(self, show: Callable[["Output", list[bytes]], None]) -> None:
         self._show = show
-        self._unfinished: dict[int, tuple[Output, bytes]] = {}  # by replica
+        self._unfinished: dict[tuple[str, int], tuple[Output, bytes]] = {}  # by replica
 
     def take(self, piece: "Output") -> None:
-        before, begun = self._unfinished.pop(piece.index, (piece, b""))
+        before, begun = self._unfinished.pop((piece.program, piece.index), (piece, b""))
         if before.epoch != piece.epoch:
             self._show(before, [begun])
             begun = b""
@@ -62,7 +66,7 @@ class _WholeLines:
         if len(rest) > MAX_LINE_BYTES:
             lines.append(rest)
         elif rest:
-            self._unfinished[piece.index] = piece, rest
+            self._unfinished[piece.program, piece.index] = piece, rest
         self._show(piece, lines)
 
     def flush(self) -> None:

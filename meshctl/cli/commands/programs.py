@@ -10,6 +10,8 @@ from meshctl.cli.render.output import complain, say, say_json
 from meshctl.client.values import Applied, FieldChange
 from meshctl.client.waiting import Goal
 
+_several = click.argument("programs", metavar="PROGRAM...", nargs=-1, required=True)
+
 
 @click.command()
 @click.argument("file")
@@ -32,19 +34,26 @@ def apply(file: str, dry_run: bool, stopped: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("program")
+@_several
 @store_options()
-def stop(program: str) -> None:
-    """Stop a program, and keep its state."""
-    say(f"stopping {program}" if client().stop(program) else f"{program} was told to stop already")
+def stop(programs: tuple[str, ...]) -> None:
+    """Stop programs or arrays, and keep their state."""
+    changed = client().stop(*programs)
+    for program in programs:
+        say(f"stopping {program}" if changed else f"{program} was told to stop already")
 
 
 @click.command()
-@click.argument("program")
+@_several
 @store_options()
-def start(program: str) -> None:
-    """Start a stopped program, or run a finished job again."""
-    say(f"starting {program}" if client().start(program) else f"{program} is not stopped")
+def start(programs: tuple[str, ...]) -> None:
+    """Start stopped programs, or run finished jobs again.
+
+    An array goes on, and its failed tasks run again. Those that are done run again only if all are.
+    """
+    changed = client().start(*programs)
+    for program in programs:
+        say(f"starting {program}" if changed else f"{program} is not stopped")
 
 
 @click.command()
@@ -60,26 +69,28 @@ def restart(program: str) -> None:
 
 
 @click.command()
-@click.argument("program")
+@_several
 @store_options()
-def rm(program: str) -> None:
-    """Remove a program. Its state is kept for keep_copies_for."""
-    client().remove(program)
-    say(f"removed {program}; until keep_copies_for has passed, `apply` brings it back with its state")
+def rm(programs: tuple[str, ...]) -> None:
+    """Remove programs or arrays. Their state is kept for keep_copies_for."""
+    client().remove(*programs)
+    for program in programs:
+        say(f"removed {program}; until keep_copies_for has passed, `apply` brings it back with its state")
 
 
 @click.command()
-@click.argument("program")
+@_several
 @click.option("--for", "goal", type=click.Choice(["ready", "done"]), default="ready", help="Default: ready.")
 @click.option("--timeout", metavar="DURATION", callback=as_duration, help="Exit 1 after this long. Default: never.")
 @json_option
 @store_options()
-def wait(program: str, goal: Goal, timeout: float | None, as_json: bool) -> None:
-    """Wait until every replica is ready, or a job is done."""
-    status = client().wait(program, goal, timeout)
+def wait(programs: tuple[str, ...], goal: Goal, timeout: float | None, as_json: bool) -> None:
+    """Wait until every replica is ready, or a job or all of an array is done."""
+    statuses = client().wait_for_all(programs, goal, timeout)
     if as_json:
-        say_json(status)
-    else:
+        say_json(statuses if len(programs) > 1 else statuses[programs[0]])
+        return
+    for program in statuses:
         say(f"{program} is {goal}")
 
 

@@ -1,6 +1,8 @@
 """`run`: one program from options, through the same checks as a mesh file."""
 
+import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,9 +12,10 @@ from meshctl.cli.options import client, json_option, store_options
 from meshctl.cli.render.output import complain, say, say_json
 from meshctl.client.running import Submitted
 from meshctl.client.waiting import Goal
-from meshctl.model.errors import BadInput
-from meshctl.model.fields import BadField, refuse_repeats
+from meshctl.model.errors import BadInput, MeshError, StoreUnreachable
+from meshctl.model.fields import BadField, in_source, refuse_repeats, word
 from meshctl.model.names import check_name, shown
+from meshctl.model.quantities import format_size
 from meshctl.model.reader import read_toml
 
 _SET_OTHERWISE = {"command": "put the command after `--`", "kind": "it is a job, unless you give --service"}
@@ -52,7 +55,14 @@ def _names_an_image(ctx: click.Context) -> bool:
 @click.command(cls=_RunCommand)
 @click.argument("name")
 @click.option("--service", is_flag=True, help="Restart it whenever it exits. Default: a job, done at exit 0.")
-@click.option("--cpu", metavar="CORES", help="Cores to reserve.")
+@click.option("--dir", "files", metavar="DIR", help="Send this folder, in a copy of which it then runs.")
+@click.option("--setup", metavar="CMD", help="Run this first, once on each member, to fill $MESH_SETUP_DIR.")
+@click.option("--out", metavar="DIR", help="Wait, and put what the job has made or changed into DIR.")
+@click.option("--follow", is_flag=True, help="Wait, and print its output meanwhile.")
+@click.option("--array", metavar="FIRST-LAST", help="Run the jobs NAME.FIRST to NAME.LAST, each with $MESH_TASK.")
+@click.option("--at-once", metavar="N", help="Run at most N of an array's tasks at a time.")
+@click.option("--time", "time_limit", metavar="DURATION", help="A job that has run this long has failed.")
+@click.option("--cpu", metavar="CORES", help="Cores to reserve. Default: none, or 1 for each task of an array.")
 @click.option("--mem", metavar="SIZE", help="Memory to reserve.")
 @click.option("--gpus", metavar="N", help="GPUs to reserve.")
 @click.option("--gpu-mem", metavar="SIZE", help="GPU memory to reserve.")
@@ -79,33 +89,89 @@ def run(
     settings: Sequence[str],
     stopped: bool,
     wait: bool,
+    follow: bool,
+    out: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Run one job, or a service, with no file.
+    """Run a job, an array of them, or a service, with no file.
 
     A finished job of that name runs again, on its state. Any other program of that name is left alone.
     """
-    if stopped and wait:
-        raise BadInput("--wait would never return for a program that --stopped leaves stopped")
+    waits = "--out" if out is not None else "--follow" if follow else "--wait" if wait else None
+    if stopped and waits:
+        raise BadInput(f"{waits} would never return for a program that --stopped leaves stopped")
+    if out is not None:
+        _check_out(out, service)
     keys, others = _keys(options), _other_keys(settings)
     if both := sorted(keys.keys() & others.keys()):
         raise BadInput(f"--set {both[0]}: {_option_of(both[0])} sets it too; give one of them")
     keys |= {**others, "kind": "service" if service else "job"}
-    submitted = _submit(check_name("program", name), command, keys, others, stopped)
+    submitted = _submit(check_name("program", name), command, keys, others, stopped, out)
     if not as_json:
-        say(f"{name}: {_STORIES[submitted.action]}" + (f"; it waits for `meshctl start {name}`" if stopped else ""))
+        say(_story(submitted) + (f"; it waits for `meshctl start {name}`" if stopped else ""))
+    if follow:
+        _follow(name, as_json)
     goal: Goal = "ready" if service else "done"
-    status = client().wait(name, goal) if wait else None
+    try:
+        status = client().wait(name, goal) if waits else None
+    except MeshError as failure:
+        if out is not None and not isinstance(failure, BadInput | StoreUnreachable):
+            _fetch_what_there_is(name, out, as_json)
+        raise
+    if waits and not as_json:
+        say(f"{name} is {goal}")
+    if out is not None:
+        _fetch(name, out, as_json)
     if as_json:
         say_json(msgspec.structs.asdict(submitted) | {"status": status})
-    elif wait:
-        say(f"{name} is {goal}")
 
 
-def _submit(name: str, command: list[str], keys: dict[str, Any], by_set: Iterable[str], stopped: bool) -> Submitted:
+def _check_out(out: str, service: bool) -> None:
+    from meshctl.client.state import check_destination
+
+    if service:
+        raise BadInput("--out: a service is never done; `meshctl state get --changed` fetches what it has made")
+    with in_source("--out"):
+        check_destination(Path(word(out)), merge=True)
+
+
+def _story(submitted: Submitted) -> str:
+    facts = [f"{submitted.tasks:,} task{'s' * (submitted.tasks > 1)}"] * bool(submitted.tasks)
+    facts += [] if submitted.sent_bytes is None else [f"{format_size(submitted.sent_bytes)} sent"]
+    return f"{submitted.name}: {_STORIES[submitted.action]}" + f" ({', '.join(facts)})" * bool(facts)
+
+
+def _follow(name: str, as_json: bool) -> None:
+    """Output that is out of reach does not make the job fail."""
+    from meshctl.cli.commands.logs import show_logs
+
+    sys.stdout.flush()
     try:
-        submitted = client().run(name, command, keys, stopped=stopped)
+        show_logs(name, as_json, follow=True, this_run=True)
+    except MeshError as error:
+        complain(f"warning: {error}")
+
+
+def _fetch(name: str, out: str, as_json: bool) -> None:
+    size = client().get_state(name, out, warn=complain, changed=True, merge=True)
+    if not as_json:
+        say(f"copied {format_size(size)} from {name} to {out}")
+
+
+def _fetch_what_there_is(name: str, out: str, as_json: bool) -> None:
+    """Of a job that has failed, which may have left a clue, or of an array in which some have."""
+    try:
+        _fetch(name, out, as_json)
+    except MeshError as error:
+        complain(f"warning: {error}")
+
+
+def _submit(
+    name: str, command: list[str], keys: dict[str, Any], by_set: Iterable[str], stopped: bool, out: str | None
+) -> Submitted:
+    try:
+        submitted = client().run(name, command, keys, stopped=stopped, besides=out)
     except BadField as error:
         path = [step for step in error.path[2:] if isinstance(step, str)]
         if not path:

@@ -16,14 +16,15 @@ def state() -> None:
 @state.command()
 @click.argument("program")
 @click.argument("directory", metavar="DIR")
+@click.option("--changed", is_flag=True, help="Only what it has made or changed, and not the files that it was given.")
 @store_options()
-def get(program: str, directory: str) -> None:
+def get(program: str, directory: str, changed: bool) -> None:
     """Copy a program's state into a new or empty directory.
 
     A running program is frozen for a moment, so the copy is what a crash at that instant would have left.
-    While its member is down, a standby's copy is taken.
+    While its member is down, a standby's copy is taken. Each task of an array gets a directory in DIR.
     """
-    size = client().get_state(program, directory, warn=complain)
+    size = client().get_state(program, directory, warn=complain, changed=changed)
     say(f"copied {format_size(size)} from {program} to {directory}")
 
 

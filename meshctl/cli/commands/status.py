@@ -55,6 +55,7 @@ def status(programs: tuple[str, ...], everything: bool, as_json: bool) -> None:
     """Show the members, the programs and the moves in flight.
 
     A large mesh is counted, and only what needs attention is listed. Name programs to see only them and their members.
+    An array is one line of counts, unless you give --all or name a task.
     """
     wanted = [split_instance(each) for each in programs]
     mesh = narrowed(client().status(), wanted) if wanted else client().status()
@@ -71,7 +72,8 @@ def status(programs: tuple[str, ...], everything: bool, as_json: bool) -> None:
         _show_members(mesh, everything, total=not wanted)
     if everything:
         _show_gpus(mesh)
-    _show_programs(lines_of(mesh, history=bool(wanted)), everything or bool(wanted))
+    singly = mesh.programs if everything else {name for name, _ in wanted}
+    _show_programs(lines_of(mesh, history=bool(wanted), singly=singly), everything or bool(wanted))
     _show_moves(mesh, everything)
     _show_warnings(mesh, everything)
 
@@ -123,7 +125,8 @@ def _member_row(name: str, member: MemberStatus) -> list[Cell]:
     load = "-" if not member.up else "unknown" if foreign is None else f"{foreign:.1f}"
     unused = _unused(member.unused, member.capacity, member.gpus)
     rule = member.on_owner and f'on_owner = "{member.on_owner}"'
-    return [name, member_state_cell(member), *unused, load, "; ".join(filter(None, (member.busy, rule)))]
+    shunned = "it gets no job for now, as jobs kept failing there" * member.shunned
+    return [name, member_state_cell(member), *unused, load, "; ".join(filter(None, (member.busy, rule, shunned)))]
 
 
 def _unused(unused: Resources, capacity: Resources, gpus: Sequence[GpuStatus]) -> list[str]:

@@ -1,8 +1,8 @@
 """What `status` and `top` say of members, instances and moves, and which of them need attention."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from meshctl.client.values import (
@@ -15,9 +15,11 @@ from meshctl.client.values import (
     StandbyStatus,
     Status,
 )
+from meshctl.model.arrays import format_numbers
 from meshctl.model.hardware import WHOLE_CORE
 from meshctl.model.programs import instance_id
-from meshctl.model.quantities import format_age, format_duration
+from meshctl.model.quantities import format_age, format_duration, format_size
+from meshctl.sched.states import State
 
 # The gravest first.
 COLOURS = {
@@ -27,11 +29,13 @@ COLOURS = {
     "stopped": None,
 }
 _GRAVITY = {state: position for position, state in enumerate(COLOURS)}
+# An array is in the first of these that any of its tasks is in.
+_OF_AN_ARRAY: tuple[State, ...] = ("running", "starting", "frozen", "lost", "pending", "failed", "stopped", "done")
 _SHORT_UUID = len("GPU-12345678")
 
 
 class Line(NamedTuple):
-    """One instance, or a program that has none."""
+    """One instance, a program that has none, or all the tasks of an array."""
 
     program: str
     label: str
@@ -81,10 +85,38 @@ def copied_share(move: MoveStatus) -> float | None:
     return min(move.done_bytes / move.total_bytes, 1) if move.total_bytes and move.phase != "starting" else None
 
 
-def lines_of(mesh: Status, *, history: bool = False) -> list[Line]:
-    """With `history`, a program that waits for nothing tells what last happened to it."""
+def lines_of(mesh: Status, *, history: bool = False, singly: Container[str] = ()) -> list[Line]:
+    """With `history`, a program that waits for nothing tells what last happened to it. Tasks in `singly` get lines."""
     moving = {instance_id(name, move.index): move.target for move in mesh.moves for name in move.programs}
-    return [line for name, program in mesh.programs.items() for line in _lines(name, program, moving, history)]
+    lines, arrays = list[Line](), defaultdict[str, list[ProgramStatus]](list)
+    for name, program in mesh.programs.items():
+        if program.array and name not in singly:
+            arrays[program.array].append(program)
+        else:
+            lines += _lines(name, program, moving, history)
+    if arrays:
+        lines = sorted([*lines, *(_array_line(*each) for each in arrays.items())], key=lambda line: line.program)
+    return lines
+
+
+def _array_line(name: str, programs: list[ProgramStatus]) -> Line:
+    programs.sort(key=lambda each: each.task or 0)
+    tasks = [(program, program.instances[0]) for program in programs]
+    states = [task.state for _, task in tasks]
+    remarks = [tally("task", states)]
+    for state in ("failed", "lost"):
+        if found := [(program.task or 0, task) for program, task in tasks if task.state == state]:
+            remarks.append(f"{state}: {format_numbers(dict(found), 40)} ({_trouble(found[0][1])})")
+    remarks += [program.why for program, task in tasks if task.state == "pending" and program.waiting][:1]
+    members = {task.member for _, task in tasks if task.member}
+    whole = InstanceStatus(
+        0,
+        min(set(states), key=_OF_AN_ARRAY.index),
+        f"{len(members)} members" if len(members) > 1 else min(members, default=None),
+        restarts=sum(task.restarts for _, task in tasks),
+        moves=sum(task.moves for _, task in tasks),
+    )
+    return Line(name, name, whole, "; ".join(remarks), not {"running", "done", "stopped"}.issuperset(states))
 
 
 def _lines(name: str, program: ProgramStatus, moving: Mapping[str, str], history: bool) -> Iterator[Line]:
@@ -101,7 +133,7 @@ def _lines(name: str, program: ProgramStatus, moving: Mapping[str, str], history
         waits, change = each is bearer and program.waiting, _change(each, program.group, moving.get(id))
         why = program.why if waits or (history and each is bearer) else ""
         own = _trouble(each) or change or _facts(each, program.published)
-        remark = "; ".join(filter(None, (own if own not in why else "", why, _standbys(each))))
+        remark = "; ".join(filter(None, (own if own not in why else "", _spent(each) * history, why, _standbys(each))))
         lags = each.standby_shortfall or any(standby.behind for standby in each.standbys)
         pressing = bool(waits or change or lags) or each.state not in ("running", "done", "stopped")
         yield Line(name, id if each.index or several else name, each, remark, pressing)
@@ -113,6 +145,13 @@ def _trouble(instance: InstanceStatus) -> str:
         return reason
     code = f"exit code {instance.exit_code}"
     return code if reason in ("", f"exited with status {instance.exit_code}") else f"{code}: {reason}"
+
+
+def _spent(job: InstanceStatus) -> str:
+    if job.run_s is None:
+        return ""
+    run, cpu = (format_duration(round(seconds, 1 if seconds < 60 else 0)) for seconds in (job.run_s, job.cpu_s or 0))
+    return f"ran for {run}, CPU time {cpu}, peak memory {format_size(job.peak_mem or 0)}"
 
 
 def _change(instance: InstanceStatus, group: GroupStatus | None, target: str | None) -> str:

@@ -3,7 +3,7 @@
     starting -> running      it is ready
     running -> starting      with `unhealthy_after`: a check has failed
     starting, running -> backoff -> starting    its tree ended unasked, or was ended as unhealthy
-    starting, running -> done | failed          a job exited 0, or is out of restarts
+    starting, running -> done | failed          a job exited 0, or is out of restarts or of time
     any of those not over -> stopping -> stopped    on request, and never to anything else
 
 While there is any reason to be frozen, nothing is started, and neither readiness nor health is timed.
@@ -16,6 +16,7 @@ from meshctl.base.clock import boottime
 from meshctl.runtime.keeper import affinity, cgroups, limits, probes, records
 from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.loop import Alarm
+from meshctl.runtime.keeper.meter import Meter
 from meshctl.runtime.keeper.output import last_line
 from meshctl.runtime.keeper.readiness import Health, Readiness
 from meshctl.runtime.keeper.stillness import Stillness
@@ -34,6 +35,7 @@ def new_record(launch: Message, key: str) -> Message:
     status = {name: launch[name] for name in ("id", "lineage", "epoch", "generation", "fence_s")}
     status["on_owner"] = launch.get("on_owner", "move")
     status["hiding"] = launch.get("hiding", "")
+    status["setup_dir"] = launch.get("setup_dir")
     status["round"] = launch.get("round", 0)
     status |= {name: launch.get(name, []) for name in ("cores", "gpus")}
     status |= {"state": "starting", "restarts": 0, "was_ready": False, "started_at": None}
@@ -61,6 +63,7 @@ class Entry:
         self._backoff = Alarm(host.loop, self.advance)
         self._expiry = Alarm(host.loop, self.advance)
         self.stillness = Stillness(host.loop, self.advance)
+        self._meter = Meter(self.launch, record.get("meter"), Alarm(host.loop, self.advance))
         self._unsaved = False
         self._remap_at_exec = False
         if self._tree and self.status["fence_s"] is not None:
@@ -132,6 +135,7 @@ class Entry:
 
     def measure(self) -> tuple[float, int]:
         cpu_s, mem = self._tree.measure() if self._tree else (0.0, 0)
+        self._meter.saw(mem)
         return self._ended_cpu_s + cpu_s, mem
 
     def throttled_s(self) -> float:
@@ -151,6 +155,7 @@ class Entry:
             self._backoff.cancel()
         elif deadline is not None and not fenced:
             self._expiry.at(deadline)
+        self._keep_time()
         if not (self._tree or self.over or is_held or self._backoff.pending or self._host.stopping):
             self._begin_run()
         if self._tree and fenced and self._host.stopping:
@@ -159,6 +164,18 @@ class Entry:
             self._tree.allow(deadline, hold=is_held)
         self._watch_run()
         self._save_or_drop()
+
+    def _keep_time(self) -> None:
+        self._meter.count(running=bool(self.status.get("pid")) and not self.status["frozen"])
+        if self._meter.is_out_of_time and not self.over and self.status["state"] != "stopping":
+            if self._tree:
+                self._ask_to_exit(self._tree, sync=True)
+            else:
+                self._fail_out_of_time()
+
+    def _fail_out_of_time(self) -> None:
+        self._set(state="failed", frozen=[], spent=self._meter.spent)
+        self._explain(f"it has run for its time_limit of {self.launch['time_limit']:g} s")
 
     def _deadline(self) -> float | None:
         if self.status["fence_s"] is None:
@@ -178,6 +195,7 @@ class Entry:
         record: Message = {"launch": self.launch, "key": self.key, "status": self.status, "holds": sorted(self._holds)}
         record |= {"failures": self._failures, "tree": self._tree and self._tree.identity}
         record |= {"has_been_ready": self._has_been_ready, "is_unhealthy": self._is_unhealthy}
+        record["meter"] = self._meter.saved
         records.save(self.status["id"], record, durable=self.status["state"] in ("done", "failed"))
         self._unsaved = False
 
@@ -220,18 +238,24 @@ class Entry:
                 self._ask_to_exit(self._tree)  # or helpers would keep a dead program from being restarted
         self.advance()
 
-    def _ask_to_exit(self, tree: Tree) -> None:
-        tree.stop(signal.Signals[self.launch["stop_signal"]], self.launch["stop_timeout"])
+    def _ask_to_exit(self, tree: Tree, *, sync: bool = False) -> None:
+        tree.stop(signal.Signals[self.launch["stop_signal"]], self.launch["stop_timeout"], sync=sync)
 
     def _end_run(self, end: Message) -> None:
         self._tree = None
         self._ended_cpu_s += end["cpu_s"]
+        was_cut_off = self._meter.is_out_of_time and not end.get("unasked")
+        self._meter.end_run(end)
         self._set(pid=None, stopped_at=end["at"], exit_code=None if end["error"] else end["code"])
+        if self.launch["job"]:
+            self._set(spent=self._meter.spent)
         succeeded = self.launch["job"] and end["code"] == 0 and not any(map(end.get, ("error", "orphaned", "oom")))
         # A stop that comes while a job's results are being synced is too late.
         if self.status["state"] == "stopping" and not (succeeded and end.get("unasked")):
             self._set(state="stopped")
             self._explain(None)
+        elif was_cut_off:
+            self._fail_out_of_time()
         elif self._is_unhealthy:  # whatever its status: a job that is asked to exit is not done
             self._retry_or_fail()
         elif succeeded:
@@ -242,7 +266,8 @@ class Entry:
             self._explain("killed, as its keeper died")
         else:
             self._set(unready=not self.status["was_ready"])
-            self._explain(self._why_ended(end), "" if self._has_been_ready else end.get("output", ""))
+            is_a_failed_start = self.launch.get("setup_for") or not self._has_been_ready
+            self._explain(self._why_ended(end), end.get("output", "") if is_a_failed_start else "")
             self._forgive_if_stable(boottime() - self._run_began)
             self._retry_or_fail()
         self._has_been_ready = self._is_unhealthy = False
@@ -314,7 +339,7 @@ class Entry:
         self._is_unhealthy = True
         self._set(reason=f"unhealthy: {why}", times_unhealthy=self.status.get("times_unhealthy", 0) + 1)
         if self._tree:
-            self._ask_to_exit(self._tree)
+            self._ask_to_exit(self._tree, sync=self.launch["job"])
         self.advance()
 
     def _run_late(self, output: str) -> None:

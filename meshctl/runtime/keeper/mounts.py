@@ -30,7 +30,7 @@ def on_member(launch: Message, path: str) -> str:
 
 
 def is_hidden(launch: Message, real_path: str) -> bool:
-    own = [os.path.realpath(state)] if (state := state_dir_of(launch)) else []
+    own = [os.path.realpath(folder) for folder in (state_dir_of(launch), launch.get("setup_dir")) if folder]
     return is_under(real_path, map(os.path.realpath, launch.get("hide", ()))) and not is_under(real_path, own)
 
 
@@ -44,14 +44,15 @@ def enter(launch: Message, account: Account | None) -> None:
     with step("make a mount namespace" if is_root else "make a user namespace, which an agent that is not root needs"):
         _enter_mount_namespace(is_root)
     # Before anything covers them. A mount can be made only from a descriptor of the same namespace.
-    source = _handle(state) if state else None
-    seen_at = os.path.realpath(launch["env"].get("MESH_STATE_DIR", "/"))
+    own = {"state": (_handle(state), os.path.realpath(launch["env"].get("MESH_STATE_DIR", "/")))} if state else {}
+    if setup_dir := launch.get("setup_dir"):
+        own["setup"] = _handle(setup_dir), os.path.realpath(setup_dir)
     stand_ins: list[int] = []
     for path in sorted(map(os.path.realpath, hidden)):
         with step(f"hide {path!r}"):
             stand_ins += _hide(path)
-    if source is not None:
-        with step(f"mount its state at {seen_at!r}"):
+    for what, (source, seen_at) in own.items():
+        with step(f"mount its {what} at {seen_at!r}"):
             stand_ins += _make_mount_point(seen_at, account, stand_ins)
             linux.mount(_path_of(source), seen_at, linux.MS_BIND | linux.MS_REC)
     with step("set up its mounts"):

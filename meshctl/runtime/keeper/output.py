@@ -2,6 +2,7 @@
 
     logs/PROGRAM:INDEX/EPOCH-OFFSET     what that epoch wrote, from that byte on
     logs/PROGRAM:INDEX.log              a link to the newest of them
+    logs/PROGRAM:INDEX/run-GENERATION   a link whose text is the EPOCH-OFFSET at which a job began to run again
 
 No file is renamed or rewritten, so a reader's place is an epoch and an offset, and it needs no lock.
 """
@@ -37,6 +38,14 @@ def segments_of(log: str) -> list[Segment]:
     return sorted(found)
 
 
+def start_of_run(log: str, generation: int) -> tuple[int, int] | None:
+    """The epoch and the offset. None if that generation has written nothing here."""
+    with contextlib.suppress(OSError, ValueError):
+        epoch, offset = os.readlink(f"{directory_of(log)}/run-{generation}").split("-")
+        return int(epoch), int(offset)
+    return None
+
+
 def directory_of(log: str) -> str:
     return log.removesuffix(".log")
 
@@ -48,8 +57,9 @@ def last_line(output: str) -> str:
 class Output:
     """Keeps the tail, and appends to a bounded log. A full disk loses output, not the program."""
 
-    def __init__(self, log: str | None, epoch: int) -> None:
-        self._log, self._epoch = log, epoch
+    def __init__(self, log: str | None, epoch: int, rerun: int | None = None) -> None:
+        """`rerun` is the generation of a job that may have run before."""
+        self._log, self._epoch, self._unmarked = log, epoch, rerun
         self._segment: Segment | None = None
         self._tail = b""
         self._secrets: list[bytes] = []
@@ -73,6 +83,11 @@ class Output:
 
     def _append(self, log: str, data: bytes) -> None:
         segment = self._segment or self._resume(log)
+        if self._segment and segment.end - segment.start != _size(segment.path):  # a setup may write beside it
+            segment = max(segment, self._resume(log), key=lambda each: each.end)
+        if self._unmarked:
+            _mark_run(directory_of(log), f"run-{self._unmarked}", f"{self._epoch}-{segment.end}")
+            self._unmarked = None
         size = segment.end - segment.start
         if not size or size + len(data) > SEGMENT_BYTES or size != _size(segment.path):
             segment = self._begin(log, segment.end)
@@ -92,6 +107,14 @@ class Output:
             os.unlink(log)
         os.symlink(f"{os.path.basename(directory)}/{name}", log)
         return Segment(self._epoch, start, start, f"{directory}/{name}")
+
+
+def _mark_run(directory: str, mark: str, place: str) -> None:
+    os.makedirs(directory, 0o700, exist_ok=True)
+    if mark not in (marks := [name for name in os.listdir(directory) if name.startswith("run-")]):
+        for earlier in marks:
+            os.unlink(f"{directory}/{earlier}")
+        os.symlink(place, f"{directory}/{mark}")
 
 
 def _make_room(segments: list[Segment]) -> None:

@@ -33,6 +33,8 @@ class Driver:
         launch, account = self._launch, account_of(self._launch["user"])
         names = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name} if account else {}
         env = launch["base_env"] | names | secrets | launch["env"] | {TREE_VARIABLE: self._token}
+        if setup_dir := launch.get("setup_dir"):
+            env["PATH"] = f"{setup_dir}/bin:{env['PATH']}"
         groups, warden = groups_of(account), os.getpid()
         if account:
             os.fchown(pipes.output, account.pw_uid, account.pw_gid)  # lets the program open /dev/stdout

@@ -84,11 +84,11 @@ class Tree:
         is_thawing = self.identity.get("tells_of_thaws") and self._order.get("thaw") != self._thawed
         return not (is_thawing or (self._order["signal"] and not self._order["hold"]))
 
-    def stop(self, number: int, timeout_s: float) -> None:
-        """The signal waits while the tree is frozen; the timeout does not."""
+    def stop(self, number: int, timeout_s: float, *, sync: bool) -> None:
+        """The signal waits while the tree is frozen; the timeout does not. `sync`: a job's result may follow."""
         if self._order["signal"] is None:
             self._patience.after(timeout_s)
-            self._send(signal=number, sync=self._host.stopping)
+            self._send(signal=number, sync=sync or self._host.stopping)
 
     def kill(self) -> None:
         self._send(kill=True)

@@ -42,7 +42,7 @@ class Warden:
         self._listener = listener
         self._enclosure = enclose(os.getpid(), cgroups)
         self._driver = driver_for(launch, token, self._enclosure)
-        self._output = Output(launch["log"] if listener else None, launch.get("epoch", 0))
+        self._output = Output(launch["log"] if listener else None, launch.get("epoch", 0), _rerun_of(launch))
         self._loop = Loop()
         self._loop.on_signal(signal.SIGCHLD, self._reap)
         self._keeper = Channel(self._loop, keeper, self._take_order, self._lose_keeper)
@@ -63,6 +63,7 @@ class Warden:
         self._take_output()
         spent = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
         self._end |= {"at": boottime(), "cpu_s": sum(use.ru_utime + use.ru_stime for use in spent)}
+        self._end["peak_mem"] = spent[1].ru_maxrss << 10  # of the largest process
         if self._end["code"] != 0 or self._launch.get("mem_limit") is not None:
             self._end["oom"] = self._patrol.ran_out_of_memory()
         if self._listener:
@@ -226,3 +227,7 @@ class Warden:
         self._keeper = Channel(self._loop, listener.accept()[0], self._take_order, self._lose_keeper)
         if self._status:
             self._keeper.send(self._status)
+
+
+def _rerun_of(launch: Message) -> int | None:
+    return int(launch["generation"]) if launch["job"] and launch["generation"] > 1 else None

@@ -14,9 +14,8 @@ from typing import Any
 
 VERSION = 1  # of this protocol
 # What a key may need of the keeper beyond what 0.1.0's can do. Each name begins with "keeper.".
-CAPABILITIES = tuple(
-    f"keeper.{key}" for key in ("stop_scope", "env_file", "unhealthy_after", "state_path", "image", "hide", "standbys")
-)
+_KEYS = ("stop_scope", "env_file", "unhealthy_after", "state_path", "image", "hide", "standbys", "setup", "time_limit")
+CAPABILITIES = tuple(f"keeper.{key}" for key in _KEYS)
 SOCKET_NAME = "socket"
 STOP_OPTION = "--stop"  # take up a dead keeper's trees only to stop them
 UP = "a keeper is up"  # the last words on a starting keeper's stderr; any others say why it failed

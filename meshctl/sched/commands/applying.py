@@ -1,6 +1,6 @@
 """`apply`: the checks across programs, and the edits that bring the document in line with a mesh file."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -21,14 +21,20 @@ from meshctl.sched.view.units import anchor_of, unit_of
 _NEED_RESTART = [name for name, key in keys_of(Spec).items() if key.restarts]
 
 
-def apply(doc: Document, file: MeshFile, source: str, lineage: str, *, stopped: bool = False) -> list[Edit]:
+def apply(
+    doc: Document, file: MeshFile, source: str, lineage: str, *, stopped: bool = False, again: Container[str] = ()
+) -> list[Edit]:
     """One edit for the policy and one for each unit that changes, so an interrupted apply is safe to repeat.
 
-    `lineage` is a fresh random token for the programs that are new. Raises BadInput before anything is written.
+    `lineage` is a fresh random token for the programs that are new. Those in `again` run anew even if they are
+    unchanged or were stopped. Raises BadInput before anything is written.
     """
     programs = {name: _updated(doc, name, spec, lineage, stopped) for name, spec in file.programs.items()}
+    for name in filter(again.__contains__, programs):
+        programs[name] = replace(programs[name], generation=doc.programs[name].generation + 1, stopped=stopped)
     merged = Document(Change(each.key, each, 1) for each in (doc.programs | programs).values())
     try:
+        _check_arrays(merged, programs)
         check_published(doc, merged, programs)
         edits = [set_policy(doc, file.policy), *_unit_edits(doc, merged, programs)]
     except BadInput as error:
@@ -38,17 +44,20 @@ def apply(doc: Document, file: MeshFile, source: str, lineage: str, *, stopped: 
 
 def warnings_after(doc: Document, file: MeshFile) -> list[str]:
     """What is allowed but probably not meant. `doc` has the file applied."""
-    return [
-        *warnings(file),
-        *_unknown_relations(doc, file.programs),
-        *too_large(doc, file.programs),
-        *_too_many_standbys(doc, file.programs),
-    ]
+    names = file.headings.values()
+    return [*warnings(file), *_unknown_relations(doc, names), *too_large(doc, names), *_too_many_standbys(doc, names)]
+
+
+def _check_arrays(merged: Document, programs: Mapping[str, Program]) -> None:
+    for name in sorted(merged.arrays.keys() & {each.array or name for name, each in programs.items()}):
+        if name in merged.programs and not merged.programs[name].removed:
+            raise BadInput(f"programs.{name}: an array and a program cannot have the same name")
 
 
 def _too_many_standbys(doc: Document, names: Iterable[str]) -> Iterator[str]:
     for name in names:
-        if (wanted := doc.programs[name].spec.standbys) >= len(doc.members) > 0:
+        spec = doc.programs[name].spec
+        if (wanted := spec.standbys) >= len(doc.members) > 0 and not spec.standby_is_optional:
             others = f"the mesh has only {len(doc.members) - 1} besides the member that will hold it"
             yield f"programs.{name}.standbys: {wanted} are asked for, but {others}"
 
@@ -103,7 +112,13 @@ def _check_unit(anchor: str, specs: Mapping[str, Spec]) -> None:
     if (size := lead.group_size * len(specs)) > MAX_GROUP_SIZE:
         cause = f"with what is colocated with them, its ranks are {size} instances, over the limit of {MAX_GROUP_SIZE}"
         raise BadInput(f"programs.{anchor}.group_size: {cause}")
-    ports: dict[int, str] = {}
+    if lead.task is not None and (follower := min(specs.keys() - {anchor}, default=None)):
+        raise BadInput(f"programs.{follower}.colocate_with: {anchor} is a task of an array, which runs by itself")
+    _check_colocated(anchor, specs)
+
+
+def _check_colocated(anchor: str, specs: Mapping[str, Spec]) -> None:
+    lead, ports = specs[anchor], dict[int, str]()
     for name, spec in specs.items():
         for key in ("on_loss", "replicas"):
             if (own := getattr(spec, key)) != (leads := getattr(lead, key)):

@@ -3,7 +3,7 @@
 `id` is a fresh random token. An edit with nothing to write means that the mesh is already as asked.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput, MeshError
 from meshctl.model.keys import without_needs
-from meshctl.model.members import Member, OwnerClaim
+from meshctl.model.members import Failing, Member, OwnerClaim
 from meshctl.model.meshfile import check_policy
 from meshctl.model.moves import Request
 from meshctl.model.names import shown, split_instance, suggestion
@@ -27,10 +27,23 @@ def find_program(doc: Document, name: str) -> Program:
         raise BadInput(f"this acts on all replicas of a program: name it without an index, not as {shown(name)}")
     program = doc.programs.get(name)
     if program is None or program.removed:
-        known = [each.name for each in doc.programs.values() if not each.removed]
+        if tasks := doc.arrays.get(name):
+            raise BadInput(f"{name} is an array; name one of its tasks, as in {tasks[min(tasks)].name}")
+        known = [*(each.name for each in doc.programs.values() if not (each.removed or each.array)), *doc.arrays]
         unreadable = doc.unreadable.get(Program.key_of(name))
         raise MeshError(unreadable) if unreadable else BadInput(f"no program {shown(name)}{suggestion(name, known)}")
     return program
+
+
+def find_programs(doc: Document, names: Iterable[str]) -> list[Program]:
+    """The name of an array stands for its tasks."""
+    found = (each for name in names for each in tasks_of(doc, name) or [find_program(doc, name)])
+    return list({program.name: program for program in found}.values())
+
+
+def tasks_of(doc: Document, name: str) -> list[Program]:
+    """By number. None if it is no array."""
+    return [task for _, task in sorted(doc.arrays.get(name, {}).items())]
 
 
 def find_member(doc: Document, name: str) -> Member:
@@ -88,6 +101,10 @@ def _set_control(doc: Document, **fields: object) -> Edit:
     return Edit(doc).expect(control.key) if control == doc.control else pause.rewrite_control(doc, control)
 
 
+def for_each(command: Callable[[Document, str], Edit], doc: Document, names: Iterable[str]) -> list[Edit]:
+    return [command(doc, program.name) for program in find_programs(doc, names)]
+
+
 def stop(doc: Document, name: str) -> Edit:
     program = find_program(doc, name)
     return _change(doc, program, replace(program, stopped=True))
@@ -99,6 +116,23 @@ def start(doc: Document, name: str) -> Edit:
     replicas = [each for each in doc.replicas_of(name).values() if program.declares(each.index)]
     again = bool(replicas) and all(each.finished(program) for each in replicas)
     return _change(doc, program, replace(program, stopped=False, generation=program.generation + again))
+
+
+def start_all(doc: Document, names: Iterable[str]) -> list[Edit]:
+    """An array goes on, and its failed tasks run again. Those that are done do so only if all are."""
+    edits = {}
+    for name in names:
+        programs = find_programs(doc, [name])
+        done = {each.name for each in programs if name in doc.arrays and _is_done(doc, each)}
+        for each in programs:
+            is_spared = each.name in done and len(done) < len(programs)
+            edits[each.name] = _change(doc, each, replace(each, stopped=False)) if is_spared else start(doc, each.name)
+    return list(edits.values())
+
+
+def _is_done(doc: Document, task: Program) -> bool:
+    instance = doc.replicas_of(task.name).get(0)
+    return bool(instance and instance.finished(task) and instance.result and instance.result.state == "done")
 
 
 def restart(doc: Document, name: str) -> Edit:
@@ -164,7 +198,9 @@ def cordon(doc: Document, member: str) -> Edit:
 
 
 def uncordon(doc: Document, member: str) -> Edit:
-    return _mark(doc, member, cordoned=False, draining=False)
+    """It also gives jobs again to a member on which they kept failing."""
+    edit = _mark(doc, member, cordoned=False, draining=False)
+    return edit.delete(Failing.key_of(member)) if member in doc.failing else edit
 
 
 def drain(doc: Document, member: str) -> Edit:

@@ -146,6 +146,9 @@ def _own_push(tick: Tick, resident: Resident) -> Iterator[_Push]:
 
 
 def _cannot_start(tick: Tick, resident: Resident) -> str | None:
+    for part in resident.parts:
+        if part.failure and part.awaits_retry(program := tick.doc.programs[part.program]) and part.wanted(program):
+            return None if part.in_use else f"it failed on {resident.member} ({part.failure.why})"
     unbooked = any(not part.booked and part.wanted(tick.doc.programs[part.program]) for part in resident.parts)
     return f"it cannot start on {resident.member}" if unbooked else None
 

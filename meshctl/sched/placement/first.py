@@ -59,7 +59,8 @@ class Placer:
             self._misfits[alike] = choice.why_not(self.view), choice.rejections
         if self._queue.keep_room(replica, 1):
             self.view.unsettled.add(anchor)
-        self._unplaced(replica, *self._misfits[alike])
+        why, found = self._misfits[alike]
+        self._unplaced(replica, why, None if anchor in self._queue.preempting else found)
         self._misfits.pop(None, None)
         return any(other > index for other in doc.replicas_of(anchor))
 
@@ -129,7 +130,7 @@ class Placer:
 
 # Where a program for every member belongs, but cannot go for now.
 _PASSING = [Rejection.BUSY, Rejection.SILENT, Rejection.APART, Rejection.KEPT, *SHORTAGES]
-_PASSING += [Rejection.FULL, Rejection.READ_ONLY]
+_PASSING += [Rejection.FULL, Rejection.READ_ONLY, Rejection.FAILING]
 
 
 def why_unknown_state(tick: Tick, programs: tuple[str, ...], index: int) -> str | None:

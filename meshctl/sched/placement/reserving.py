@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from meshctl.model.members import Alive, Marks
 from meshctl.model.programs import Instance, Program, Reservation
 from meshctl.sched.hardware.allotting import Lack, exists_on
+from meshctl.sched.members.failing import count_success
 from meshctl.sched.members.owner_busy import why_busy
 from meshctl.sched.placement.queue import Queue
 from meshctl.sched.score.filter import LACKING, SHORTAGES, Rejection, conflicts, misfit_in_place, unfitness
@@ -20,11 +21,14 @@ def release(tick: Tick, name: str) -> None:
     """Frees what an instance has booked once its holder has confirmed the exit."""
     doc, program = tick.doc, tick.doc.programs[name]
     for _, instance in sorted(doc.replicas_of(name).items()):
-        exited = not instance.wanted(program) and not instance.active
+        exited = (not instance.wanted(program) or instance.awaits_retry(program)) and not instance.active
         if not instance.reservation or instance.ident in doc.move_of:
             continue
         if exited:
-            tick.stage(tick.edit(replace(instance, reservation=None)))
+            edit = tick.edit(replace(instance, reservation=None))
+            if instance.result and instance.result.state == "done" and instance.finished(program):
+                count_success(tick, edit, program, instance)
+            tick.stage(edit)
         elif stops_for_drain(doc, program, instance):
             _stop_for_drain(tick, instance, instance.holder or "")
 
@@ -71,6 +75,7 @@ def _askings(tick: Tick, anchor: str) -> list[_Asking]:
                 at_rest
                 and (instance.reservation != declared or _lacks_hardware(tick, instance))
                 and instance.wanted(program)
+                and not instance.awaits_retry(program)
             ):
                 found[index, instance.holder or ""].append(instance)
     return [
@@ -100,6 +105,7 @@ def _admit(tick: Tick, queue: Queue, askings: list[_Asking]) -> dict[str, str]:
     if not refused:
         tick.stage(edit)
     elif cramped and set(cramped.values()).issubset(SHORTAGES):
+        queue.preempt_for({asking.holder: asking.replica for asking in askings if asking.holder in cramped})
         queue.keep_holders(askings[0].replica.anchor, [asking.holder for asking in askings], cramped)
     return {member: obstacle.text for member, obstacle in cramped.items()}
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from meshctl.sched.hardware.allotting import Lack
+from meshctl.sched.members.failing import FAILURES_TO_SHUN
 from meshctl.sched.moves.setbacks import MOST_FAILED_STARTS, failed_lately_on, given_up_on
 from meshctl.sched.view.books import NOTHING
 from meshctl.sched.view.leader_view import LeaderView
@@ -58,6 +59,7 @@ class Rejection(IntEnum):
     STATE_PATH = auto()
     IMAGE = auto()
     OLD_KEEPER = auto()
+    FAILING = auto()
 
     @property
     def text(self) -> str:
@@ -92,6 +94,7 @@ _TEXTS = {
     Rejection.STATE_PATH: "cannot give it its state_path",
     Rejection.IMAGE: "cannot run an image",
     Rejection.OLD_KEEPER: "its keeper is too old for one of the program's keys",
+    Rejection.FAILING: "jobs keep failing there",
 }
 _BY_KEY = {"state_path": Rejection.STATE_PATH, "image": Rejection.IMAGE}
 _KEY_OF = {rejection: key for key, rejection in _BY_KEY.items()}
@@ -172,6 +175,8 @@ def conflicts(view: LeaderView, replica: UnitReplica, now: float | None) -> dict
     found = dict.fromkeys(_port_holders(view, replica), Rejection.PORT) if replica.ports else {}
     if view.kept:
         found.update(dict.fromkeys(_kept_from(view, replica), Rejection.KEPT))
+    if now is not None and (doc.failing or doc.arrays):
+        found.update(dict.fromkeys(_failing_for(view, replica), Rejection.FAILING))
     for name in replica.programs:
         if now is not None and (history := doc.histories.get(name)):
             found.update(dict.fromkeys(failed_lately_on(history, now), Rejection.FAILED))
@@ -185,6 +190,15 @@ def conflicts(view: LeaderView, replica: UnitReplica, now: float | None) -> dict
             if index != replica.index and (instance.active or doc.programs[name].declares(index)):
                 found.update(dict.fromkeys(entries.get(instance.ident, ()), Rejection.REPLICA))
     return found
+
+
+def _failing_for(view: LeaderView, replica: UnitReplica) -> list[str]:
+    """An array's new tasks also keep away while it is not yet known whether the earlier ones fail everywhere."""
+    if view.jobs.isdisjoint(replica.programs):
+        return []
+    line = view.lines.line_of(replica.anchor)
+    in_doubt = view.lines.awaiting_retry(line.array) if line and line.holder is None else {}
+    return [*view.shunned(), *(member for member, count in in_doubt.items() if count >= FAILURES_TO_SHUN)]
 
 
 def _kept_from(view: LeaderView, replica: UnitReplica) -> list[str]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from meshctl.model.document import Document
 from meshctl.model.names import some_of
 from meshctl.model.programs import Instance
 from meshctl.sched.members.standings import Standings
@@ -55,6 +56,12 @@ def tend_standbys(tick: Tick, anchor: str, standings: Standings) -> None:
             tick.stage(tick.edit(*(_with(part, _Choice((), None), (), ()) for part in others)))
 
 
+def may_need_others(doc: Document, name: str) -> bool:
+    """Whether a change in free disk can matter to it. Not to one that is at rest, and synced to all its standbys."""
+    replicas = doc.replicas_of(name).values()
+    return any(each.in_use or each.standby_shortfall or not each.synced or each.former_standbys for each in replicas)
+
+
 def _names_any(instance: Instance) -> bool:
     return bool(instance.standbys or instance.former_standbys or instance.standby_shortfall)
 
@@ -72,13 +79,15 @@ def _tend(tick: Tick, anchor: str, parts: list[Instance], wishes: Wishes, standi
     is_served = not choice.shortfall and all(doc.has_standby_copy(p, name) for p in parts for name in choice.members)
     earlier = old.union(*(part.former_standbys for part in parts)).difference(choice.members, [holder])
     former = () if is_served else tuple(sorted(earlier & doc.members.keys()))
+    if wishes.is_optional:
+        choice = choice._replace(shortfall=None)
 
     def synced(part: Instance) -> tuple[str, ...]:
         return tuple(name for name in part.synced if name in choice.members and doc.has_standby_copy(part, name))
 
     if changed := [new for part in parts if (new := _with(part, choice, former, synced(part))) != part]:
         edit, name = tick.edit(*changed), describe(tick, tuple(part.program for part in parts), parts[0].index)
-        if added := sorted(set(choice.members) - old):
+        if (added := sorted(set(choice.members) - old)) and doc.programs[anchor].array is None:
             instead = f", in place of {some_of(left)}" if (left := sorted(old - set(choice.members))) else ""
             edit.note("standby", f"{name} gets a standby on {some_of(added)}{instead}", anchor, added[0])
         if choice.shortfall not in (None, parts[0].standby_shortfall):

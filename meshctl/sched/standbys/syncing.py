@@ -14,6 +14,7 @@ from meshctl.sched.standbys.wishes import wishes_of
 from meshctl.sched.view.units import anchor_of, unit_of
 from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.holder import current_copy
+from meshctl.sched.worker.supplies import is_to_be_thinned
 
 # What a sync costs the program, or an owner, is held to this share of the time.
 COST_SHARE = 0.01
@@ -70,6 +71,21 @@ def _can_be_read(doc: Document, has: LocalState, instance: Instance) -> bool:
 def is_moving_there(doc: Document, plan: Plan) -> bool:
     """Then the move does the syncing."""
     return any(id in doc.move_of and doc.move_of[id].target == plan.standby for id in plan.ids)
+
+
+def awaits_thinning(doc: Document, has: LocalState, plan: Plan) -> bool:
+    """Then its last sync is about to get much smaller."""
+    instance = doc.instances.get(plan.ids[0])
+    program = doc.programs.get(instance.program) if instance else None
+    return bool(instance and program and is_to_be_thinned(has, program, instance))
+
+
+def starts_from_a_bundle(doc: Document, plan: Plan) -> bool:
+    """Its first state is on other members already, so a job that ends soon is synced only then."""
+    instance = doc.instances.get(plan.ids[0])
+    program = doc.programs.get(instance.program) if instance else None
+    is_fresh = instance and not (instance.origin or instance.arrived_by or instance.spent)
+    return bool(is_fresh and program and program.spec.files and program.spec.kind == "job")
 
 
 def halts_of(processes: Mapping[str, Process], plan: Plan) -> set[Process]:

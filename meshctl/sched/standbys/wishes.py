@@ -13,6 +13,7 @@ class Wishes(NamedTuple):
     sync_every: float
     require: tuple[str, ...]
     users: frozenset[str | None]  # whose files a standby must take
+    is_optional: bool
 
 
 def wishes_of(doc: Document, unit: Iterable[str]) -> Wishes:
@@ -24,6 +25,7 @@ def wishes_of(doc: Document, unit: Iterable[str]) -> Wishes:
         min((spec.sync_every for spec in asking), default=0.0),
         tuple(sorted({term for spec in asking for term in spec.standby_require})),
         frozenset(spec.user for spec in specs.values()),
+        all(spec.standby_is_optional for spec in asking),
     )
 
 

@@ -142,7 +142,7 @@ class Movables:
             replica, source = movable
             figures.minds_owner[row] = replica.minds_owner
             figures.has_job[row] = not view.jobs.isdisjoint(programs)
-            figures.may_conflict[row] = view.may_conflict(replica)
+            figures.may_conflict[row] = view.may_conflict(replica) or (figures.has_job[row] and bool(view.shunned()))
             figures.moved_at[row], figures.backoff_until[row] = moved_at, backoff_until
             figures.replica[row], figures.unit[row] = replica.index, rows[0]
             figures.source[row] = self._number_of(source)

@@ -8,13 +8,14 @@ from typing import NamedTuple
 from meshctl.model.document import Change, Document
 from meshctl.model.hardware import Allocation
 from meshctl.model.leading import Control
-from meshctl.model.members import Alive, Load, Marks, Member, Report, Standing
+from meshctl.model.members import Alive, Failing, Load, Marks, Member, Report, Standing
 from meshctl.model.moves import Move
 from meshctl.model.programs import Instance, Program, ProgramHistory, Reservation, program_of
 from meshctl.model.record import Record
 from meshctl.model.standbys import Standby
 from meshctl.sched.hardware.allotting import Lack, allot
 from meshctl.sched.view.books import Booking, Books
+from meshctl.sched.view.lines import Lines
 from meshctl.sched.view.member_table import MemberTable
 from meshctl.sched.view.unit_replica import UnitReplica
 from meshctl.sched.view.units import anchor_of, unit_of
@@ -24,10 +25,11 @@ _OF_A_MEMBER = {kind.TABLE for kind in (Member, Alive, Marks, Standing, Load, Re
 
 
 class Turn(NamedTuple):
-    """Sorts units: by priority, then by when they were last applied or started, then by name."""
+    """Sorts units: by priority, then by when they were last applied or started, then by number and name."""
 
     rank: int
     revision: int
+    task: int
     anchor: str
 
 
@@ -48,6 +50,7 @@ class LeaderView:
         self.lockstep: set[str] = set()
         self.jobs: set[str] = set()
         self.with_standbys: set[str] = set()  # programs that ask for any, or may still have some
+        self.lines = Lines(self.doc)
         self.kept: dict[str, Keep] = {}  # by member; made anew in each tick
         self.avoided_by: defaultdict[str, set[str]] = defaultdict(set)
         self.silent: set[str] = set()  # members whose load is stale
@@ -88,15 +91,22 @@ class LeaderView:
 
     def turn(self, anchor: str) -> Turn:
         priority = max(self.doc.programs[name].spec.priority for name in self.unit(anchor))
-        return Turn(-priority, self.doc.revision_of(Program.key_of(anchor)), anchor)
+        task = self.doc.programs[anchor].spec.task or 0
+        return Turn(-priority, self.doc.revision_of(Program.key_of(anchor)), task, anchor)
 
     def queues(self, anchor: str) -> bool:
         """Whether it waits in line for room. A service takes what there is."""
         return anchor in self.jobs or anchor in self.lockstep
 
+    def shunned(self) -> list[str]:
+        """The members that get no job for now."""
+        return [name for name, each in self.doc.failing.items() if each.shunned_until is not None]
+
     def may_conflict(self, replica: UnitReplica) -> bool:
-        """False only where `filter.conflicts` would find nothing; much cheaper than it."""
+        """False only where `filter.conflicts` would find no more than for any job, or any service; and much cheaper."""
         doc, name = self.doc, replica.anchor
+        if doc.arrays and self.lines.line_of(name):
+            return True
         if replica.ports or len(replica.programs) > 1 or len(doc.replicas_of(name)) > 1:
             return True
         history = doc.histories.get(name)
@@ -216,6 +226,9 @@ class LeaderView:
                     self._touch_counted(self.doc.in_use_on(record.name))
             case Control():
                 self._table = None
+            case Failing(shunned_until=float()):
+                running = (id for member in self.doc.members for id in self.doc.in_use_on(member))
+                self.reshaped.update(self.jobs.intersection(map(program_of, running)))
             case _:
                 return
         self.version += 1
@@ -243,6 +256,8 @@ class LeaderView:
             self._to_rebook.add(id)
             self.unsettled.add(program := program_of(id))
             self.reshaped.add(program)
+            if self.doc.arrays:
+                self.lines.touched.add(program)
 
     def _touch_member(self, name: str) -> None:
         self._to_refresh.add(name)
@@ -250,6 +265,8 @@ class LeaderView:
         self.unsettled.update(self.everywhere, self.with_standbys)
 
     def _touch_program(self, program: Program) -> None:
+        if program.spec.task is not None:
+            self.lines.touched.add(program.name)
         related = {program.name, *self.doc.followers_of(program.name)}
         if program.spec.colocate_with:
             related.add(anchor_of(self.doc, program.spec.colocate_with))

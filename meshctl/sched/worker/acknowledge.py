@@ -7,8 +7,8 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.leading import Control
 from meshctl.model.moves import Move
-from meshctl.model.process import Process
-from meshctl.model.programs import Instance, Program, Result, program_of
+from meshctl.model.process import Process, Spent
+from meshctl.model.programs import Instance, Program, program_of
 from meshctl.sched.moves.phases import Event, advanced
 from meshctl.sched.worker.actions import LocalState, Write
 from meshctl.sched.worker.images import image_to_keep
@@ -16,7 +16,8 @@ from meshctl.sched.worker.ranks import answered, is_called
 
 
 def should_run(program: Program, instance: Instance) -> bool:
-    return instance.booked and instance.wanted(program) and (not program.spec.lockstep or is_called(instance))
+    is_due = is_called(instance) if program.spec.lockstep else not instance.awaits_retry(program)
+    return instance.booked and instance.wanted(program) and is_due
 
 
 def wanted_fence(doc: Document, program: Program) -> float | None:
@@ -34,32 +35,33 @@ def taken_on(doc: Document, has: LocalState, instance: Instance, *, live: bool) 
         missing=False,
         active=live or runs,
         fence_s=wanted_fence(doc, program) if live or runs else instance.fence_s,
-        last_run=None if runs else last_run(has, program, instance),
+        last_run=None if runs else last_run(has.processes.get(instance.ident), program, instance),
         ports={name: instance.ports.get(name) or has.spare_port(instance, name) for name in auto},
         synced=() if live or runs else instance.synced,
         image=image_to_keep(has, program, instance),
+        spent=spent_so_far(has, program, instance),
     )
 
 
-def last_run(has: LocalState, program: Program, instance: Instance) -> Process | None:
-    """What `status` shows of one that has ended for good, once the keeper has forgotten it."""
+def spent_so_far(has: LocalState, program: Program, instance: Instance) -> Spent | None:
+    """A run that its keeper has not seen end, as at a power cut, goes uncounted."""
     process = has.processes.get(instance.ident)
+    spent = process.spent if process and process.over and process.epoch == instance.epoch else None
+    return spent if spent and spent.generation == program.generation else instance.spent
+
+
+def last_run(process: Process | None, program: Program, instance: Instance) -> Process | None:
+    """What `status` shows of one that has ended for good, once the keeper has forgotten it."""
     if process is None or not process.over or instance.wanted(program):
+        return instance.last_run
+    if instance.last_run and instance.last_run.generation > process.generation:  # its setup has failed since
         return instance.last_run
     is_plain = process.state == "done" and not process.restarts and instance.finished(program)
     return None if is_plain or not program.declares(instance.index) else process
 
 
-def finish(doc: Document, has: LocalState, instance: Instance, result: Result) -> Write:
-    """A job's result, with its note."""
-    done = replace(instance, result=result)
-    write = acknowledge(doc, replace(done, last_run=last_run(has, doc.programs[instance.program], done)))
-    note_exit(write.edit, has.member, has.processes[instance.ident])
-    return write
-
-
-def note_exit(edit: Edit, member: str, process: Process) -> None:
-    then = {"done": "it is done", "failed": "it has failed"}.get(process.state, "it is started again")
+def note_exit(edit: Edit, member: str, process: Process, then: str | None = None) -> None:
+    then = then or {"done": "it is done", "failed": "it has failed"}.get(process.state, "it is started again")
     text = f"{process.id} on {member}: {process.why or 'exited with status 0'}; {then}"
     id = f"{member}-{process.id}-{process.epoch}-{process.restarts}-{process.state}"
     edit.leave_note(id, "exited", text, program_of(process.id), member)
@@ -75,6 +77,8 @@ def claim(doc: Document, has: LocalState, move: Move) -> Write:
     instances = [doc.instances[id] for id in move.instances]
     mine = [each.handed_to(has.member, has.copies[each.ident][INCOMING].epoch) for each in instances]
     mine = [replace(each, arrived_by=move.id, allocation=move.on_target.get(each.ident)) for each in mine]
+    if outcome := has.outcomes.get(move.id) or doc.outcome_of(move, has.member):
+        mine = [replace(each, spent=outcome.spent.get(each.ident, each.spent)) for each in mine]
     write = acknowledge(doc, *(taken_on(doc, has, each, live=False) for each in mine))
     write.edit.put(advanced(move, "target", Event.VERIFIED))
     return write

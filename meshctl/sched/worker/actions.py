@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from meshctl.model.bundles import Supplies
 from meshctl.model.copies import Copy
 from meshctl.model.edit import Edit
 from meshctl.model.members import OwnerRule
@@ -36,6 +37,8 @@ class LocalState(NamedTuple):
     images: Mapping[str, tuple["ObtainImage", Image]] = {}  # by instance: what was last asked for, and found
     hiding: str = ""  # stands for the paths that guests must not see
     standbys: Mapping[str, Copy | None] = {}  # by instance
+    supplied: Mapping[Supplies | None, str | None] = {}  # those at hand, each with the directory of its setup
+    failed_setups: Mapping[tuple[Supplies | None, str, int], Process] = {}  # for the jobs of a lineage and generation
 
     @property
     def running(self) -> Mapping[str, Process]:
@@ -120,10 +123,11 @@ class ObtainImage(OnInstance):
 
 @dataclass(frozen=True)
 class Start(OnInstance):
-    """First hands the state over, if it belongs to another user."""
+    """First hands the state over, if it belongs to another user, and gives it the bundle's files."""
 
     launch: Launch
     former_user: str | None = None
+    bundle: str | None = None
 
 
 class Stop(OnInstance):
@@ -136,6 +140,10 @@ class Kill(OnInstance):
 
 class Forget(OnInstance):
     """Drops the keeper's entry for a process that is over."""
+
+
+class Thin(OnInstance):
+    """Deletes the files that are still as its bundle gave them, and then forgets its process."""
 
 
 @dataclass(frozen=True)
@@ -171,6 +179,22 @@ class Evict(ForOwner):
     pass
 
 
+PREPARING = " supplies"
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Takes long, so it has a subject of its own, and is cancelled as soon as it is no longer called for."""
+
+    id: str
+    supplies: Supplies
+    generation: int
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        return (self.id + PREPARING,)
+
+
 @dataclass(frozen=True)
 class Write:
     """Holds its subjects until the worker's view includes it."""
@@ -198,5 +222,5 @@ class RunHooks(OnMove):
     """The source's `can_move` and, in `handoff`, `before_stop`."""
 
 
-LongAction = OnMove | ObtainImage
-Action = OnInstance | ForOwner | Write | OnMove
+LongAction = OnMove | ObtainImage | Prepare
+Action = OnInstance | ForOwner | Write | OnMove | Prepare

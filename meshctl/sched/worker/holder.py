@@ -13,9 +13,9 @@ from meshctl.model.copies import CURRENT, INCOMING, Copy
 from meshctl.model.document import Document
 from meshctl.model.moves import Move
 from meshctl.model.process import OWNER, Process
-from meshctl.model.programs import Instance, Program, Result, instance_id
+from meshctl.model.programs import Instance, Program, instance_id
 from meshctl.sched.view.units import anchor_of, unit_of
-from meshctl.sched.worker.acknowledge import acknowledge, finish, should_run, taken_on, wanted_fence
+from meshctl.sched.worker.acknowledge import acknowledge, should_run, taken_on, wanted_fence
 from meshctl.sched.worker.actions import (
     Action,
     Adopt,
@@ -31,10 +31,12 @@ from meshctl.sched.worker.actions import (
     Unseal,
 )
 from meshctl.sched.worker.durability import sync_step
+from meshctl.sched.worker.endings import end_step
 from meshctl.sched.worker.hardware import awaits_gpus, equipped, needs_other_gpus
 from meshctl.sched.worker.images import awaits_image, image_at_hand, obtaining
 from meshctl.sched.worker.launch import launch_of
 from meshctl.sched.worker.ranks import ended, is_of_another_round
+from meshctl.sched.worker.supplies import awaits_supplies
 from meshctl.sched.worker.yielding import reaction_here
 
 
@@ -58,8 +60,8 @@ def holder_step(doc: Document, has: LocalState, program: Program, instance: Inst
         return _report_missing(doc, has, instance)
     if sync := sync_step(doc, has, program, instance):
         return sync
-    if (result := _result(has.processes.get(id), program)) and result != instance.result:
-        return finish(doc, has, instance, result)
+    if ending := end_step(doc, has, program, instance):
+        return ending
     if rank := ended(has, program, instance):
         return acknowledge(doc, rank)
     move = doc.move_of.get(id)
@@ -107,15 +109,6 @@ def _report_missing(doc: Document, has: LocalState, instance: Instance) -> Actio
     if not instance.missing:
         return acknowledge(doc, replace(instance, missing=True))
     return acknowledge(doc, replace(instance, active=False)) if instance.active else None
-
-
-def _result(process: Process | None, program: Program) -> Result | None:
-    if process and process.generation == program.generation and not process.round:
-        if process.state == "done":
-            return Result("done", process.generation, process.exit_code)
-        if process.state == "failed":
-            return Result("failed", process.generation, process.exit_code)
-    return None
 
 
 def needs_hooks(doc: Document, has: LocalState, move: Move) -> bool:
@@ -187,9 +180,12 @@ def _run(doc: Document, has: LocalState, program: Program, instance: Instance) -
     runs = should_run(program, instance)
     if process and not (runs and _may_run_on(has, process, program, instance)) and (stop := _stop(process)):
         return stop
+    is_unsupplied = awaits_supplies(has, program)
+    if runs and is_unsupplied and not instance.has_state:
+        return None  # should this member be lost meanwhile, it is known never to have run
     if (taken := taken_on(doc, has, instance, live=process is not None)) != instance:
         return acknowledge(doc, taken)
-    if reaction_here(has, program.spec.on_owner).yields or awaits_gpus(doc, has, instance):
+    if is_unsupplied or reaction_here(has, program.spec.on_owner).yields or awaits_gpus(doc, has, instance):
         return None
     if doc.unreadable and doc.unreadable_ids(Move):
         return None  # an earlier agent may have sealed it for that move, on a disk that took no mark
@@ -197,8 +193,9 @@ def _run(doc: Document, has: LocalState, program: Program, instance: Instance) -
 
 
 def _may_run_on(has: LocalState, process: Process, program: Program, instance: Instance) -> bool:
-    """It is not stopped for a new image before the member has that."""
-    outdated = _is_of_another_spec(process, program, instance) and not awaits_image(program, instance)
+    """It is not stopped for a new image, or new files, before the member has them."""
+    must_wait = awaits_image(program, instance) or awaits_supplies(has, program)
+    outdated = _is_of_another_spec(process, program, instance) and not must_wait
     welcome = has.allows_user(program.spec.user) and has.hiding in ("", process.hiding)
     misplaced = needs_other_gpus(process, program, instance) or is_of_another_round(process, program, instance)
     return welcome and not (outdated or misplaced)
@@ -211,7 +208,8 @@ def _start(doc: Document, has: LocalState, program: Program, instance: Instance)
         return None if is_leaving or not has.allows_user(program.spec.user) else obtaining(program, instance)
     if _waits_for_fed(doc, has, program, instance):
         return None
-    return Start(id, equipped(launch_of(program, instance, has.data_dir, image), doc, instance), program.former_user)
+    launch = launch_of(program, instance, has.data_dir, image, has.supplied.get(program.spec.supplies))
+    return Start(id, equipped(launch, doc, instance), program.former_user, program.spec.files)
 
 
 def _is_of_another_spec(process: Process, program: Program, instance: Instance) -> bool:

@@ -6,13 +6,17 @@ from meshctl.model.copies import state_path
 from meshctl.model.process import Image, Launch
 from meshctl.model.programs import Instance, Program, instance_id
 from meshctl.model.spec import Ready, Spec
-from meshctl.model.variables import VARIABLE, port_variable
+from meshctl.model.variables import SETUP_DIR, TASK, VARIABLE, port_variable
 from meshctl.sched.worker.images import wanted_image
 from meshctl.sched.worker.ranks import rank_variables
 
+SETUP = "@setup-"  # begins the id of a setup's entry in the keeper
 
-def launch_of(program: Program, instance: Instance, data_dir: str, image: Image | None = None) -> Launch:
-    """`image` is the program's, as the member has it."""
+
+def launch_of(
+    program: Program, instance: Instance, data_dir: str, image: Image | None = None, setup_dir: str | None = None
+) -> Launch:
+    """`image` and `setup_dir` are the program's, as the member has them."""
     spec, ports = program.spec, ports_of(program.spec, instance)
     state_dir, image = state_path(data_dir, instance.ident), image or wanted_image(program, instance)
     variables = {
@@ -23,6 +27,8 @@ def launch_of(program: Program, instance: Instance, data_dir: str, image: Image 
         "MESH_EPOCH": str(instance.fencing_token),
         **{port_variable(name): str(port) for name, port in ports.items()},
         **(rank_variables(instance) if spec.lockstep else {}),
+        **({SETUP_DIR: setup_dir} if setup_dir else {}),
+        **({} if spec.task is None else {TASK: str(spec.task)}),
     }
     return Launch(
         id=instance.ident,
@@ -52,6 +58,37 @@ def launch_of(program: Program, instance: Instance, data_dir: str, image: Image 
         state_path=spec.fixed_state_path,
         state_dir=spec.fixed_state_path and state_dir,
         image=image,
+        setup_dir=setup_dir,
+        time_limit=spec.time_limit,
+        spent=instance.spent_by(program),
+    )
+
+
+def setup_launch(program: Program, instance: Instance, name: str, setup_dir: str, files: str) -> Launch:
+    """It runs in `files`, a copy of the folder. Values that speak of the instance are kept from it."""
+    spec = program.spec
+    variables = {SETUP_DIR: setup_dir, "MESH_MEMBER": instance.holder or ""}
+    env = {key: expanded for key, text in spec.env.items() if not VARIABLE.search(expanded := expand(text, variables))}
+    in_state = ("${", *([f"{spec.state_path}/"] if spec.state_path else []))
+    return Launch(
+        id=f"{SETUP}{name}:0",
+        lineage=instance.lineage,
+        epoch=instance.epoch,
+        generation=program.generation,
+        command=expand_all(spec.setup, variables),
+        env=env | variables | {"MESH_STATE_DIR": files},
+        cwd=files,
+        user=spec.user,
+        stop_timeout=0.0,
+        job=True,
+        max_restarts=0,
+        cpu_limit=spec.cpu_limit,
+        mem_limit=spec.mem_limit,
+        on_owner=spec.on_owner,
+        needs=program.needs,
+        env_file=None if not spec.env_file or any(part in spec.env_file for part in in_state) else spec.env_file,
+        setup_dir=setup_dir,
+        setup_for=instance.ident,
     )
 
 

@@ -33,7 +33,7 @@ T = TypeVar("T")
 def report_of(doc: Document, has: LocalState, inventory: Inventory, problems: Mapping[str, str]) -> Report:
     """For when the inventory is not behind, and the store has all its leftovers."""
     live = {id: has.processes[id] for id in sorted(inventory.live) if id in has.processes}
-    may_be_led_by_old = bool(inventory.leftovers or inventory.last_runs) and _has_an_old_member(doc)
+    may_be_led_by_old = bool(inventory.leftovers or inventory.last_runs) and doc.has_an_old_member
 
     def repeated(past: Mapping[str, T]) -> dict[str, T]:
         return dict(islice(past.items(), MANY)) if may_be_led_by_old or len(past) <= FEW else {}
@@ -41,10 +41,6 @@ def report_of(doc: Document, has: LocalState, inventory: Inventory, problems: Ma
     copies = _copies(has, inventory.live | repeated(inventory.leftovers).keys(), staged_too=doc.catch_up.open)
     told = dict(islice(problems.items(), FEW)) | {id: problems[id] for id in inventory.live if id in problems}
     return Report(has.member, repeated(inventory.last_runs) | live, copies, told, has.sensed)
-
-
-def _has_an_old_member(doc: Document) -> bool:
-    return any(not alive.knows_leftovers for alive in doc.alive.values())
 
 
 def joining_report(has: LocalState, stored: Report | None) -> Report:

@@ -16,6 +16,7 @@ from meshctl.sched.worker.hardware import core_steps
 from meshctl.sched.worker.holder import current_copy, holder_step, live_process
 from meshctl.sched.worker.moving import move_steps
 from meshctl.sched.worker.resting import instances_here, rest_step
+from meshctl.sched.worker.supplies import prepare_steps
 from meshctl.sched.worker.yielding import owner_steps
 
 
@@ -25,7 +26,9 @@ def next_actions(doc: Document, has: LocalState, ids: Iterable[str] | None = Non
     if has.store_is_behind or doc.is_catching_up:
         ends = (_end_earlier_epoch(doc, has, id) for id in sorted(ids))
         return [*filter(None, ends), *owner_steps(doc, has)]
-    actions = [step for id in sorted(ids) if (step := _step(doc, has, id))]
+    actions: list[Action] = [step for id in sorted(ids) if (step := _step(doc, has, id))]
+    if doc.supplies:
+        actions += prepare_steps(doc, has, ids)
     for move in doc.moves.values():
         if has.member in (move.source, move.target):
             actions += move_steps(doc, has, move)

@@ -1,0 +1,1 @@
+"""What a member gets ready before it starts a program: the bundle of its `files`, and its `setup`."""
