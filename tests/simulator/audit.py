@@ -159,8 +159,8 @@ class HolderAudit:
     def _open(self, txn: Txn, old: Instance | None, new: Instance, holder: str) -> None:
         id, epochs = new.ident, self._ledger.epochs
         given = epochs.get((id, new.epoch))
-        if self._was_restored and old is None and given and given.holder == holder and not given.has_run:
-            return  # the store went back to before this very placement, and nothing has come of it yet
+        if self._was_restored and old is None and given and given.holder == holder:
+            return  # the store went back to before this very placement, which goes on with what has come of it
         require(new.epoch > self._highest.get(id, 0), ONE_WRITER, f"epoch {new.epoch} of {id} is used twice")
         self._highest[id] = new.epoch
         stateless = self._doc.programs[new.program].spec.migrate == "stateless"

@@ -41,14 +41,24 @@ class Reporter:
 
     async def run(self) -> None:
         view, retry, compared = self._view, Retry("report what runs here"), False
+        checked = view.listings
         while True:
             change = view.bell.next_ring
             async with retry:
+                if (listings := view.listings) != checked:
+                    await self._check_last_report()
+                    checked = listings
                 if not compared:
                     await self._compare()
                     compared = True
                 if not await self._write_next():
                     await change.wait()
+
+    async def _check_last_report(self) -> None:
+        """A restore may have taken it, and nothing that the view shows."""
+        key = Report.key_of(self._view.member)
+        if 0 < (await self._view.mesh.read_keys([key])).revision_of(key) < self._revision:
+            self._view.find_store_behind()
 
     async def _compare(self) -> None:
         view = self._view

@@ -1,5 +1,6 @@
 """Being a member: joining, keeping the lease, and joining again when it is lost."""
 
+import math
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
@@ -72,15 +73,17 @@ async def _read_when_free(mesh: MeshStore, machine: Machine, member: Member) -> 
     """The member's records, once no agent of another boot or site is alive under its name."""
     keys = [kind.key_of(member.name) for kind in (Member, Alive, Report, Site)]
     keys += [kind.key_of() for kind in (Control, Leader, CatchUp)]
-    began = trio.current_time()
+    first_seen = math.inf
     while True:
+        asked_at = trio.current_time()  # and not when the answer came: this process may have been held up since
         doc = await mesh.read_keys(keys)
         _check_identity(doc, member)
         alive = doc.alive.get(member.name)
         if not alive or (alive.boot == machine.clock.boot_id() and not sites.what_differs(doc, member, machine.site)):
             return doc
         # Its lease is about to run out if this machine has just rebooted, or the directory has just been moved.
-        if trio.current_time() - began > 2 * doc.policy.lease + 1:
+        first_seen = min(first_seen, trio.current_time())
+        if asked_at - first_seen > 2 * doc.policy.lease + 1:
             where = "in another directory" if alive.boot == machine.clock.boot_id() else "on another machine"
             raise Displaced(f"member {member.name} is running {where}, with a copy of this data directory")
         await trio.sleep(0.25)

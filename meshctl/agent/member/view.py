@@ -24,6 +24,7 @@ class View:
     def __init__(self, member: str, mesh: MeshStore, bell: Bell) -> None:
         self.doc = Document()
         self.revision = 0
+        self.listings = 0  # rises whenever the watch has begun anew
         self.inventory = Inventory(bell.ring)
         self.listing = Listing(member)
         self.member, self.mesh = member, mesh
@@ -50,7 +51,7 @@ class View:
                     undo = self.doc.apply(change)
                     self.inventory.follow(self.doc, change, undo)
                     self.listing.follow(self.doc, change, undo)
-                self.revision = update.revision
+                self.revision, self.listings = update.revision, self.listings + update.complete
                 if self.after_update:
                     self.after_update()
                 self.bell.ring()
