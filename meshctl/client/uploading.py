@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -79,15 +79,17 @@ class Uploads:
             self.warnings.append(f"only one member has taken {what} ({'; '.join(failures)})")
 
     async def _send_to(self, member: Member, bundle: str, folder: Folder | None, *, members_have_it: bool) -> None:
-        def lacking(*_: bytes) -> NoReturn:
-            raise BadInput(f"no member that is up has the files {short(bundle)}; give their folder in its place")
+        def source() -> Folder:
+            if folder is None:
+                raise BadInput(f"no member that is up has the files {short(bundle)}; give their folder in its place")
+            return folder
 
         secret = await self._tickets.secret()
         async with AsyncExitStack() as stack:
             channel = await stack.enter_async_context(dial(member.address, member.fingerprint))
             await channel.send(PutBundle(secret, bundle, members_have_it))
             self.sent_bytes += await exchange.give(
-                channel, bundle, lambda: folder.manifest if folder else lacking(), folder.chunks if folder else lacking
+                channel, bundle, lambda: source().manifest, lambda digest: source().chunks(digest)
             )
             stack.push_async_callback(_say_bye, channel)
             self._channels.push_async_exit(stack.pop_all())

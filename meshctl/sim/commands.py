@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 
+from meshctl.model.arrays import array_of
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput
@@ -33,10 +34,10 @@ _USAGE = {
     "drain": "MEMBER",
     "owner busy": "",
     "owner auto": "",
-    "stop": "PROGRAM",
-    "start": "PROGRAM",
+    "stop": "NAME...",
+    "start": "NAME...",
     "restart": "PROGRAM",
-    "rm": "PROGRAM",
+    "rm": "NAME...",
     "recover": "INSTANCE",
 }
 _OPTIONS = {
@@ -53,10 +54,7 @@ _ON_ONE_NAME: dict[str, Callable[[Document, str], Edit]] = {
     "cordon": operators.cordon,
     "uncordon": operators.uncordon,
     "drain": operators.drain,
-    "stop": operators.stop,
-    "start": operators.start,
     "restart": operators.restart,
-    "rm": operators.remove,
 }
 
 
@@ -68,6 +66,8 @@ def parse_command(at: float, line: str, members: Collection[str], programs: Mapp
             check_known("member", word, members)
         elif kind in ("PROGRAM", "INSTANCE"):
             check_known("program", split_instance(word)[0] if kind == "INSTANCE" else word, programs)
+        elif kind == "NAME":
+            check_known("program", word, {*programs, *(array_of(n) for n, s in programs.items() if s.task is not None)})
         elif "|" in kind and word not in kind.split("|"):
             raise BadInput(f"expected `{verb} {kind}`")
     for option in sorted(options.keys() & {"--member", "--from"}):
@@ -136,6 +136,11 @@ def _edits(verb: str, arguments: list[str], options: dict[str, str]) -> _Edits:
             return lambda doc, _: [operators.set_autoreform(doc, arguments[0] == "on")]
         case "move":
             return lambda doc, id: [operators.move(doc, arguments[0], arguments[1], id)]
+        case "stop" | "rm":
+            command = operators.stop if verb == "stop" else operators.remove
+            return lambda doc, _: operators.for_each(command, doc, arguments)
+        case "start":
+            return lambda doc, _: operators.start_all(doc, arguments)
         case "pin":
             return lambda doc, _: [operators.pin(doc, arguments[0], arguments[1:])]
         case "recover":

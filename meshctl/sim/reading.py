@@ -8,10 +8,10 @@ from meshctl.model.document import Document
 from meshctl.model.errors import BadInput
 from meshctl.model.fields import BadField, Check, at, in_source, record
 from meshctl.model.members import OWNER_RULES, Member
-from meshctl.model.meshfile import MeshFile, parse_policy, parse_program
+from meshctl.model.meshfile import MeshFile, parse_policy
 from meshctl.model.names import check_name, shown
 from meshctl.model.program_fields import label
-from meshctl.model.program_input import PROGRAM_CHECKS
+from meshctl.model.program_input import PROGRAM_CHECKS, parse_programs
 from meshctl.model.quantities import format_duration, parse_size
 from meshctl.model.reader import read_table
 from meshctl.model.spec import Spec
@@ -86,7 +86,7 @@ _HABITS: dict[str, Check[object]] = {
     "use_disk": parse_size,
     "use_step": fields.duration(least=0.01),
 }
-_PROGRAM = dict.fromkeys(PROGRAM_CHECKS, lambda value: value) | _HABITS
+_PROGRAM = dict.fromkeys((*PROGRAM_CHECKS, "array"), lambda value: value) | _HABITS
 _SWITCHES = ("up", "person", "silent", "fail_moves", "fail_starts", "stall_moves", "postpone_moves")
 _EVENT: dict[str, Check[object]] = {
     "at": fields.duration(),
@@ -116,7 +116,10 @@ def scenario_of(table: Mapping[str, object], source: str) -> Scenario:
         members = {name: _member(name, keys) for name, keys in sorted(parts.get("members", {}).items())}
         if not members:
             raise BadField("a scenario needs at least one, such as [members.a] with cpu and mem", "members")
-        programs = {name: _program(name, keys, members) for name, keys in sorted(parts.get("programs", {}).items())}
+        programs: dict[str, tuple[Spec, Habits]] = {}
+        for name, keys in sorted(parts.get("programs", {}).items()):
+            programs |= _programs(name, keys, members)
+            check_counts(len(members), len(programs), 0)
         mesh = MeshFile(parse_policy(parts.get("policy", {})), {name: spec for name, (spec, _) in programs.items()})
         events = _events(parts.get("events", []), duration, members, mesh.programs)
         habits = {name: each for name, (_, each) in programs.items()}
@@ -147,12 +150,13 @@ def _round_trips(tables: Mapping[str, Mapping[str, object]]) -> dict[frozenset[s
     return found
 
 
-def _program(name: str, keys: object, members: Mapping[str, Member]) -> tuple[Spec, Habits]:
+def _programs(name: str, keys: object, members: Mapping[str, Member]) -> dict[str, tuple[Spec, Habits]]:
     with at("programs", name):
         given = record(keys, _PROGRAM)
-    spec = parse_program(name, {key: given[key] for key in given if key not in _HABITS}, need_command=False)
+    specs = parse_programs(name, {key: given[key] for key in given if key not in _HABITS}, need_command=False)
     with at("programs", name):
-        return spec, _habits(given, spec, members)
+        habits = _habits(given, next(iter(specs.values())), members)
+    return {each: (spec, habits) for each, spec in specs.items()}
 
 
 def _habits(given: dict[str, Any], spec: Spec, members: Mapping[str, Member]) -> Habits:

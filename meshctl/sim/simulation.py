@@ -138,6 +138,8 @@ class Simulation:
 
 
 def _state(doc: Document, instance: Instance) -> str:
+    if instance.finished(doc.programs[instance.program]):
+        return "failed"
     if not doc.is_up(instance.holder):
         return "lost"
     reaction = reaction_of(doc, doc.programs[instance.program].spec, instance.holder or "")

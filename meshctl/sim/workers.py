@@ -11,7 +11,7 @@ from meshctl.model.edit import Edit
 from meshctl.model.groups import UNKNOWN_RTT_S, Group, RoundTrips, Survey
 from meshctl.model.members import Alive, Marks, Report, Standing, Use
 from meshctl.model.moves import Move, Outcome, Stage
-from meshctl.model.programs import Instance, Program, program_of
+from meshctl.model.programs import Instance, Program, Result, program_of
 from meshctl.sched.members.owner_busy import reaction_of
 from meshctl.sched.worker.acknowledge import should_run, wanted_fence
 from meshctl.sched.worker.surveyed import peers_to_measure
@@ -19,6 +19,7 @@ from meshctl.sim.ledger import Ledger
 from meshctl.sim.machine import Machine
 from meshctl.sim.script import MemberEvent, Scenario
 from meshctl.sim.standbys import Standbys
+from meshctl.sim.time_limits import TimeLimits
 
 # So that time passes even where moves are said to take none.
 _SHORTEST_MOVE_S = 0.001
@@ -37,7 +38,7 @@ class Workers:
         self._homes: dict[str, str] = {}  # by instance: the machine that its use is counted on
         self._copies: defaultdict[str, dict[str, Copy]] = defaultdict(dict)  # sealed; by member, then instance
         self._to_visit: set[str] = set()
-        self._standbys = Standbys(ledger)
+        self._standbys, self._time_limits = Standbys(ledger), TimeLimits()
         ledger.follow("workers")
 
     def change(self, event: MemberEvent, now: float) -> None:
@@ -69,6 +70,7 @@ class Workers:
             # The leader's own writes wake it, and a group takes several in a row.
             wrote.append(isinstance(change.record, Group))
         wrote += [self._measure(member) for member in sorted(surveyed) if self._doc.is_up(member)]
+        self._to_visit.update(self._time_limits.due(now))
         wrote += [self._visit(id, now) for id in sorted(self._to_visit)]
         wrote.append(self._standbys.act(now, self._to_visit))
         self._to_visit.clear()
@@ -76,7 +78,7 @@ class Workers:
 
     def next_due(self, now: float) -> float:
         times = (time for id in self._began for time in self._times(id) if time > now)
-        return min(times, default=math.inf)
+        return min(min(times, default=math.inf), self._time_limits.next_due(now))
 
     def _times(self, move: str) -> tuple[float, float]:
         """When the copy is complete, and when the target claims."""
@@ -100,15 +102,22 @@ class Workers:
         runs = should_run(program, instance)
         self._homes[id] = holder
         yields = reaction_of(self._doc, program.spec, holder).yields
+        if self._time_limits.has_run_out(id, program, now, runs=runs and not yields) and runs:
+            instance, runs = self._fail(program, instance), False
         self.machines[holder].set_use(id, self._use(program.name, runs and not yields, now), now)
         if id in self._copies[holder]:
             self._report(holder, {other: copy for other, copy in self._copies[holder].items() if other != id})
         taken = replace(instance, has_state=True, active=runs, fence_s=wanted_fence(self._doc, program))
         if program.spec.lockstep and instance.index == 0:
             taken = replace(taken, master_port=_MASTER_PORT)
-        if taken != instance:
+        if news := taken != self._doc.instances[id]:
             self._ledger.put(taken)
-        return taken != instance
+        return news
+
+    def _fail(self, program: Program, instance: Instance) -> Instance:
+        text = f"{instance.ident} on {instance.holder}: it has run for its time_limit; it has failed"
+        self._ledger.commit(Edit(self._doc).leave_note(instance.ident, "exited", text, program.name, instance.holder))
+        return replace(instance, result=Result("failed", program.generation))
 
     def _use(self, program: str, runs: bool, now: float) -> Use:
         habits = self._habits[program]

@@ -36,8 +36,8 @@ class KeeperProcess:
 
     def start(self, launch):
         self.forget(launch.id)
-        self.witness.is_launched(launch)
         entry = self.entries[launch.id] = Entry(self, launch)
+        entry.witness.is_launched(launch)
         entry.advance()
 
     def forget(self, id):
@@ -165,7 +165,7 @@ class FakeKeeper:
 
     async def _end(self, id, end):
         def tell(entry):
-            self._keeper.witness.is_told_to_stop(entry.launch)
+            entry.witness.is_told_to_stop(entry.launch)
             end(entry)
 
         await self._on_entry(id, tell)

@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
-from meshctl.model.process import UNHEALTHY, Process
+from meshctl.model.process import UNHEALTHY, Process, Spent
 from meshctl.model.programs import program_of
+from tests.fakes.disk import Folder
 
 # In the `env` of a program that ends by itself: its exit status, or nothing to leave that to chance.
 FINISHES = "FINISHES"
@@ -38,12 +39,15 @@ class Entry:
             cores=launch.cores,
             gpus=launch.gpus,
             round=launch.round,
+            setup_dir=launch.setup_dir,
         )
         self.folder = None  # while there is a process, frozen or not
         self.runs = False
         self.still_until = 0.0  # it is held still for a sync
         self._sick = False  # its check fails, until it is started again
-        self._keeper, self._time, self._witness = keeper, keeper.time, keeper.witness
+        self._keeper, self._time = keeper, keeper.time
+        self.witness = Witness() if launch.setup_for else keeper.witness  # a setup is no instance
+        self._run_s, self._running_since = launch.spent.run_s if launch.spent else 0.0, 0.0
         self._reasons = set()  # to be frozen, besides the fence
         self._turn = 0  # a timer counts only if nothing has happened since it was set
         self.set()
@@ -73,7 +77,7 @@ class Entry:
 
     def write(self):
         if self.runs and self._time.now >= self.still_until:
-            self._witness.writes(self.launch, self.folder)
+            self.witness.writes(self.launch, self.folder)
 
     def exit(self, code):
         if not self.runs or self.process.state == "stopping":
@@ -86,7 +90,7 @@ class Entry:
                 return
             self.folder.synced = self.folder.content
         if self.launch.job and code == 0:
-            self._witness.finishes(self.launch)
+            self.witness.finishes(self.launch)
             self._end_run(state="done", exit_code=0, was_ready=True, unready=False)
         else:
             self._fail(f"exited with status {code}", code)
@@ -147,15 +151,17 @@ class Entry:
             if not self._keeper.disk.is_dir(self.launch.cwd):
                 self._fail("cannot start: its directory is missing", None)
                 return
-            self.folder = self._keeper.disk.find(self.launch.cwd)
-            self._witness.starts(self.launch, self.folder)
+            self.folder = Folder() if self.launch.setup_for else self._keeper.disk.find(self.launch.cwd)
+            self.witness.starts(self.launch, self.folder)
             restarts = self.process.restarts + (self.process.state == "backoff")
             started_at = self.process.started_at or self._keeper.boottime()
             self.set(state="starting", pid=1, restarts=restarts, started_at=started_at, stopped_at=None)
-        self.runs = True
-        self._witness.runs(self.launch)
+        self.runs, self._running_since = True, self._time.now
+        self.witness.runs(self.launch)
         self.write()
         self._next(self._time.about(0.3), self._live_on)
+        if limit_s := self.launch.time_limit:
+            self._next(max(limit_s - self._run_s, 0), self._run_out_of_time)
 
     def _live_on(self):
         if self._sick and self.launch.unhealthy_after:
@@ -166,11 +172,21 @@ class Entry:
             self._next(self.launch.ready_timeout, lambda: self.exit(1))
             return
         if self.process.state == "starting":
-            self._witness.is_ready(self.launch)
+            self.witness.is_ready(self.launch)
             self.set(state="running", was_ready=True, unready=False)
-        if (status := self.launch.env.get(FINISHES)) is not None:
+        if self.launch.setup_for:
+            self._next(self._time.about(1.0), lambda: self.exit(int(self._time.random() < 0.15)))
+        elif (status := self.launch.env.get(FINISHES)) is not None:
             odds = 0.15 if self.launch.round else 0.3
             self._next(self._time.about(5.0), lambda: self.exit(int(status or self._time.random() < odds)))
+
+    def _run_out_of_time(self):
+        if self.process.state != "stopping":
+            self._halt()
+            self.folder.sync_failed = self._keeper.disk.read_only
+            self.folder.synced = self.folder.synced if self.folder.sync_failed else self.folder.content
+            reason = f"it has run for its time_limit of {self.launch.time_limit:g} s"
+            self._end_run(state="failed", reason=reason, exit_code=-15)
 
     def _end_as_unhealthy(self):
         self.set(times_unhealthy=self.process.times_unhealthy + 1)
@@ -185,15 +201,16 @@ class Entry:
     def _halt(self):
         if self.runs:
             self.write()
-            self.runs = False
+            self.runs, self._run_s = False, self._run_s + self._time.now - self._running_since
             self._turn += 1
-            self._witness.halts(self.launch, self.process.frozen)
+            self.witness.halts(self.launch, self.process.frozen)
 
     def _end_run(self, **changes):
         self._halt()
         self.folder, self._sick = None, False
         self._turn += 1
-        self.set(pid=None, stopped_at=self._keeper.boottime(), **changes)
+        spent = Spent(self.launch.generation, self._run_s) if self.launch.job else None
+        self.set(pid=None, stopped_at=self._keeper.boottime(), spent=spent, **changes)
 
     def _next(self, delay_s, call):
         turn = self._turn

@@ -31,14 +31,26 @@ from meshctl.sched.commands import recovery
 from meshctl.sched.groups import proposals, rounds
 from meshctl.sched.members import standings
 from meshctl.sched.moves import forced, verdicts
-from meshctl.sched.placement import recalls, replacing, retention, survivors
+from meshctl.sched.placement import arrays, recalls, replacing, retention, survivors
 from meshctl.sched.standbys import syncing
 from meshctl.sched.term import Term
 from meshctl.sched.tracker import timers, tracker
 from meshctl.sched.view import units
-from meshctl.sched.worker import acknowledge, behind, durability, holder, moving, ranks, reports, resting, steps
+from meshctl.sched.worker import (
+    acknowledge,
+    behind,
+    durability,
+    endings,
+    holder,
+    moving,
+    ranks,
+    reports,
+    resting,
+    steps,
+)
 from tests.faults.ambushes import AMBUSHES
 from tests.simulator.gangs import TOGETHER
+from tests.simulator.jobs import AS_DECLARED
 from tests.simulator.ledger import DATA_PATH, MOVES_END, NO_LOST_STATE, ONE_WRITER, REASONS, TAKEOVER
 from tests.simulator.run import run_seed
 
@@ -208,10 +220,14 @@ GUARDS = {
     "a gang that finishes as it is halted is done": guard(
         NO_LOST_STATE, rounds._is_done, "not is_past and", 'group.phase == "running" and'),
     "a job's result is recorded": guard(
-        NO_LOST_STATE, holder.holder_step, "and result != instance.result", "and False"),
+        NO_LOST_STATE, endings.end_step, "or result == instance.result", "or True"),
     # The data path, and reasons.
     "only a program that asks for it is fenced": guard(
         DATA_PATH, acknowledge.wanted_fence, "program.spec.fenced", "program.spec.exclusive"),
+    "a program waits for its setup": guard(AS_DECLARED, holder._run, "= awaits_supplies(has, program)", "= False"),
+    "a job is tried on one other member only": guard(
+        AS_DECLARED, endings._may_be_retried, "instance.failure_of(program) or ", ""),
+    "an array keeps to at_once": guard(AS_DECLARED, arrays.with_those_next_in_line, ">= at_once", "> at_once"),
     "a lost lease stops no program": guard(
         DATA_PATH, holder._run, "runs = should_run(program, instance)",
         "runs = should_run(program, instance) and doc.is_up(has.member)"),

@@ -18,6 +18,7 @@ MUST_REACH = (
     *("rounds", "re-forms", "gang restarts", "gangs done", "takeovers in a re-form"),
     *("unreadable records", "moves for gain", "unsynced states lost", "restores", "epochs taken from the disks"),
     *("syncs", "last syncs", "starts on a standby copy", "starts on the best standby"),
+    *("tries on another member", "tasks started", "preemptions", "starts after a setup"),
 )
 
 

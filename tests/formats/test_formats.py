@@ -3,7 +3,7 @@
 `mesh.tar.gz` is an SQLite store and three data directories, cut off in the middle of a handoff from b to c.
 `records.json` is every field of every record in that store, defaults included.
 `groups.tar.gz` and `groups.json` are the same for a mesh of groups and jobs; `record.py` describes and makes them.
-`record_standbys.py` does so for `standbys.tar.gz` and `standbys.json`.
+`record_standbys.py` does so for `standbys.tar.gz` and `standbys.json`, and `record_files.py` for `files.*`.
 """
 
 import json
@@ -19,7 +19,6 @@ from tests.support.mesh import Mesh, wait_for
 
 HERE = Path(__file__).parent
 ARCHIVES = sorted(str(path.relative_to(HERE)) for path in HERE.glob("v*/*.tar.gz"))
-RECORDS = {"mesh.tar.gz": "records.json", "groups.tar.gz": "groups.json", "standbys.tar.gz": "standbys.json"}
 
 
 def as_known_to(stored, read):
@@ -37,7 +36,10 @@ def old(request, tmp_path):
     with tarfile.open(path) as archive:
         archive.extractall(tmp_path, filter="tar")
     with Mesh(f"sqlite://{tmp_path}/store.db", tmp_path, "fixture") as mesh:
-        yield mesh, json.loads(path.with_name(RECORDS[path.name]).read_text())
+        yield (
+            mesh,
+            json.loads(path.with_name(path.name.replace("mesh", "records").replace(".tar.gz", ".json")).read_text()),
+        )
     print(mesh.logs())
 
 
@@ -99,6 +101,19 @@ def test_standby_copies_are_read_and_started_on(old):
         mesh.running(name, on="b")
         wait_for(lambda name=name: (mesh.state_dir("b", name) / "starts").read_text() == "a\nb\n")
     assert mesh.status()["programs"]["fit"]["instances"][0]["state"] == "done"
+
+
+@pytest.mark.parametrize("old", [each for each in ARCHIVES if "files" in each], indirect=True)
+def test_bundles_setups_and_receipts_are_used_as_they_are(old, tmp_path):
+    mesh, _ = old
+    mesh.cli("member", "accept", "a", "--yes")  # its directory is in another place
+    mesh.start("a")
+    mesh.cli("wait", "sweep", "--for=done", "--timeout=40s")
+    mesh.cli("start", "sweep.0")
+    mesh.cli("wait", "sweep", "--for=done", "--timeout=40s")
+    mesh.cli("state", "get", "sweep", tmp_path / "results", "--changed")
+    assert [path.read_text() for path in (tmp_path / "results").glob("*/*")] == ["data\ntool\n" * 2] * 2
+    assert len(list(mesh.data_dir("a").glob("setups/*"))) == 1
 
 
 @pytest.mark.parametrize("old", ["v2/groups.tar.gz"], indirect=True)

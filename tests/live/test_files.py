@@ -47,9 +47,11 @@ def test_from_a_laptop_through_two_moves_to_a_member_that_is_switched_off(mesh, 
     line = ["run", "fit", "--dir", ".", "--setup", SETUP, "--out", "results", "--follow", "--", "python", "fit.py"]
     with subprocess.Popen([*MESHCTL, *line], cwd=project, env=mesh.env, stdout=subprocess.PIPE, text=True) as run:
         try:
+            mesh.until(lambda doc: doc.held_by("a"))
             mesh.start("b", "c")
             for source, target in ("ab", "bc"):
-                wait_for(lambda: f"on {source}" in mesh.cli("logs", "fit"), 200, 0.5)  # noqa: B023
+                log = mesh.data_dir(source) / "logs" / "fit:0.log"
+                wait_for(lambda log=log: log.exists() and "fitting" in log.read_text(), 200)
                 mesh.cli("move", "fit", target, "--wait")
             said = run.communicate(timeout=60)[0]
         finally:

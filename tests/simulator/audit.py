@@ -76,11 +76,12 @@ class HolderAudit:
         if instance.holder is None:
             return
         epoch, move = self._ledger.epochs[id, instance.epoch], self._doc.move_of.get(id)
-        parked = program.spec.replicas == "all" and instance.reservation is None
+        parked = instance.reservation is None and (program.spec.replicas == "all" or self._doc.policy.preempt)
         uncalled = program.spec.lockstep and instance.call is None
         stops = parked or uncalled or not instance.wanted(program) or (move and move.phase == "handoff")
         epoch.may_stop_until = math.inf if stops else min(epoch.may_stop_until, self._records.revision)
         epoch.rested |= uncalled or instance.reservation is None or not instance.wanted(program)
+        epoch.rested |= instance.awaits_retry(program)
         epoch.may_be_fenced |= program.spec.fenced
         epoch.generation = program.generation
 

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from meshctl.model.errors import MeshError
 from meshctl.model.meshfile import MeshFile
 from meshctl.model.programs import Instance
+from meshctl.model.spec import Spec
 from meshctl.sched.commands import applying, operators, recovery
 from meshctl.sched.groups import commands as group_commands
+from tests.fakes.programs import FINISHES
 from tests.simulator.files import pick_fence
 from tests.simulator.mesh import Mesh
 
@@ -106,6 +108,22 @@ def change_standbys(mesh: Mesh, rng: Random, member: str) -> None:
     spec = mesh.doc.programs[name := _instance(mesh, rng, member).program].spec
     if spec.replicas != "all" and spec.migrate != "stateless":
         _change_unit(mesh, name, standbys=rng.choice((0, 1, 1, 2)))
+
+
+def submit_array(mesh: Mesh, rng: Random, member: str) -> None:
+    spec = Spec(("run",), {FINISHES: ""}, kind="job", cpu=1.0, stop_timeout=1.5, max_restarts=0, at_once=2)
+    spec = replace(spec, setup=rng.choice(((), ("install",))), time_limit=rng.choice((None, 4.0)))
+    _apply(mesh, MeshFile({}, {f"s.{number}": replace(spec, task=number) for number in range(4)}))
+
+
+def submit_urgent_job(mesh: Mesh, rng: Random, member: str) -> None:
+    """It needs the whole member."""
+    spec = Spec(("run", mesh.token()), {FINISHES: "0"}, kind="job", cpu=3.5, priority=1, pin=(member,))
+    _apply(mesh, MeshFile({}, {"u": replace(spec, stop_timeout=1.5)}))
+
+
+def change_setup(mesh: Mesh, rng: Random, member: str) -> None:
+    _change_unit(mesh, _instance(mesh, rng, member).program, setup=("install", mesh.token()))
 
 
 def resize_group(mesh: Mesh, rng: Random, member: str) -> None:

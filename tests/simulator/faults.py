@@ -6,7 +6,7 @@ from random import Random
 from meshctl.model.copies import CURRENT
 from meshctl.model.groups import Group
 from meshctl.model.leading import Control, MeshTime, MoveBudget
-from meshctl.model.members import Marks, Member, Report
+from meshctl.model.members import Failing, Marks, Member, Report
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.programs import Instance, Program, ProgramHistory
 from meshctl.model.standbys import Standby
@@ -30,6 +30,7 @@ _TABLES = (
     MoveBudget,
     MeshTime,
     Standby,
+    Failing,
 )
 
 

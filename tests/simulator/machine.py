@@ -31,7 +31,7 @@ class Machine:
         self.name, self.time = name, mesh.time
         self.link, self.sensors = Link(mesh.time, mesh.server), FakeSensors()
         self.disk = _WatchedDisk(name, mesh.time, mesh.ledger, mesh.standbys)
-        self.keeper = KeeperProcess(mesh.time, self.disk, name, _Witness(self, mesh.ledger, mesh.gangs))
+        self.keeper = KeeperProcess(mesh.time, self.disk, name, _Witness(self, mesh.ledger, mesh.gangs, mesh.jobs))
         self.interface = Interface(mesh.time, mesh.network, f"{name}:1", self.disk, self.keeper.write_in)
         self.off_until = 0.0
         self.agent = self.life = None  # the latest
@@ -152,7 +152,8 @@ class _WatchedDisk(FakeDisk):
 
 
 class _Witness:
-    def __init__(self, machine, ledger, gangs):
+    def __init__(self, machine, ledger, gangs, jobs):
+        self._jobs = jobs
         self._machine, self._member, self._ledger, self._gangs = machine, machine.name, ledger, gangs
         self.writes, self.is_ready = ledger.writes, ledger.is_ready
 
@@ -164,6 +165,7 @@ class _Witness:
 
     def starts(self, launch, folder):
         self._ledger.starts(self._member, launch, folder)
+        self._jobs.starts(self._member, launch, self._machine.disk)
         if launch.round:
             self._gangs.starts(self._member, launch)
 

@@ -14,6 +14,7 @@ from tests.fakes.link import FakeStore, Link
 from tests.fakes.store import StoreServer
 from tests.simulator.audit import HolderAudit, LeaderAudit
 from tests.simulator.gangs import GangAudit
+from tests.simulator.jobs import JobAudit
 from tests.simulator.ledger import Ledger
 from tests.simulator.machine import Machine
 from tests.simulator.records import MESH, OPERATOR, PREFIX, Records
@@ -33,10 +34,10 @@ class Mesh:
         self.time, self.nursery, self.server, self.network = time, nursery, StoreServer(time), {}
         records, self.ledger = Records(time, self.server), Ledger(time)
         self.doc, self.gangs = records.doc, GangAudit(time, records)
-        self._records = records
+        self._records, self.jobs = records, JobAudit(time, records)
         self.standbys = StandbyAudit(time, records, self.ledger)
         self._audits = HolderAudit(time, records, self.ledger), LeaderAudit(time, records, self.ledger), self.standbys
-        records.auditors += [*self._audits, self.gangs]
+        records.auditors += [*self._audits, self.gangs, self.jobs]
         self.machines = {name: Machine(name, self) for name in members}
         self.operator_link = Link(time, self.server)
         self.before_step = None  # while there are traps, is told the member and the step's name

@@ -97,10 +97,24 @@ _STANDBY_LOSS = _SYNCS._replace(
     moves=1,
     spec={"standbys": 2, "sync_every": 2.0, "replicas": 1, "on_loss": "replace"},
 )
+_JOBS = Theme(
+    (*_AWAY, *_BEHIND, f.agent_restarts, f.keeper_crashes, f.power_fails, f.disk_fills, *[f.program_crashes] * 3),
+    (*(c.submit_array, c.submit_urgent_job) * 2, c.stop, c.remove, c.drain, c.owner_claims, c.pause_or_resume),
+    ("Start", "Stop", "Write", "Write", "Prepare", "Pull", "claim", "lead", "lead"),
+    moves=1,
+    spec={"kind": "job", "replicas": 1},
+    policy={"preempt": True},
+    pairs=0.1,
+)
+_SETUPS = _EVERYTHING._replace(
+    commands=(*[c.change_setup] * 3, c.move, c.stop, c.change_command, c.owner_claims, c.drain),
+    tasks=("Prepare", "Prepare", "Pull", "Pull", "Start", "claim", "Write", "lead"),
+    spec={"setup": ("install",)},
+)
 
 THEMES = (
     *(*[_EVERYTHING] * 3, *[_HANDOFF] * 2, *[_FENCE] * 2, *[_STATE] * 2),
-    *(_DISKS, _TAKEOVER, _RESTORE, _SYNCS, _STANDBY_LOSS),
+    *(_DISKS, _TAKEOVER, _RESTORE, _SYNCS, _STANDBY_LOSS, _JOBS, _SETUPS),
 )
 
 _GANG = _EVERYTHING._replace(

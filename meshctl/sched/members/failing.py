@@ -17,7 +17,7 @@ def count_success(tick: Tick, edit: Edit, program: Program, done: Instance) -> N
     """It speaks for its own member, and against the one on which it failed before."""
     doc, failure = tick.doc, done.failure_of(program)
     if (own := doc.failing.get(done.holder or "")) and own.shunned_until is None:
-        edit.delete(own.key)
+        edit.drop(own.key)
     if failure is None or failure.member == done.holder or failure.member not in doc.members:
         return
     name, old = failure.member, doc.failing.get(failure.member) or Failing(failure.member)
@@ -30,7 +30,7 @@ def count_success(tick: Tick, edit: Edit, program: Program, done: Instance) -> N
         text = f"{name} gets no job for {format_duration(SHUNNED_S)}: {some_of(list(new.jobs))} failed there, and then "
         text += f"succeeded elsewhere ({program.name}: {failure.why}); `meshctl uncordon {name}` ends that sooner"
         edit.note("warning", text, member=name)
-    edit.put(new)
+    edit.overwrite(new)
 
 
 def end_shunning(tick: Tick) -> None:

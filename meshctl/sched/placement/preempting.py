@@ -43,8 +43,8 @@ def ways_for(tick: Tick, replica: UnitReplica, members: Sequence[str], home: str
 
 
 def make_way(tick: Tick, replica: UnitReplica, way: Way) -> None:
+    waiter = f"{replica.anchor}, whose priority is higher"
     for victim in way.victims:
-        waiter = f"{describe(tick, replica.programs, replica.index)}, whose priority is higher"
         text = f"{describe(tick, (victim.program,), victim.index)} is stopped on {way.member} for {waiter}"
         edit = tick.edit(replace(victim, reservation=None)).expect(Control.key_of(), Program.key_of(replica.anchor))
         tick.happened(edit, "preempted", f"{text}; it goes on when there is room", (victim.program,), way.member)

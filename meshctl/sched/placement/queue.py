@@ -83,7 +83,9 @@ class Queue:
         return self._tick.policy.preempt and not self._tick.doc.control.paused
 
     def _preempt_anywhere(self, replica: UnitReplica, count: int, shape: object) -> bool:
-        if not self._may_preempt or (alike := (shape, self._view.turn(replica.anchor).rank)) in self._hopeless:
+        if not self._may_preempt or all(self._view.doc.programs[name].stopped for name in replica.programs):
+            return False
+        if (alike := (shape, self._view.turn(replica.anchor).rank)) in self._hopeless:
             return False
         holders = {each.holder for each in self._view.doc.replicas_of(replica.anchor).values()}
         ways = ways_for(self._tick, replica, [name for name in self._view.table.names if name not in holders])
