@@ -2,8 +2,11 @@
 
 import os
 import pwd
+import re
 import signal
+from pathlib import Path
 
+import meshctl
 from meshctl.agent.disk.data_dir import occupy
 from meshctl.runtime.client import open_keeper, stop_keeper
 from tests.support.processes import alive
@@ -17,6 +20,13 @@ async def test_a_keeper_is_stopped_from_a_python_without_pidfd(bare, monkeypatch
         lacking.delattr(signal, "pidfd_send_signal", raising=False)
         assert await stop_keeper(bare.data_dir)
     assert not alive(pid)
+
+
+def test_nothing_is_called_that_a_python_built_on_an_old_libc_lacks():
+    """Conda's is one."""
+    lacking = r"os\.(memfd_create|pidfd_open|copy_file_range|unshare|setns|eventfd)\(|signal\.pidfd_send_signal\("
+    sources = Path(meshctl.__file__).parent.rglob("*.py")
+    assert [path.name for path in sources if re.search(lacking, path.read_text())] == []
 
 
 async def test_a_program_has_a_home_even_if_the_agent_has_none(bare, monkeypatch):

@@ -122,7 +122,7 @@ class _Attendant:
 
     def _create(self) -> None:
         account = account_of(self._launch["user"])
-        with step("describe the container"), open(os.memfd_create("env"), "wb") as env_file:
+        with step("describe the container"), open(linux.file_in_memory(b"env"), "wb") as env_file:
             os.fchmod(self._pipes.output, 0o666)  # lets whoever it runs as open /dev/stdout
             env_file.write(podman_options.env_lines(self._env))
             env_file.flush()
@@ -149,7 +149,7 @@ class _Attendant:
 
     def _podman(self, verb: str, *arguments: str, stdin: int = 0, output: int | None = None) -> None:
         command = [*self._launch["podman"], verb, *arguments]
-        with step(f"execute {command[0]!r}"), open(os.memfd_create("said"), "rb") as said:
+        with step(f"execute {command[0]!r}"), open(linux.file_in_memory(b"said"), "rb") as said:
             ends = {0: stdin, 1: output or said.fileno(), 2: output or said.fileno()}
             actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in ends.items()]
             pid = os.posix_spawn(command[0], command, self._launch["base_env"], file_actions=actions, setsigmask=[])

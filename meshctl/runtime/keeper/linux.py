@@ -1,4 +1,4 @@
-"""The system calls that Python 3.11 does not wrap."""
+"""The system calls that Python 3.11 does not wrap, or not in every build."""
 
 import ctypes
 import gc
@@ -19,6 +19,7 @@ _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _TFD_TIMER_ABSTIME = 1
+_MFD_CLOEXEC = 1
 _SYS_CLONE3 = 435
 _CLONE_INTO_CGROUP = 1 << 33
 _LONGEST_TIMER_S = 2**31 - 1
@@ -47,6 +48,10 @@ def die_with(parent: int, number: int = signal.SIGKILL) -> None:
 
 def gain_no_privileges() -> None:
     _checked(_libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+
+
+def file_in_memory(name: bytes) -> int:
+    return _checked(_libc.memfd_create(name, _MFD_CLOEXEC))
 
 
 def unshare(flags: int) -> None:
