@@ -19,6 +19,7 @@ from tests.simulator.ledger import (
     ONE_WRITER,
     REASONS,
     TAKEOVER,
+    BeyondThePromise,
     Epoch,
     Ledger,
     require,
@@ -38,7 +39,7 @@ class HolderAudit:
     def __init__(self, time: Timeline, records: Records, ledger: Ledger) -> None:
         self._time, self._records, self._doc, self._ledger = time, records, records.doc, ledger
         self._highest: dict[str, int] = {}
-        self._was_restored = False
+        self._was_restored = self._caught_up = False
         self._programs: dict[str, Program] = {}  # those that are purged too
         self._down_since: dict[str, float] = {}
         self._declared_at: dict[str, float] = {}  # when each instance was last declared; infinite while it is
@@ -46,6 +47,7 @@ class HolderAudit:
     def __call__(self, txn: Txn, replaced: Mapping[str, Record | None]) -> None:
         doc = self._doc
         self._programs |= doc.programs
+        self._caught_up |= doc.catch_up.open
         touched: list[Instance] = []
         for key, old in replaced.items():
             new = txn.writes[key]
@@ -63,7 +65,7 @@ class HolderAudit:
             self._follow(instance)
 
     def store_is_restored(self) -> None:
-        self._was_restored = True
+        self._was_restored, self._caught_up = True, False
         self._down_since = {name: math.inf if self._doc.is_up(name) else 0.0 for name in self._doc.members}
 
     def _follow(self, instance: Instance) -> None:
@@ -162,6 +164,8 @@ class HolderAudit:
         given = epochs.get((id, new.epoch))
         if self._was_restored and old is None and given and given.holder == holder:
             return  # the store went back to before this very placement, which goes on with what has come of it
+        if self._was_restored and old is None and given and not self._doc.is_up(given.holder) and not self._caught_up:
+            raise BeyondThePromise("only a member that is away knows of a placement since the backup")
         require(new.epoch > self._highest.get(id, 0), ONE_WRITER, f"epoch {new.epoch} of {id} is used twice")
         self._highest[id] = new.epoch
         stateless = self._doc.programs[new.program].spec.migrate == "stateless"

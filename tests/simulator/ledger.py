@@ -24,6 +24,10 @@ class Violation(Exception):
         self.promise = promise
 
 
+class BeyondThePromise(Exception):
+    """The seed has met a limit that docs/guarantees.md states, and can be judged no further."""
+
+
 def require(holds: object, promise: str, text: str) -> None:
     if not holds:
         raise Violation(promise, text)

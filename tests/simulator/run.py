@@ -21,7 +21,7 @@ from meshctl.sched.commands.operators import set_autoreform
 from tests.fakes.timeline import Timeline
 from tests.simulator.convergence import PATIENCE_S, converge
 from tests.simulator.files import pick_file
-from tests.simulator.ledger import Violation
+from tests.simulator.ledger import BeyondThePromise, Violation
 from tests.simulator.mesh import Mesh
 from tests.simulator.plan import Plan
 from tests.simulator.themes import GANG_THEMES, THEMES
@@ -64,7 +64,7 @@ def run_seed(seed, theme=None, patience_s=PATIENCE_S):
             trio.run(main, clock=time)
         except Exception as error:  # a crash of an agent needs its seed as much as a broken promise does
             errors.append(error)
-    return Result(seed, _as_violation(errors[0]) if errors else None, time)
+    return Result(seed, _as_violation(errors[0], time) if errors else None, time)
 
 
 async def _strike(mesh, rng, theme):
@@ -111,9 +111,12 @@ def _listening(time):
         yield
 
 
-def _as_violation(error):
+def _as_violation(error, time):
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if isinstance(error, BeyondThePromise):
+        time.counts["seeds ended at a stated limit"] += 1
+        return None
     return error if isinstance(error, Violation) else Violation(CRASH, "".join(traceback.format_exception(error)))
 
 
