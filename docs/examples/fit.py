@@ -48,6 +48,7 @@ def main() -> None:
         save(checkpoint, state)
         time.sleep(options.pause)
     save(Path("result.json"), state)
+    print(f"weights after {sum(steps_on.values())} steps:", *(f"{weight:.2f}" for weight in state["weights"]))
 
 
 if __name__ == "__main__":

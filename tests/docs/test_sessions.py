@@ -17,9 +17,11 @@ import trio
 
 from meshctl.agent.stopping import stop_member
 from tests.chaos.rig.network import Network
+from tests.support.folders import write
 from tests.support.manual import PAGES, ROOT, Terminal, blocks
 from tests.support.mesh import Mesh, wait_for
 from tests.support.reaching import listens
+from tests.support.wheels import write_wheel
 
 DOCS = ROOT / "docs"
 # On a loaded machine every member is crowded. This rules relief out, and still lets a guest leave an owner.
@@ -145,19 +147,25 @@ def keep_visiting(address, done):
 
 
 def test_the_lab(mesh):
+    mesh.apply(policy={"min_gain": NO_RELIEF, "tick": "1s"})
     mesh.start("ws01")
+    folder = write(mesh.directory / "fit", **{".gitignore": "results*\noutput-*\n"})
+    wheel = write_wheel(folder / "wheels", "model", "1.0", "")
+    write(folder, **{"requirements.txt": f"--no-index\n./wheels/{wheel.name}\n"})
+    shutil.copy(DOCS / "examples" / "fit.py", folder)
 
     def as_slow_as_a_person(command):
-        if command == "meshctl wait fit":
-            wait_for((mesh.state_dir("ws01", "fit") / "checkpoint.json").exists)
+        if command == "meshctl wait long":
+            wait_for((mesh.state_dir("ws01", "long") / "checkpoint.json").exists)
             mesh.start("ws02")
-        elif command == "meshctl wait fit --for done":
+        elif command == "meshctl wait long --for done":
             wait_for(lambda: mesh.notes("move_done"))
 
     # However late the owner comes, the job is still on ws01; and it does not dawdle elsewhere.
-    paced = """-- sh -c '[ $MESH_MEMBER = ws01 ] && exec "$@" --pause 3600; exec "$@" --pause 0' sh python3 """
-    with terminal_on(mesh, **{" --user guest": "", "-- python3 ": paced}) as terminal:
+    paced = """sh -c '[ $MESH_MEMBER = ws01 ] && exec "$@" --pause 3600; exec "$@"' sh python3 fit.py"""
+    with Terminal(folder, mesh.env, {" --user guest": "", "python3 fit.py --pause 0.1": paced}) as terminal:
         terminal.play(DOCS / "lab.md", as_slow_as_a_person)
+    assert len(list(mesh.data_dir("ws01").glob("setups/*"))) == 1
 
 
 def test_the_simulator(tmp_path):

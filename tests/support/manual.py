@@ -32,7 +32,7 @@ def shows(output, lines):
 
 
 def _shape(line):
-    return " ".join(re.sub(r"-?(?<![a-z\d])\d[\d.]*( (B|[KMG]iB))?", "N", line).split())
+    return " ".join(re.sub(r"-?(?<![a-z\d])\d[\d.]*( (B|[KMG]iB)|m?s\b)?", "N", line).split())
 
 
 class Terminal:
