@@ -155,6 +155,19 @@ def test_thinning_leaves_exactly_the_changes_and_seeding_undoes_it(member, numbe
     assert contents(member.state) == whole
 
 
+def test_the_next_task_takes_over_only_files_that_are_as_given_and_have_no_other_name(member, tmp_path):
+    bundle = member(same="1", edited="2", linked="3")
+    write(member.state, edited="x")
+    os.link(member.state / "linked", tmp_path / "handle")
+    with open(member.state / "same") as same:
+        thin(member.state, member.bundles.spares)
+        (following := tmp_path / "next").mkdir()
+        seed(following, bundle, member.bundles)
+        assert os.path.samestat(os.fstat(same.fileno()), (following / "same").stat())
+    (tmp_path / "handle").write_text("x")
+    assert contents(following) == {"same": "1", "edited": "2", "linked": "3"}
+
+
 def test_an_update_that_is_cut_short_is_mended_by_whichever_bundle_comes_next(member, monkeypatch):
     first = member(a="1", b="1")
     chunks = member.bundles.chunks

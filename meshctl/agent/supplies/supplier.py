@@ -84,10 +84,11 @@ class Supplier:
             self.at_hand.clear()
             raise
 
-    async def thin(self, id: str) -> None:
+    async def thin(self, id: str, *, for_the_next: bool) -> None:
         """It only saves room."""
+        state, spares = Path(self._copies.dirs.state(id)), self.bundles.dir.spares if for_the_next else None
         with suppress(MeshError):
-            await self._copies.change(id, lambda: seeding.thin(Path(self._copies.dirs.state(id))))
+            await self._copies.change(id, lambda: seeding.thin(state, spares))
 
     def forget_what_is_past(self) -> None:
         used, since = self._view.doc.supplies, self._clock.boottime() - FAILURE_KEPT_S

@@ -79,8 +79,8 @@ class Performer:
             case do.Keep(id, move):
                 await copies.keep(id, move)
                 await self._tell_keeper(do.Forget(id))
-            case do.Thin(id):
-                await self._supplier.thin(id)
+            case do.Thin(id, for_the_next):
+                await self._supplier.thin(id, for_the_next=for_the_next)
                 await self._tell_keeper(do.Forget(id))
             case _:
                 await copies.change(action.id, partial(_change_disk, copies.dirs, action))

@@ -142,8 +142,11 @@ class Forget(OnInstance):
     """Drops the keeper's entry for a process that is over."""
 
 
+@dataclass(frozen=True)
 class Thin(OnInstance):
     """Deletes the files that are still as its bundle gave them, and then forgets its process."""
+
+    for_the_next: bool  # they are kept for a task that has yet to start
 
 
 @dataclass(frozen=True)

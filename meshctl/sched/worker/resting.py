@@ -13,7 +13,7 @@ from meshctl.model.programs import Instance, Program
 from meshctl.sched.worker.acknowledge import acknowledge
 from meshctl.sched.worker.actions import Action, Forget, LocalState, Thin
 from meshctl.sched.worker.holder import current_copy, live_process
-from meshctl.sched.worker.supplies import is_to_be_thinned
+from meshctl.sched.worker.supplies import has_a_next_task, is_to_be_thinned
 
 
 def instances_here(doc: Document, has: LocalState) -> set[str]:
@@ -32,7 +32,7 @@ def rest_step(doc: Document, has: LocalState, program: Program, instance: Instan
     if instance.wanted(program) or is_live(doc, has, id):
         return None
     if id in has.processes:
-        return Thin(id) if is_to_be_thinned(has, program, instance) else Forget(id)
+        return Thin(id, has_a_next_task(doc, program)) if is_to_be_thinned(has, program, instance) else Forget(id)
     copy, use = current_copy(has, instance), instance.last_use or Use()
     size = has.sizes.get(id, {}).get(copy) if copy else None
     if size is not None and abs(size - use.disk) > DISK_GRAIN:

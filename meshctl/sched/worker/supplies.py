@@ -54,3 +54,11 @@ def is_to_be_thinned(has: LocalState, program: Program, instance: Instance) -> b
     process = has.processes.get(instance.ident)
     has_ended = process is not None and process.state in ("done", "failed") and not instance.awaits_retry(program)
     return has_ended and program.spec.task is not None and program.spec.files is not None
+
+
+def has_a_next_task(doc: Document, task: Program) -> bool:
+    for other in reversed(doc.arrays.get(task.array or "", {}).values()):
+        instance = doc.replicas_of(other.name).get(0)
+        if not other.stopped and (instance is None or (instance.wanted(other) and not instance.in_use)):
+            return True
+    return False

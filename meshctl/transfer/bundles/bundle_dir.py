@@ -3,6 +3,7 @@
 bundles/manifests/DIGEST    one for each bundle; its time says when that was last in use
 bundles/files/DIGEST        each distinct file, once
 bundles/arriving/           what is not yet checked and synced
+    bundles/spares/             see spares.py
 """
 
 import hashlib
@@ -18,12 +19,14 @@ from meshctl.base.files import make_directories, sync_directory, write_durably
 from meshctl.base.tree_sync import sync_tree
 from meshctl.model.bundles import Item, Manifest, bundle_of, digest_of, read_manifest
 from meshctl.transfer.bundles.reading import Differs, checked_chunks
+from meshctl.transfer.bundles.spares import Spares
 from meshctl.transfer.tree import remove_tree
 
 
 class BundleDir:
     def __init__(self, root: Path) -> None:
         self.root, self._manifests, self._files = root, root / "manifests", root / "files"
+        self.spares = Spares(root / "spares")
         self._may_have_strays = True  # files that no manifest lists
 
     def manifest_data(self, bundle: str) -> bytes | None:
@@ -70,6 +73,7 @@ class BundleDir:
 
     def sweep(self, used: Collection[str], grace_s: float) -> bool:
         """Deletes what has not been used for that long. Nothing may arrive meanwhile. Returns whether any is left."""
+        self.spares.clear()
         since, kept = time.time() - grace_s, list[str]()
         for path in self._manifests.glob("[!.]*"):
             if (bundle := bundle_of(bytes.fromhex(path.name))) in used:

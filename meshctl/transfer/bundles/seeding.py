@@ -17,7 +17,8 @@ from meshctl.base.tree_sync import sync_tree
 from meshctl.model.bundles import MAX_MANIFEST_BYTES, RECEIPT, Item, Manifest
 from meshctl.transfer.bundles.bundle_dir import BundleDir
 from meshctl.transfer.bundles.reading import Differs, digest_of_file
-from meshctl.transfer.tree import Tree, parent_of, remove_entry
+from meshctl.transfer.bundles.spares import Spares
+from meshctl.transfer.tree import Tree, change_mode, parent_of, remove_entry
 
 _DRAFT = RECEIPT + b".new"
 
@@ -39,19 +40,25 @@ def seed(state: Path, bundle: str, bundles: BundleDir) -> None:
             _write_receipt(tree, _Receipt("", tuple(item for item in receipt.items if item in wanted)))
         _remove(tree, (item for item in receipt.items if item not in wanted and _is_as_given(tree, item)))
         new = _with_parents(item.path for item in manifest if item not in given)
-        for item in manifest:
-            if item.path in new and not _is_as_given(tree, item):
-                _place(tree, item, bundles)
-        sync_tree(str(state))
+        placed = [item for item in manifest if item.path in new and not _is_as_given(tree, item)]
+        needs_no_sync = [_place(tree, item, bundles) for item in placed]
+        if all(needs_no_sync) and len(placed) == len(manifest):
+            for folder in {parent_of(item.path) for item in placed}:
+                os.fsync(tree.directory(folder))
+        else:
+            sync_tree(str(state))
         _write_receipt(tree, _Receipt(bundle, manifest))
 
 
-def thin(state: Path) -> None:
-    """Deletes what is still as it was given. The next `seed` brings it back."""
+def thin(state: Path, spares: Spares | None = None) -> None:
+    """Deletes what is still as it was given, or makes spares of it. The next `seed` brings it back."""
     with Tree(state) as tree:
         items = _read_receipt(tree).items
         if unchanged := _unchanged(tree, items):
             _write_receipt(tree, _Receipt("", tuple(item for item in items if item.path not in unchanged)))
+            for item in items:
+                if spares and item.is_file and item.path in unchanged:
+                    spares.put(item, *tree.locate(item.path))
             _remove(tree, (item for item in items if item.path in unchanged))
 
 
@@ -104,14 +111,19 @@ def _remove(tree: Tree, items: Iterable[Item]) -> None:
             (os.rmdir if item.kind == "folder" else os.unlink)(name, dir_fd=parent)
 
 
-def _place(tree: Tree, item: Item, bundles: BundleDir) -> None:
+def _place(tree: Tree, item: Item, bundles: BundleDir) -> bool:
+    """Returns whether only its name has yet to be synced."""
     parent, name = tree.locate(item.path)
     if _exists(name, parent):
         spares = (name + b"~" + (b"%d" % number if number > 1 else b"") for number in count(1))
         spare = next(each for each in spares if not _exists(each, parent))
         os.rename(name, spare, src_dir_fd=parent, dst_dir_fd=parent)
-    if item.is_file:
-        _write(tree, parent, name, 0o755 if item.kind == "executable" else 0o644, bundles.chunks(item.content))
+    mode = 0o755 if item.kind == "executable" else 0o644
+    if item.is_file and bundles.spares.take(item, os.fstat(tree.root).st_uid, parent, name):
+        change_mode(name, parent, mode)
+    elif item.is_file:
+        _write(tree, parent, name, mode, bundles.chunks(item.content))
+        return False
     elif item.kind == "link":
         os.symlink(item.content, name, dir_fd=parent)
         os.chown(name, *_owner(tree), dir_fd=parent, follow_symlinks=False)
@@ -119,6 +131,7 @@ def _place(tree: Tree, item: Item, bundles: BundleDir) -> None:
         os.mkdir(name, 0o700, dir_fd=parent)
         os.fchown(folder := tree.directory(item.path), *_owner(tree))
         os.fchmod(folder, 0o755)
+    return True
 
 
 def _exists(name: bytes, parent: int) -> bool:

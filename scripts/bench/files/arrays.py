@@ -8,24 +8,24 @@ from bench.findings import Finding, at_least, at_most
 from bench.rig import rig
 
 from meshctl.transfer.tree import tree_bytes
-from tests.support.mesh import Mesh
+from tests.support.mesh import Mesh, wait_for
 
-SLOTS_A_MEMBER = 4
 _TASK = "sleep 1; echo $MESH_TASK > result"
 
 
 def sweep() -> Iterator[Finding]:
-    return _sweep(1000, 2, 20)
+    """The tasks sleep, so eight of them at a time press the agents harder than this machine's cores could."""
+    return _sweep(1000, 2, 20, 4)
 
 
 def sweep_of_a_large_folder() -> Iterator[Finding]:
-    """It has no target: each task gets a copy of the folder, and that takes its time."""
-    return (finding._replace(met=None) for finding in _sweep(200, 50, 200))
+    """Each task's files are hashed when it ends, which takes a real core for each."""
+    return _sweep(100, 50, 200, 1)
 
 
-def _sweep(tasks: int, mib: int, small_files: int) -> Iterator[Finding]:
+def _sweep(tasks: int, mib: int, small_files: int, slots_a_member: int) -> Iterator[Finding]:
     with rig() as (mesh, _, _):
-        slots, folder = _start(mesh), project(mesh.directory / "project", mib, small_files)
+        slots, folder = _start(mesh, slots_a_member), project(mesh.directory / "project", mib, small_files)
         line = ["run", "sweep", "--dir", folder, "--array", f"1-{tasks}", "--wait", "--", "sh", "-c", _TASK]
         took_s = meshctl(mesh, *line)[0]
         yield at_least(
@@ -37,6 +37,7 @@ def _sweep(tasks: int, mib: int, small_files: int) -> Iterator[Finding]:
         assert sorted(int(path.read_text()) for path in results.glob("*/*")) == list(range(1, tasks + 1))
         yield at_most("their results are back in", took_s, 15, " s")
         mesh.until(lambda doc: all(each.synced for each in doc.instances.values()))
+        wait_for(lambda: not any((mesh.data_dir(name) / "bundles" / "spares").exists() for name in "ab"))
         for name in "ab":
             files = [path.stat().st_size for path in mesh.data_dir(name).rglob("*") if path.is_file()]
             copies = sum(size > mib * MIB // 2 for size in files)
@@ -46,7 +47,7 @@ def _sweep(tasks: int, mib: int, small_files: int) -> Iterator[Finding]:
 
 def accepting() -> Iterator[Finding]:
     with rig() as (mesh, _, _):
-        slots, before = _start(mesh), mesh.doc()
+        slots, before = _start(mesh, 4), mesh.doc()
         folder = project(mesh.directory / "project", 2, 20)
         took_s = meshctl(mesh, "run", "sweep", "--dir", folder, "--array", "1-10000", "--", "sh", "-c", _TASK)[0]
         yield at_most("10,000 tasks are accepted in", took_s, 10, " s")
@@ -61,10 +62,10 @@ def accepting() -> Iterator[Finding]:
         yield Finding("no lease lapsed", mesh.doc().alive == before.alive)
 
 
-def _start(mesh: Mesh) -> int:
-    """Two members that can each book four cores, whatever this machine has. The tasks sleep."""
+def _start(mesh: Mesh, slots_a_member: int) -> int:
+    """Two members that can each book so many cores, whatever this machine has."""
     mesh.start("a", "b")
     doc = mesh.doc()
-    overcommit = (SLOTS_A_MEMBER + 0.5) / doc.members["a"].cpu / (1 - doc.policy.reserve)
+    overcommit = (slots_a_member + 0.5) / doc.members["a"].cpu / (1 - doc.policy.reserve)
     mesh.cli("sched", "set", f"cpu_overcommit={overcommit}")
-    return 2 * SLOTS_A_MEMBER
+    return 2 * slots_a_member

@@ -28,7 +28,7 @@ def edit() -> Iterator[Finding]:
             took_s, said = meshctl(mesh, *line, "--", "python", "fit.py", cwd=folder)
             assert (folder / "results" / "result.txt").read_text() == str(number)
             ours.append(took_s)
-            sent.append(json.loads(said[said.rindex('{\n  "name"') :])["sent_bytes"])
+            sent.append(json.loads(said.splitlines()[-1])["sent_bytes"])
             theirs.append(timed("sh", "-c", _BY_HAND, mesh.directory / "far", mesh.directory / "back", cwd=folder)[0])
         yield Finding(f"the first run of 50 MiB in 2,000 files, with its virtualenv: {ours[0]:.1f} s")
         yield at_most(f"from an edit to its results, the slowest of {ROUNDS}", max(ours[1:]), 3, " s")
