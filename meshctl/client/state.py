@@ -9,14 +9,14 @@ from meshctl.base.files import make_directories, sync_directory
 from meshctl.client.calling import Tickets, call_holder
 from meshctl.client.results import Fetcher, Wanted, receiver_for
 from meshctl.model.arrays import format_numbers
-from meshctl.model.document import Document
 from meshctl.model.errors import BadInput, MeshError
 from meshctl.model.members import Alive, Member
 from meshctl.model.names import split_instance
-from meshctl.model.programs import Instance, Program, ProgramHistory, program_of
+from meshctl.model.programs import Instance, Program, ProgramHistory
 from meshctl.model.standbys import Standby
 from meshctl.peer.calls import GET_PRECOPY_PASSES, Done, GetState, PutState
 from meshctl.sched.commands import operators
+from meshctl.sched.states import shown_instances
 from meshctl.store.mesh import MeshStore
 from meshctl.transfer.sender import TreeSender
 from meshctl.transfer.tree import remove_tree
@@ -65,16 +65,19 @@ def check_destination(directory: Path, *, merge: bool) -> Path:
 async def _fetch(
     mesh: MeshStore, reference: str, draft: Path, warn: Callable[[str], object], *, changed: bool
 ) -> tuple[int, str | None]:
-    """Returns the size, and which tasks of an array are missing."""
+    """Returns the size, and which tasks or replicas are missing."""
     name = split_instance(reference)[0]
     program = (await mesh.read_keys([Program.key_of(name)])).programs.get(name)
-    if program and not program.removed and not (changed and program.spec.files):
+    has_several = changed and program is not None and program.spec.replicas != 1 and name == reference
+    if program and not (program.removed or has_several or (changed and program.spec.files)):
         return await _fetch_whole(mesh, reference, draft, warn), None
     doc = await mesh.read(Program, Instance, ProgramHistory, Member, Alive, Standby)
     async with Tickets(mesh) as tickets:
         fetcher = Fetcher(doc, tickets, warn, changes_only=changed)
-        if tasks := operators.tasks_of(doc, reference):
-            missed = await _fetch_tasks(doc, fetcher, tasks, draft)
+        tasks = {task.spec.task or 0: doc.replicas_of(task.name).get(0) for task in operators.tasks_of(doc, reference)}
+        if tasks or has_several:
+            parts = tasks or shown_instances(doc, operators.find_program(doc, name))
+            missed = await _fetch_each(fetcher, "task" if tasks else "replica", parts, draft)
             return fetcher.total_bytes, missed
         await fetcher.fetch([Wanted(operators.find_instance(doc, reference), draft)])
     for why in fetcher.failures.values():
@@ -94,21 +97,17 @@ async def _fetch_whole(mesh: MeshStore, reference: str, draft: Path, warn: Calla
     return result.total_bytes
 
 
-async def _fetch_tasks(doc: Document, fetcher: Fetcher, tasks: list[Program], draft: Path) -> str | None:
+async def _fetch_each(fetcher: Fetcher, noun: str, parts: dict[int, Instance | None], draft: Path) -> str | None:
     make_directories(draft)
-    wanted, missed = list[Wanted](), dict[int, str]()
-    for task in tasks:
-        if (instance := doc.replicas_of(task.name).get(0)) and instance.holder:
-            wanted.append(Wanted(instance, draft / str(task.spec.task)))
-        else:
-            missed[task.spec.task or 0] = "it has not started"
-    await fetcher.fetch(wanted)
-    missed |= {doc.programs[program_of(id)].spec.task or 0: why for id, why in fetcher.failures.items()}
+    placed = {number: instance for number, instance in parts.items() if instance and instance.holder}
+    await fetcher.fetch([Wanted(instance, draft / str(number)) for number, instance in placed.items()])
+    missed = dict.fromkeys(parts.keys() - placed.keys(), "it has not started")
+    missed |= {number: why for number, each in placed.items() if (why := fetcher.failures.get(each.ident))}
     if not missed:
         return None
     first = min(missed)
-    text = f"task{'s' * (len(missed) > 1)} {format_numbers(missed, 200)} ({first}: {missed[first]})"
-    if len(missed) == len(tasks):
+    text = f"{noun}{'s' * (len(missed) > 1)} {format_numbers(missed, 200)} ({first}: {missed[first]})"
+    if len(missed) == len(parts):
         raise MeshError(f"cannot get the state of {text}")
     return text
 

@@ -2,7 +2,6 @@
 
 import fnmatch
 import hashlib
-import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
@@ -92,7 +91,8 @@ def setup_name(supplies: Supplies, manifest: Manifest) -> str:
     """The same for as long as the command, its user, and the files that it names are."""
     patterns = [fnmatch.translate(word).removesuffix(r"\Z").removesuffix(r"\z") for word in _paths_in(supplies.setup)]
     names = re.compile(rf"(?:{'|'.join(patterns)})(?:/|\Z)")
-    named = manifest if names_the_folder(supplies) else [i for i in manifest if names.match(os.fsdecode(i.path))]
+    is_all = names_the_folder(supplies)
+    named = [item for item in manifest if is_all or names.match(item.path.decode(errors="replace"))]
     return hashlib.sha256(msgspec.msgpack.encode((supplies.setup, supplies.user, named))).hexdigest()[:24]
 
 

@@ -41,7 +41,10 @@ def test_options_mean_what_a_file_means(cli, programs):
 
 def test_a_stopped_service(cli, programs):
     out = cli.ok("run", "web", "--service", "--stopped", "--json", "--", "serve")
-    assert json.loads(out) == {"name": "web", "action": "created", "warnings": [], "status": None}
+    assert json.loads(out) == {"name": "web", "action": "created", "warnings": [], "status": None} | {
+        "tasks": 0,
+        "sent_bytes": None,
+    }
     assert (programs()["web"].spec.kind, programs()["web"].stopped) == ("service", True)
 
 

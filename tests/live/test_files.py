@@ -175,6 +175,16 @@ def test_a_setup_is_its_users_is_within_its_limits_and_is_seen_through_hide(mesh
     )
 
 
+def test_each_rank_of_a_gang_has_the_folder_and_gives_its_results(mesh, tmp_path):
+    mesh.start("a", "b")
+    project = write(tmp_path / "project", job="echo $RANK > rank", results__old="")
+    mesh.cli(
+        "run", "g", "--group-size=2", "--dir", project, "--setup=true", "--out", project / "results", "--", "sh", "job"
+    )
+    assert names_in(project / "results") == ["0", "0/rank", "1", "1/rank", "old"]
+    assert (project / "results" / "1" / "rank").read_text() == "1\n"
+
+
 @pytest.mark.parametrize("part", ["files", "manifests"])
 def test_a_damaged_bundle_is_never_used_and_is_fetched_again(mesh, tmp_path, part):
     mesh.start("a", "b")

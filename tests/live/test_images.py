@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.folders import names_in, write
 from tests.support.mesh import wait_for
 from tests.support.podman import Podman, require_podman
 
@@ -87,3 +88,10 @@ def test_a_member_without_podman_or_the_user_is_ruled_out(mesh, podman, registry
     assert "a: ruled out for programs with image" in mesh.cli("doctor", "--json")
     mesh.cli("run", "guest", "--image", registry.push(Cmd=["id", "-u"]), "--user", "nobody", "--wait")
     assert mesh.run("logs", "guest") == "65534\n"
+
+
+def test_a_container_runs_among_its_files_whatever_the_images_directory_and_user(mesh, podmans, registry, tmp_path):
+    image = registry.push("tool", {"/version": "1"}, WorkingDir="/bin", User="2005")
+    project = write(tmp_path / "project", job="cat /version >> data", data="given ")
+    mesh.cli("run", "j", "--image", image, "--dir", project, "--out", tmp_path / "out", "--", "sh", "job")
+    assert names_in(tmp_path / "out") == ["data"] and (tmp_path / "out" / "data").read_text() == "given 1"

@@ -47,7 +47,7 @@ def _fields(kind):
 def _parameters(name, function):
     found = {name: []}
     for each in inspect.signature(function).parameters.values():
-        optional = each.default is not each.empty
+        optional = each.default is not each.empty or each.kind is each.VAR_POSITIONAL
         if each.kind is each.KEYWORD_ONLY:
             found[f"{name}({each.name}=)"] = [[each.name, optional]]
         else:

@@ -185,7 +185,7 @@ def _submit(
 
 def _option_of(key: str) -> str:
     options = {each.name: each.opts[0] for each in run.params if each.expose_value}
-    return (options | {"command": "CMD", "lockstep": "--group-size"}).get(key, f"--set {key}")
+    return (options | {"command": "CMD", "lockstep": "--group-size", "kind": "--service"}).get(key, f"--set {key}")
 
 
 def _keys(options: dict[str, Any]) -> dict[str, Any]:

@@ -150,7 +150,7 @@ def _trouble(instance: InstanceStatus) -> str:
 def _spent(job: InstanceStatus) -> str:
     if job.run_s is None:
         return ""
-    run, cpu = (format_duration(round(seconds, 1 if seconds < 60 else 0)) for seconds in (job.run_s, job.cpu_s or 0))
+    run, cpu = (format_duration(round(seconds, 3 if seconds < 1 else 1)) for seconds in (job.run_s, job.cpu_s or 0))
     return f"ran for {run}, CPU time {cpu}, peak memory {format_size(job.peak_mem or 0)}"
 
 

@@ -63,7 +63,7 @@ class Entry:
         self._backoff = Alarm(host.loop, self.advance)
         self._expiry = Alarm(host.loop, self.advance)
         self.stillness = Stillness(host.loop, self.advance)
-        self._meter = Meter(self.launch, record.get("meter"), Alarm(host.loop, self.advance))
+        self._meter = Meter(record, Alarm(host.loop, self.advance))
         self._unsaved = False
         self._remap_at_exec = False
         if self._tree and self.status["fence_s"] is not None:

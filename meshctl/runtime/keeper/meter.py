@@ -8,10 +8,11 @@ from meshctl.runtime.keeper.wire import Message
 
 
 class Meter:
-    def __init__(self, launch: Message, saved: Message | None, alarm: Alarm) -> None:
-        """`alarm` rings when the time may have run out."""
+    def __init__(self, record: Message, alarm: Alarm) -> None:
+        """`record` is its entry's. `alarm` rings when the time may have run out."""
+        launch, saved, generation = record["launch"], record.get("meter"), record["status"]["generation"]
         before = {"run_s": 0.0, "cpu_s": 0.0, "peak_mem": 0} | (launch.get("spent") or {})
-        self.spent: Message = saved["spent"] if saved else before | {"generation": launch["generation"]}
+        self.spent: Message = saved["spent"] if saved else before | {"generation": generation}
         self._since: float | None = saved["since"] if saved else None
         self._limit_s: float | None = launch.get("time_limit")
         self._alarm = alarm

@@ -37,7 +37,7 @@ def launch_of(
         generation=program.generation,
         command=expand_all(spec.command, variables),
         env={name: expand(value, variables) for name, value in spec.env.items()} | variables,
-        cwd=expand(spec.cwd, variables) if spec.cwd else _default_cwd(image, variables["MESH_STATE_DIR"]),
+        cwd=expand(spec.cwd, variables) if spec.cwd else _default_cwd(spec, image, variables["MESH_STATE_DIR"]),
         user=spec.user,
         ready=spec.ready and _ready(spec.ready, ports, variables),
         ready_timeout=spec.ready_timeout,
@@ -106,8 +106,9 @@ def expand_all(texts: Iterable[str], variables: Mapping[str, str]) -> tuple[str,
     return tuple(expand(text, variables) for text in texts)
 
 
-def _default_cwd(image: Image | None, state: str) -> str:
-    return image.workdir if image and image.workdir not in ("", "/") else state
+def _default_cwd(spec: Spec, image: Image | None, state: str) -> str:
+    runs_its_files = spec.files and spec.command
+    return image.workdir if image and image.workdir not in ("", "/") and not runs_its_files else state
 
 
 def _ready(ready: Ready, ports: Mapping[str, int], variables: Mapping[str, str]) -> Ready:

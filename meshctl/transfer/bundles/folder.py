@@ -142,7 +142,7 @@ class Folder:
 
 def _is_ignored(rules: _Rules, path: bytes, is_folder: bool) -> bool:
     for prefix, spec in rules:
-        ignored = spec.check_file(os.fsdecode(path.removeprefix(prefix)) + "/" * is_folder).include
+        ignored = spec.check_file(path.removeprefix(prefix).decode(errors="surrogateescape") + "/" * is_folder).include
         if ignored is not None:
             return ignored
     return False
