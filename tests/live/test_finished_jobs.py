@@ -59,8 +59,10 @@ def test_all_that_is_known_of_a_finished_job_outlasts_its_place_in_the_report(me
         lay_down(mesh, name, names(FEW + 1, name), moved_to="c", in_keeper=True)
     mesh.start("a", "b")
     script = "echo on $MESH_MEMBER; head -c 3000000 /dev/urandom > blob; exit 7"
-    mesh.apply(on="a", job={"command": ["sh", "-c", script], "kind": "job", "max_restarts": 1})
+    mesh.cli("cordon", "b")
+    mesh.apply(job={"command": ["sh", "-c", script], "kind": "job", "max_restarts": 1})
     assert "has failed" in mesh.cli("wait", "job", "--for", "done", status=1)
+    mesh.cli("uncordon", "b")
 
     def at_rest():
         return mesh.until(lambda doc: not any(each.copies for each in doc.reports.values()) and not doc.moves)
@@ -70,8 +72,11 @@ def test_all_that_is_known_of_a_finished_job_outlasts_its_place_in_the_report(me
     (shown,) = mesh.status()["programs"]["job"]["instances"]
     assert [shown[key] for key in ("state", "exit_code", "restarts")] == ["failed", 7, 1]
     assert shown["reason"] == "exited with status 7"
-    failure = 'job:0 on a: exited with status 7, with the last line "on a"; it has failed'
-    assert [note.text for note in mesh.notes("exited")].count(failure) == 1
+    why = 'exited with status 7, with the last line "on a"'
+    assert [note.text for note in mesh.notes("exited") if "started again" not in note.text] == [
+        f"job:0 on a: {why}; it is tried on another member, if one can take it",
+        "job has failed, and is not tried on another member: b: cordoned",
+    ]
     mesh.until(lambda doc: (use := doc.instances["job:0"].last_use) and use.disk >= 3_000_000)
 
     mesh.cli("move", "job", "b", "--wait")
