@@ -2,7 +2,7 @@
 # They are unpacked under .tools/, so this needs no root, installs nothing and starts no service.
 
 tools=$root/.tools
-export PATH="$PATH:$tools/bin"
+export PATH="$tools/first:$PATH:$tools/bin"
 
 have() {
     for program; do
@@ -64,6 +64,36 @@ provide() {
 
 provide_podman() {
     provide "podman conmon runc" "podman conmon runc"
+}
+
+# Debian 12's CRIU does not start on recent kernels. Debian 13's runs anywhere, through the loader that comes with it.
+provide_criu() {
+    have criu && criu check >/dev/null 2>&1 && return
+    have apt-get dpkg || return 1
+    echo "Getting CRIU into $tools ..." >&2
+    mkdir -p "$tools/bin"
+    unpack_criu "$tools/criu" >>"$tools/log" 2>&1 || return 1
+    loader=$(ls "$tools"/criu/usr/lib/*-linux-*/ld-linux-*.so.*)
+    printf '#!/bin/sh\nexec "%s" --library-path "%s" "%s" "$@"\n' "$loader" "$(dirname "$loader")" \
+        "$tools/criu/usr/sbin/criu" >"$tools/criu/criu"
+    mkdir -p "$tools/first" && chmod +x "$tools/criu/criu" && ln -sf ../criu/criu "$tools/first/criu"
+    hash -r
+    criu check >>"$tools/log" 2>&1
+}
+
+# Usage: unpack_criu DIRECTORY. With all that it depends on.
+unpack_criu() {
+    mkdir -p "$1/apt/lists/partial" "$1/apt/archives/partial"
+    echo "deb ${DEBIAN_MIRROR:-http://deb.debian.org/debian} trixie main" >"$1/apt/sources.list"
+    : >"$1/apt/status"
+    for step in update "install --download-only --no-install-recommends criu"; do
+        private_apt -o Dir::State::Lists="$1/apt/lists" -o Dir::Cache="$1/apt" -o Dir::State::Status="$1/apt/status" \
+            -o Dir::Etc::SourceList="$1/apt/sources.list" -o Dir::Etc::SourceParts=- $step || return 1
+    done
+    for package in "$1"/apt/archives/criu_*.deb "$1"/apt/archives/lib*.deb; do
+        dpkg -x "$package" "$1" || return 1
+    done
+    rm -r "$1/apt"
 }
 
 # Debian keeps its programs off the PATH, and the tests know where.
