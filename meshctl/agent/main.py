@@ -37,6 +37,7 @@ from meshctl.probe.machine import describe
 from meshctl.probe.site import site_of
 from meshctl.runtime.abilities import find_lacks
 from meshctl.runtime.client import KeeperClient, has_keeper, open_keeper
+from meshctl.runtime.keeper.memory.needs import cpu_features
 from meshctl.runtime.terms import Terms, own_user
 from meshctl.store.connect import open_store
 from meshctl.store.interface import Store
@@ -71,7 +72,9 @@ async def _run(settings: AgentSettings, store_settings: StoreSettings, mesh_name
         listener = await listen(host, port)
         async with open_store(store_settings) as store:
             await _try_store(store, settings)
-            terms = Terms(settings.owned, settings.allowed_users, settings.hide, settings.containers)
+            terms = Terms(
+                settings.owned, settings.allowed_users, settings.hide, settings.containers, settings.trust_checkpoints
+            )
             async with open_keeper(settings.data_dir, bell.ring, terms) as keeper:
                 member = msgspec.structs.replace(
                     await hardware.described(member),
@@ -86,7 +89,8 @@ async def _run(settings: AgentSettings, store_settings: StoreSettings, mesh_name
                     user=own_user(),
                     allowed_users=settings.allowed_users,
                     cannot_lead=_why_not_lead(),
-                    lacks=await find_lacks(keeper),
+                    lacks=(lacks := await find_lacks(keeper)),
+                    cpu_features=() if "memory" in lacks else cpu_features(),
                 )
                 log.info("containment: %s", "; ".join((member.containment, *member.unenforced)))
                 view = View(member.name, MeshStore(store, mesh_name), bell)

@@ -33,3 +33,4 @@ class AgentSettings:
     on_owner: OwnerRule | None = None
     hide: tuple[str, ...] = ()
     containers: tuple[str, ...] = ("podman",)
+    trust_checkpoints: bool = False

@@ -201,7 +201,7 @@ def _instance(doc: Document, program: Program, instance: Instance) -> InstanceSt
         ports=instance.ports | {name: port for name, port in program.spec.ports.items() if port != "auto"},
         restarts=process.restarts if process else 0,
         exit_code=ending.exit_code if ending else None,
-        reason=_reason(doc, program, instance, instance.holder, process),
+        reason=_with_obstacle(_reason(doc, program, instance, instance.holder, process), process),
         outdated=bool(process and not process.over and process.generation != program.generation),
         cpus={str(core): pieces for core, pieces in allocation.cores.items()},
         gpus=allocation.gpus,
@@ -210,6 +210,10 @@ def _instance(doc: Document, program: Program, instance: Instance) -> InstanceSt
         cpu_s=spent.cpu_s if spent else None,
         peak_mem=spent.peak_mem if spent else None,
     )
+
+
+def _with_obstacle(reason: str | None, process: Process | None) -> str | None:
+    return "; ".join(filter(None, (reason, process.why_it_stays))) if process and process.obstacle else reason
 
 
 def _reason(doc: Document, program: Program, instance: Instance, holder: str, process: Process | None) -> str | None:

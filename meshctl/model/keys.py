@@ -54,6 +54,7 @@ class Key(NamedTuple):
     off: bool = False  # None or 0 is spelled "off"
     restarts: bool = False  # a running process cannot take on a change
     needs: str | None = None  # the capability that every member must have before it may differ from its default
+    needed_by: object = None  # the one value that needs it, if the others do not
 
     def exported(self, value: object) -> object:
         if self.off and not value:
@@ -86,14 +87,22 @@ def checks_of(kind: type[msgspec.Struct]) -> dict[str, Check[object]]:
 
 def needs_of(table: msgspec.Struct) -> tuple[str, ...]:
     """The capabilities that its keys need, as they are set."""
-    return tuple(need for name, default, need in _gated(type(table)) if getattr(table, name) != default)
+    return tuple(need for _, _, need in _in_need(table))
 
 
 def without_needs(table: S) -> S:
     """With every key that needs a capability at its default."""
-    return msgspec.structs.replace(table, **{name: default for name, default, _ in _gated(type(table))})
+    return msgspec.structs.replace(table, **{name: default for name, default, _ in _in_need(table)})
+
+
+def _in_need(table: msgspec.Struct) -> list[tuple[str, object, str]]:
+    return [
+        (name, default, need)
+        for name, default, need, only in _gated(type(table))
+        if (getattr(table, name) != default if only is None else getattr(table, name) == only)
+    ]
 
 
 @cache
-def _gated(kind: type[msgspec.Struct]) -> list[tuple[str, object, str]]:
-    return [(name, getattr(kind(), name), key.needs) for name, key in keys_of(kind).items() if key.needs]
+def _gated(kind: type[msgspec.Struct]) -> list[tuple[str, object, str, object]]:
+    return [(name, getattr(kind(), name), key.needs, key.needed_by) for name, key in keys_of(kind).items() if key.needs]

@@ -7,6 +7,7 @@ from meshctl.model.spec import OnOwner, Ready, StopScope
 
 ProcessState = Literal["starting", "running", "backoff", "stopping", "stopped", "done", "failed"]
 OWNER = "owner"  # a reason to be frozen
+CANNOT_RESUME = "cannot resume: "  # begins the `reason` of one that waits with a checkpoint, or for an operator
 UNHEALTHY = "unhealthy: "  # begins the `reason` of a run that is ended for it
 
 
@@ -67,6 +68,8 @@ class Launch(Frozen, frozen=True):
     setup_for: str | None = None  # for a setup: the instance whose log takes its output
     time_limit: float | None = None
     spent: Spent | None = None  # before this launch
+    keeps_memory: bool = False
+    may_begin_again: bool = False  # without an operator's word, if its memory is lost
 
 
 class Process(Frozen, frozen=True):
@@ -97,11 +100,18 @@ class Process(Frozen, frozen=True):
     hiding: str = ""  # stands for the paths that it cannot see
     setup_dir: str | None = None
     spent: Spent | None = None  # by a job, as of the end of its last run
+    keeps_memory: bool = False  # a stop takes a checkpoint, and a start resumes it
+    obstacle: str | None = None  # why the last try at a checkpoint failed
+    stuck: bool = False  # it runs on, as a stop has lately failed for that
 
     @property
     def why(self) -> str | None:
         """The reason as a note gives it."""
         return f'{self.reason}, with the last line "{self.last_output}"' if self.last_output else self.reason
+
+    @property
+    def why_it_stays(self) -> str | None:
+        return self.obstacle and f"its memory could not be saved, as {self.obstacle}"
 
     @property
     def over(self) -> bool:

@@ -63,6 +63,7 @@ def _parse(name: str, table: object, need_command: bool) -> Spec:
         _check_standbys(spec)
         _check_job(spec)
         _check_task(spec)
+        _check_memory(spec)
         check_variables(spec)
     return spec
 
@@ -90,6 +91,19 @@ def _check_job(spec: Spec) -> None:
         raise BadField('only a job has one; a service runs until it is stopped. Set kind = "job"', "time_limit")
     if spec.setup and spec.image:
         raise BadField("a container cannot use what is set up on its member; build that into the image", "setup")
+
+
+def _check_memory(spec: Spec) -> None:
+    if not spec.keeps_memory:
+        return
+    for key, is_set, cause in (
+        ("lockstep", spec.lockstep, "the connections between the ranks cannot be part of a checkpoint"),
+        ("gpus", spec.gpus or spec.gpu_mem, "what is on a GPU cannot be part of a checkpoint"),
+        ("image", spec.image, "meshctl takes no checkpoint of a container"),
+        ("ports", "auto" in spec.ports.values(), 'a process keeps its ports when it moves, so none can be "auto"'),
+    ):
+        if is_set:
+            raise BadField(f'cannot be used with migrate = "memory": {cause}', key)
 
 
 def _check_task(spec: Spec) -> None:

@@ -1,6 +1,6 @@
 """A program as the operator declared it. Durations are seconds; sizes are bytes; CPU is cores."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from meshctl.model import program_fields as checks
 from meshctl.model.arrays import MAX_NUMBER
@@ -17,10 +17,11 @@ MAX_UNIT_PROGRAMS = 32
 MAX_GROUP_SIZE = 32
 MAX_STANDBYS = 8
 
+Migrate = Literal["state", "stateless", "never", "memory"]
 OnOwner = Literal["move", "freeze", "evict", "stay"]
 StopScope = Literal["tree", "main"]
 
-STATE_PATH_IN_AN_IMAGE = "/state"
+STATE_PATH_IN_AN_IMAGE = "/state"  # also of a program that keeps its memory
 
 
 class Ready(Frozen, frozen=True):
@@ -53,7 +54,7 @@ class Spec(Frozen, frozen=True):
     cwd: Annotated[str | None, Key(checks.path, restarts=True)] = None
     replicas: Annotated[int | Literal["all"], Key(checks.replicas)] = 1
     priority: Annotated[int, Key(integer(least=-(10**9)))] = 0
-    migrate: Annotated[Literal["state", "stateless", "never"], Key(choice("state", "stateless", "never"))] = "state"
+    migrate: Annotated[Migrate, Key(choice(*get_args(Migrate)), needs="keeper.memory", needed_by="memory")] = "state"
     rebalance: Annotated[bool, Key(boolean)] = True
     ports: Annotated[dict[str, int | Literal["auto"]], Key(checks.ports, restarts=True)] = {}
     cpu: Annotated[float, Key(number())] = 0.0
@@ -115,8 +116,16 @@ class Spec(Frozen, frozen=True):
         return self.standbys == 1 and self.kind == "job" and self.files is not None
 
     @property
+    def keeps_memory(self) -> bool:
+        return self.migrate == "memory"
+
+    @property
+    def moves_state(self) -> bool:
+        return self.migrate in ("state", "memory")
+
+    @property
     def fixed_state_path(self) -> str | None:
-        return self.state_path or (STATE_PATH_IN_AN_IMAGE if self.image else None)
+        return self.state_path or (STATE_PATH_IN_AN_IMAGE if self.image or self.keeps_memory else None)
 
     @property
     def path_follows_member(self) -> bool:
@@ -126,7 +135,7 @@ class Spec(Frozen, frozen=True):
     @property
     def keys_to_honour(self) -> tuple[str, ...]:
         """Those that are set, of the keys that a member may lack the means for. Podman makes its own mounts."""
-        has_surroundings = self.image or self.state_path or self.env_file or self.setup
+        has_surroundings = self.image or self.state_path or self.env_file or self.setup or self.migrate == "memory"
         is_watched = self.unhealthy_after or self.time_limit
         if not (has_surroundings or is_watched or self.standbys or self.stop_scope != "tree"):
             return ()  # the usual case, for which each tick asks

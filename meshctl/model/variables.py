@@ -15,10 +15,12 @@ VARIABLE = re.compile(r"\$\{(MESH_\w*)\}")
 _ALWAYS = ("MESH_STATE_DIR", "MESH_PROGRAM", "MESH_INDEX", "MESH_MEMBER", "MESH_EPOCH")
 RANK_VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _IN_A_GROUP = tuple(f"MESH_{name}" for name in RANK_VARIABLES)
-SETUP_DIR, TASK = "MESH_SETUP_DIR", "MESH_TASK"
+SETUP_DIR, TASK, VARIABLES_FILE = "MESH_SETUP_DIR", "MESH_TASK", "MESH_VARIABLES_FILE"
+VARIABLES_IN_STATE = ".meshctl-memory/variables"  # where the keeper shows that file
 # What a setup makes serves every program with the same one, so it learns nothing of the first.
 IN_A_SETUP = (SETUP_DIR, "MESH_MEMBER")
 _ONLY_FOR = {SETUP_DIR: "a program with setup", TASK: "a task of an array"}
+_ONLY_FOR[VARIABLES_FILE] = 'a program with migrate = "memory"'
 _ONLY_FOR |= dict.fromkeys(_IN_A_GROUP, "a lockstep program")
 
 
@@ -29,7 +31,7 @@ def port_variable(port_name: str) -> str:
 def check_variables(spec: "Spec") -> None:
     """Refuses a variable that the program will not get, and an `env` entry that the mesh sets itself."""
     known = [*_ALWAYS, *map(port_variable, spec.ports), *(_IN_A_GROUP if spec.lockstep else ())]
-    known += [SETUP_DIR] * bool(spec.setup) + [TASK] * (spec.task is not None)
+    known += [SETUP_DIR] * bool(spec.setup) + [TASK] * (spec.task is not None) + [VARIABLES_FILE] * spec.keeps_memory
     for name in spec.env:
         if name in known or (spec.lockstep and name in RANK_VARIABLES):
             raise BadField("the mesh sets this variable itself", "env", name)

@@ -119,6 +119,12 @@ class GiveState(Step, frozen=True):
     of_standby: bool
 
 
+class TakeCheckpoint(Step, frozen=True):
+    """Of a program that keeps its memory, to be sent ahead. Done comes back."""
+
+    id: str
+
+
 class AwaitSeal(Step, frozen=True):
     pass
 

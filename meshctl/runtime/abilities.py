@@ -1,5 +1,6 @@
 """Finding out, when an agent starts, which of a program's keys its member cannot honour."""
 
+import os
 import re
 import tempfile
 
@@ -11,6 +12,7 @@ from meshctl.model.keys import KEEPER_PREFIX
 from meshctl.runtime.client import KeeperClient
 from meshctl.runtime.environment import podman_environment
 from meshctl.runtime.interface import why_too_old
+from meshctl.runtime.launches import criu_path
 from meshctl.runtime.terms import HIDE
 
 _OLDEST_PODMAN = 4
@@ -24,10 +26,21 @@ async def find_lacks(keeper: KeeperClient) -> dict[str, str]:
     lacks = {"image": await _why_no_podman(keeper.terms.podman)}
     with tempfile.TemporaryDirectory(prefix="meshctl-") as folder:
         lacks["state_path"] = await keeper.why_cannot_mount(folder)
+        lacks["memory"] = lacks["state_path"] or await _why_no_criu(keeper, folder)
     for need in sorted(KNOWN):
         if why := why_too_old(keeper, need):
             lacks[need.removeprefix(KEEPER_PREFIX)] = why
     return {key: why for key, why in lacks.items() if why}
+
+
+async def _why_no_criu(keeper: KeeperClient, folder: str) -> str | None:
+    if why := keeper.terms.why_no_checkpoints or why_too_old(keeper, "keeper.memory"):
+        return why
+    if os.geteuid() != 0:
+        return "its agent is not root"
+    if keeper.containment == "process":
+        return "it has no cgroups"
+    return await keeper.why_criu_fails(folder) if os.access(criu_path(), os.X_OK) else "CRIU is not installed"
 
 
 async def _why_no_podman(podman: tuple[str, ...]) -> str | None:

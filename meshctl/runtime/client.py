@@ -19,7 +19,8 @@ from meshctl.model.process import Image, Launch, Process, Usage
 from meshctl.runtime import launches, preflight
 from meshctl.runtime.images import Images
 from meshctl.runtime.interface import why_refused
-from meshctl.runtime.keeper.wire import SNAPSHOT, STOP_OPTION, Message
+from meshctl.runtime.keeper.memory.checkpoint import Checkpoint
+from meshctl.runtime.keeper.wire import DROP, LONGEST_CHECKPOINT_S, SNAPSHOT, STOP_OPTION, Message
 from meshctl.runtime.link import KeeperError, Link, LinkLost, connect, socket_of, spawn_keeper
 from meshctl.runtime.terms import ANY_GUEST, Terms
 
@@ -67,8 +68,30 @@ class KeeperClient:
         described = launches.described(launch) | {"log": f"{launch.cwd}/forwarder.log", "stops_last": True}
         await self._call("start", launch=described, key=secrets.token_hex(8))
 
-    async def stop(self, id: str) -> None:
-        await self._call("stop", id=id)
+    async def stop(self, id: str, *, for_good: bool = False) -> None:
+        await self._call("stop", id=id, for_good=for_good)
+
+    async def checkpoint(self, id: str, purpose: str) -> None:
+        key = secrets.token_hex(8)
+        with _answer_within(LONGEST_CHECKPOINT_S):
+            while not (answer := await self._call("checkpoint", id=id, key=key, purpose=purpose)):  # noqa: ASYNC110
+                await trio.sleep(_RETRY_S)
+        if answer["obstacle"] and purpose != DROP:
+            raise KeeperError(f"no checkpoint of {id} can be taken: {answer['obstacle']}")
+
+    async def has_lost_memory(self, state: str) -> bool:
+        checkpoint = Checkpoint(state)
+        return await trio.to_thread.run_sync(lambda: checkpoint.has_begun and not checkpoint.is_whole)
+
+    async def why_cannot_resume(self, launch: Launch, state: str) -> str | None:
+        hidden = launches.hidden(self.terms, self._data_dir)
+        return await trio.to_thread.run_sync(preflight.why_cannot_resume, launch, state, hidden)
+
+    async def why_criu_fails(self, folder: str) -> str | None:
+        """By a real checkpoint of a process that has that folder as its state, and a real restore."""
+        env = {"MESH_STATE_DIR": folder}
+        launch = Launch("@trial:0", "", 0, 0, (), env, "/", state_path=folder, state_dir=folder, keeps_memory=True)
+        return await self._try(self._describe(launch) | {"trial": "memory"}, ("sleep", "60"))
 
     async def kill(self, id: str) -> None:
         await self._call("kill", id=id)

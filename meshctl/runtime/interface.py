@@ -33,8 +33,20 @@ class Keeper(Protocol):
     async def start(self, launch: Launch) -> None:
         """Replaces an entry that is over. A command that cannot be executed shows in `processes`."""
 
-    async def stop(self, id: str) -> None:
-        """Returns at once. The state becomes "stopped" when the whole tree is gone."""
+    async def stop(self, id: str, *, for_good: bool = False) -> None:
+        """Returns at once. The state becomes "stopped" when the whole tree is gone.
+
+        One that keeps its memory leaves a checkpoint, unless this is `for_good`. If it cannot, it runs on, `stuck`.
+        """
+
+    async def checkpoint(self, id: str, purpose: str) -> None:
+        """Of a tree that keeps its memory, if there is one. It runs on. `wire.py` has the purposes."""
+
+    async def has_lost_memory(self, state: str) -> bool:
+        """Whether that directory is of a program in mid-run, and has no whole checkpoint."""
+
+    async def why_cannot_resume(self, launch: Launch, state: str) -> str | None:
+        """What this member lacks for the checkpoint in that directory, if it has one."""
 
     async def kill(self, id: str) -> None:
         """As `stop`, with no grace. It also ends a tree that is frozen."""
@@ -85,7 +97,7 @@ def why_refused(keeper: Keeper, launch: Launch) -> str | None:
     for need in (*launch.needs, *([HIDE] if keeper.terms.hidden else [])):
         if why := why_too_old(keeper, need):
             return why
-    return keeper.terms.why_not_as(launch.user)
+    return keeper.terms.why_not_as(launch.user) or (keeper.terms.why_no_checkpoints if launch.keeps_memory else None)
 
 
 def why_too_old(keeper: Keeper, need: str) -> str | None:

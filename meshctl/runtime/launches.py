@@ -29,6 +29,8 @@ def of_guest(launch: Launch, terms: Terms, data_dir: Path) -> Message:
         "log": str(log_path(data_dir, launch.setup_for or launch.id)),
     }
     message |= {"hide": hidden(terms, data_dir), "hiding": terms.hiding}
+    if launch.keeps_memory:
+        message["criu"] = criu_path()
     if launch.image:
         program, *options = terms.podman
         message |= {"podman": [shutil.which(program) or program, *options], "base_env": podman_environment()}
@@ -50,6 +52,10 @@ def as_trial(launch: Launch, message: Message, no_state: str) -> Message:
     in_state |= any(arrives_with_state(launch, folder) for folder in launch.env.get("PATH", "").split(os.pathsep))
     trial["env"] = launch.env
     return trial | {"trial": "create" if in_state else "init", "container": f"{message['container']}-trial"}
+
+
+def criu_path() -> str:
+    return shutil.which("criu") or "/usr/sbin/criu"
 
 
 def hidden(terms: Terms, data_dir: Path) -> tuple[str, ...]:

@@ -12,8 +12,10 @@ from pathlib import Path
 
 from meshctl.model.process import Launch
 from meshctl.runtime.environment import base_environment
+from meshctl.runtime.keeper.memory.checkpoint import Checkpoint
+from meshctl.runtime.keeper.memory.needs import why_unmet
 from meshctl.runtime.keeper.mounts import is_under
-from meshctl.runtime.keeper.wire import Refused
+from meshctl.runtime.keeper.wire import ROOT_UNHELD, Refused
 
 # Below the range that Linux gives to outgoing connections.
 AUTO_PORTS = range(20000, 32000)
@@ -24,9 +26,27 @@ def why_cannot_run(launch: Launch, check_ports: Iterable[int], hidden: Sequence[
     """The first thing that would keep `launch` from starting on this member, or None."""
     return (
         _user_problem(launch.user)
+        or (ROOT_UNHELD if launch.keeps_memory and hidden and launch.user in (None, "root") else None)
         or (None if launch.image else _cwd_problem(launch, hidden) or _executable_problem(launch, hidden))
         or next(filter(None, map(_port_problem, check_ports)), None)
     )
+
+
+def why_cannot_resume(launch: Launch, state: str, hidden: Sequence[str]) -> str | None:
+    checkpoint = Checkpoint(state)
+    try:
+        run, needed = checkpoint.read("run"), checkpoint.read("needs")
+        if not (run and needed) or run["generation"] < launch.generation:
+            return None
+
+        def find(path: str) -> str:
+            if launch.setup_dir and is_under(path, [seen_at := os.path.realpath(run["setup_path"])]):
+                return os.path.realpath(launch.setup_dir) + path.removeprefix(seen_at)
+            return "" if _is_hidden(path, hidden) else path
+
+        return why_unmet(needed, launch.user, find)
+    except Refused as error:
+        return str(error)
 
 
 def _user_problem(user: str | None) -> str | None:

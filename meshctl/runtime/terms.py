@@ -22,6 +22,7 @@ class Terms(NamedTuple):
     users: tuple[str, ...] = ()  # none: any
     hidden: tuple[str, ...] = ()  # paths; with any, the data directory is hidden too
     containers: tuple[str, ...] = ("podman",)  # its command line
+    trusts_checkpoints: bool = False
 
     @property
     def podman(self) -> tuple[str, ...]:
@@ -38,6 +39,10 @@ class Terms(NamedTuple):
         if not self.users or (name := user or own_user()) in self.users:
             return None
         return f"it would run as {name!r}, and --allow-user names only {', '.join(self.users)}"
+
+    @property
+    def why_no_checkpoints(self) -> str | None:
+        return None if self.trusts_checkpoints else "its agent was not started with --trust-checkpoints"
 
 
 ANY_GUEST = Terms()

@@ -148,7 +148,7 @@ class Workers:
         return False
 
     def _say(self, move: Move, member: str, stage: Stage, detail: str = "") -> bool:
-        kept = [name for name in move.programs if self._doc.programs[name].spec.migrate == "state"]
+        kept = [name for name in move.programs if self._doc.programs[name].spec.moves_state]
         sent = sum(self._habits[name].use_disk for name in kept)
         outcome = Outcome(move.id, member, stage, move.programs, detail, sent_bytes=sent)
         if outcome == self._doc.outcome_of(move, member):

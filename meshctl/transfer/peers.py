@@ -13,7 +13,7 @@ from meshctl.peer.identity import Identity
 from meshctl.transfer.bundles.seeding import ChangesOnly
 from meshctl.transfer.receiver import PassResult, TreeReceiver
 from meshctl.transfer.sender import Distance, TreeSender
-from meshctl.transfer.tree import Tree
+from meshctl.transfer.tree import FilesOnly
 
 
 class Connection(Protocol):
@@ -68,8 +68,11 @@ class Peers(Protocol):
     async def serve(self, handle: Callable[[Connection], Awaitable[None]]) -> None:
         """Until it is cancelled. A MeshError from `handle` reaches the caller as a refusal."""
 
-    def sender(self, root: str, account: Ids | None = None, *, changes_only: bool = False) -> Sender:
-        """`account` is that of the program's user. `changes_only` leaves out what is as its bundle gave it."""
+    def sender(self, root: str, account: Ids | None = None) -> Sender:
+        """`account` is that of the program's user."""
+
+    def client_sender(self, root: str, *, changes_only: bool) -> Sender:
+        """It leaves out the checkpoint, and with `changes_only` what is as its bundle gave it."""
 
     def receiver(
         self,
@@ -96,8 +99,11 @@ class TlsPeers:
     async def serve(self, handle: Callable[[Channel], Awaitable[None]]) -> None:
         await serve(self._listener, self._identity, handle)
 
-    def sender(self, root: str, account: Ids | None = None, *, changes_only: bool = False) -> TreeSender:
-        return TreeSender(Path(root), account, ChangesOnly if changes_only else Tree)
+    def sender(self, root: str, account: Ids | None = None) -> TreeSender:
+        return TreeSender(Path(root), account)
+
+    def client_sender(self, root: str, *, changes_only: bool) -> TreeSender:
+        return TreeSender(Path(root), None, ChangesOnly if changes_only else FilesOnly)
 
     def receiver(
         self,

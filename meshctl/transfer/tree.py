@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from meshctl.base.files import make_directories
+from meshctl.base.reserved import CHECKPOINT
 
 # What a call meets when its entry was removed, or swapped for another type.
 VANISHED = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ESTALE})
@@ -118,6 +119,13 @@ class Tree:
             if stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
                 change_mode(name, parent, status.st_mode | stat.S_IRWXU)
         return open_entry(name, parent, os.O_DIRECTORY)
+
+
+class FilesOnly(Tree):
+    """A state without the checkpoint of its program's memory, which holds its secrets and only a member can use."""
+
+    def walk(self, denied: Callable[[bytes], None] = lambda _: None) -> Iterator[tuple[bytes, os.stat_result]]:
+        return (entry for entry in super().walk(denied) if entry[0].partition(b"/")[0] != CHECKPOINT.encode())
 
 
 def open_to_write(root: Path) -> Tree:

@@ -92,7 +92,7 @@ class FakeKeeper:
             raise KeeperError(refusal)
         await self._call(lambda: self._keeper.start(launch))
 
-    async def stop(self, id):
+    async def stop(self, id, *, for_good=False):
         await self._end(id, Entry.stop)
 
     async def kill(self, id):

@@ -127,7 +127,10 @@ class FakePeers:
             finally:
                 self._interface.accept = None
 
-    def sender(self, root, account=None, *, changes_only=False):
+    def client_sender(self, root, *, changes_only):
+        return self.sender(root)
+
+    def sender(self, root, account=None):
         return _Sender(self._interface, self._life, root)
 
     def receiver(self, root, basis=None, owner=None, account=None, twin=None):

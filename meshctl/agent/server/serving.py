@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 
 import trio
 
@@ -15,8 +16,9 @@ from meshctl.model.errors import MeshError
 from meshctl.model.moves import Move
 from meshctl.model.process import Spent
 from meshctl.model.programs import program_of
-from meshctl.peer.calls import AwaitSeal, Bye, Fetch, Sealed, SendPass
+from meshctl.peer.calls import AwaitSeal, Bye, Done, Fetch, Sealed, SendPass, TakeCheckpoint
 from meshctl.peer.identity import digest
+from meshctl.runtime.keeper.wire import AHEAD, DROP
 from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.holder import current_copy, is_sealed, waiting_copy
 from meshctl.transfer.peers import Connection, Sender
@@ -28,6 +30,7 @@ class Source:
     ) -> None:
         self._view, self._has, self._machine, self._dirs, self._syncs = view, has, machine, dirs, syncs
         self._senders: dict[tuple[str, str], Sender] = {}  # by move and directory
+        self._sent_ahead: dict[str, str] = {}  # the move for which a checkpoint was taken, by instance
 
     async def answer(self, channel: Connection, call: Fetch) -> None:
         view = self._view
@@ -41,11 +44,19 @@ class Source:
             nursery.cancel_scope.cancel()
 
     async def forget_ended_moves(self) -> None:
-        """A sender's records of a large tree take memory."""
+        """A sender's records of a large tree take memory, and a checkpoint takes disk."""
         moves = self._view.doc.moves
         while True:
-            await self._view.bell.until(lambda: any(move not in moves for move, _ in self._senders))
+            await self._view.bell.until(lambda: any(move not in moves for move in self._moves_served()))
             self._senders = {key: sender for key, sender in self._senders.items() if key[0] in moves}
+            for id in sorted(self._sent_ahead):
+                if self._sent_ahead[id] not in moves:
+                    del self._sent_ahead[id]
+                    with suppress(MeshError):
+                        await self._machine.keeper.checkpoint(id, DROP)
+
+    def _moves_served(self) -> list[str]:
+        return [*(move for move, _ in self._senders), *self._sent_ahead.values()]
 
     def _live_move(self, call: Fetch) -> Move | None:
         doc = self._view.doc
@@ -60,9 +71,15 @@ class Source:
 
     async def _serve(self, channel: Connection, move: Move) -> None:
         while True:
-            match await channel.receive(SendPass | AwaitSeal | Bye, self._view.doc.policy.move_timeout):
+            match await channel.receive(
+                SendPass | TakeCheckpoint | AwaitSeal | Bye, self._view.doc.policy.move_timeout
+            ):
                 case SendPass(id, final):
                     await self._send(channel, move, id, final)
+                case TakeCheckpoint(id) if id in move.instances:
+                    self._sent_ahead[id] = move.id
+                    await self._machine.keeper.checkpoint(id, AHEAD)
+                    await channel.send(Done())
                 case AwaitSeal():
                     await self._view.bell.until(lambda: self._is_sealed(move))
                     await channel.send(Sealed(self._stopped_ago(move), self._spent(move)))

@@ -34,7 +34,7 @@ class StateCalls:
     async def give(self, channel: Connection, id: str, precopy_passes: int, *, changes_only: bool) -> None:
         """The program runs through the pre-copy, and is frozen for the last pass."""
         doc, epoch = self._view.doc, (await self._in_place(id)).epoch
-        sender = self._machine.peers.sender(self._copies.dirs.state(id), changes_only=changes_only)
+        sender = self._machine.peers.client_sender(self._copies.dirs.state(id), changes_only=changes_only)
         for _ in range(precopy_passes):
             await sender.send_pass(channel, False, doc.policy.copy_rate)
         with trio.move_on_after(doc.policy.move_timeout) as patience:

@@ -15,8 +15,9 @@ from meshctl.model.errors import MeshError
 from meshctl.model.programs import program_of
 from meshctl.peer.calls import Commit, Done, Sync, TakeLog, TakePass, TakeSnapshot, Welcome
 from meshctl.peer.identity import digest
+from meshctl.runtime.keeper.wire import LONGEST_CHECKPOINT_S
 from meshctl.sched.standbys.keeping import why_not_now, why_not_sync
-from meshctl.sched.standbys.syncing import MOST_FROZEN_S
+from meshctl.sched.standbys.syncing import MOST_FROZEN_S, keeping_memory
 from meshctl.sched.worker.actions import LocalState
 from meshctl.transfer.peers import Connection
 
@@ -53,7 +54,7 @@ class StandbySide:
         async with self._copies.locked(id):
             if (root := self._copies.whole_state(id)) is None:
                 raise MeshError(f"{self._view.member} no longer has a standby copy of {id}")
-            sender = self._machine.peers.sender(root, changes_only=changes_only)
+            sender = self._machine.peers.client_sender(root, changes_only=changes_only)
             for final in (*[False] * precopy_passes, True):
                 await sender.send_pass(channel, final, self._view.doc.policy.copy_rate)
         await channel.send(Done())
@@ -117,7 +118,8 @@ class StandbySide:
     async def _take_steps(self, channel: Connection, ids: list[str]) -> tuple[Commit, dict[str, bool]]:
         """Also returns, for each state that was written to, whether that ended in a snapshot."""
         exact: dict[str, bool] = {}
-        patience_s = self._view.doc.policy.move_timeout + MOST_FROZEN_S
+        doc = self._view.doc
+        patience_s = doc.policy.move_timeout + (LONGEST_CHECKPOINT_S if keeping_memory(doc, ids) else MOST_FROZEN_S)
         with trio.move_on_after(patience_s) as stall:
 
             def goes_on(*_: int) -> None:

@@ -17,7 +17,8 @@ from meshctl.model.errors import MeshError
 from meshctl.model.programs import program_of
 from meshctl.model.quantities import format_duration
 from meshctl.peer.calls import Commit, Done, Sync, TakeLog, TakePass, TakeSnapshot, Welcome
-from meshctl.sched.standbys.syncing import MOST_FROZEN_S, Plan, still_holds
+from meshctl.runtime.keeper.wire import FOR_A_SYNC, LONGEST_CHECKPOINT_S
+from meshctl.sched.standbys.syncing import MOST_FROZEN_S, Plan, keeping_memory, still_holds
 from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.holder import live_process
 from meshctl.transfer.peers import Connection, Sender
@@ -70,7 +71,8 @@ class HolderSide:
         committed, self._committed = self._committed, None
         moment = self._now()
         distances = {id: await self._sender(id).distance() for id in self._plan.ids}
-        if committed and committed == welcome.has and set(distances.values()) == {"unchanged"}:
+        is_known = committed == welcome.has and (moment.is_last or not self._keeping_memory())
+        if committed and is_known and set(distances.values()) == {"unchanged"}:
             return moment
         for id, distance in distances.items():
             await self._come_near(channel, id, distance if welcome.resumes else "far")
@@ -116,23 +118,31 @@ class HolderSide:
             if not still_holds(self._view.doc, self._has(), plan):
                 raise MeshError("the state is no longer to be synced")
             writers, began = self._writers(), clock.boottime()
+            limit_s = LONGEST_CHECKPOINT_S if self._keeping_memory() else MOST_FROZEN_S
             try:
-                with trio.move_on_after(MOST_FROZEN_S if writers else math.inf):
-                    return await self._take_held_still(writers)
+                with trio.move_on_after(limit_s if writers else math.inf):
+                    return await self._take_held_still(writers, limit_s)
             finally:
                 self.frozen_s = clock.boottime() - began if writers else 0.0
-        raise MeshError(f"a snapshot would keep it frozen for over {format_duration(MOST_FROZEN_S)}")
+        raise MeshError(f"a snapshot would keep it frozen for over {format_duration(limit_s)}")
 
-    async def _take_held_still(self, writers: list[str]) -> _Moment:
+    async def _take_held_still(self, writers: list[str], limit_s: float) -> _Moment:
         async with AsyncExitStack() as stack:
             for id in writers:
-                await stack.enter_async_context(self._machine.keeper.held_still(id, MOST_FROZEN_S))
+                await stack.enter_async_context(self._machine.keeper.held_still(id, limit_s))
             moment = self._now()
+            for id in self._keeping_memory():
+                await self._machine.keeper.checkpoint(id, FOR_A_SYNC)
+                if await self._machine.keeper.has_lost_memory(self._dirs.state(id)):
+                    raise MeshError("its memory was lost, so the standby keeps the last copy that has it")
             for id in self._plan.ids:
                 await self.senders[id].take_snapshot()
         if not all(map(self._dirs.is_intact, self._plan.ids)):  # one that was being deleted is no state
             raise MeshError("the state directory is missing")
         return moment
+
+    def _keeping_memory(self) -> list[str]:
+        return keeping_memory(self._view.doc, self._plan.ids)
 
     def _none_is_stopping(self) -> bool:
         processes = self._machine.keeper.running

@@ -94,8 +94,8 @@ class Performer:
                 await self._supplier.seed(action)
                 self._obtainer.use_up(id)
                 await keeper.start(launch)
-            case do.Stop(id):
-                await keeper.stop(id)
+            case do.Stop(id, for_good):
+                await keeper.stop(id, for_good=for_good)
             case do.Kill(id):
                 await keeper.kill(id)
                 with trio.move_on_after(SETTLE_S):

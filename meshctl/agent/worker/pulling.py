@@ -16,11 +16,14 @@ from meshctl.agent.worker.obtaining import Obtainer
 from meshctl.agent.worker.outcomes import Outcomes
 from meshctl.base.accounts import ids_of
 from meshctl.model.copies import INCOMING
+from meshctl.model.document import Document
 from meshctl.model.errors import MeshError
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.process import Spent
 from meshctl.model.programs import Instance, Program, Reservation, program_of
-from meshctl.peer.calls import AwaitSeal, Bye, Fetch, Sealed, SendPass
+from meshctl.peer.calls import AwaitSeal, Bye, Done, Fetch, Sealed, SendPass, TakeCheckpoint
+from meshctl.runtime.keeper.memory.needs import why_cpu_differs
+from meshctl.runtime.keeper.wire import LONGEST_CHECKPOINT_S
 from meshctl.sched.worker.hardware import equipped
 from meshctl.sched.worker.images import obtaining
 from meshctl.sched.worker.launch import launch_of
@@ -44,6 +47,11 @@ class _Inbound:
     spent: dict[str, Spent] = field(default_factory=dict)
     beats: int = 0
     beat_at: float = 0.0
+
+
+def _why_cpu_differs(doc: Document, move: Move) -> str | None:
+    source, target = (doc.members.get(name) for name in (move.source, move.target))
+    return why_cpu_differs(source.cpu_features, target.cpu_features) if source and target else None
 
 
 class Puller:
@@ -83,6 +91,9 @@ class Puller:
             each.ident for program, each in unit if each.ident in wanting and program.spec.migrate != "stateless"
         ]
         stopped_at = await self._copy_making_room(move, stateful, inbound)
+        for program, instance in unit:
+            if program.spec.keeps_memory and (problem := await self._why_cannot_resume(move, program, instance)):
+                raise MeshError(f"{program.name} cannot be resumed on {name}: {problem}")
         for id in wanting if move.phase == "handoff" else ():
             await copies.change(id, partial(copies.dirs.mark_verified, id))
         detail = f"sockets, pipes and devices were skipped: {', '.join(inbound.skipped[:5])}" if inbound.skipped else ""
@@ -95,6 +106,8 @@ class Puller:
             return refusal
         if not instance.wanted(program):
             return None
+        if program.spec.keeps_memory and instance.active and (why := _why_cpu_differs(doc, move)):
+            return why
         # Members on one machine share its ports, so the one that holds these may be the program itself.
         source = doc.alive.get(move.source)
         same_machine = source is not None and source.network == doc.alive.get(name, source).network
@@ -109,6 +122,14 @@ class Puller:
             return str(error)
         launch = equipped(launch_of(program, here, self._copies.dirs.data_dir, image, setup_dir), doc, here)
         return await keeper.why_cannot_run(launch, ports)
+
+    async def _why_cannot_resume(self, move: Move, program: Program, instance: Instance) -> str | None:
+        """One that goes back is taken as it is, as it has nowhere else to go."""
+        if move.returning or not instance.wanted(program):
+            return None
+        dirs, setup_dir = self._copies.dirs, await self._supplier.obtain(program, instance, lambda: None)
+        launch = launch_of(program, instance, dirs.data_dir, None, setup_dir)
+        return await self._machine.keeper.why_cannot_resume(launch, dirs.state(instance.ident, INCOMING))
 
     async def _stage(self, move: Move, program: Program, instance: Instance) -> None:
         copies, id = self._copies, instance.ident
@@ -151,6 +172,9 @@ class Puller:
         return stopped_at
 
     async def _precopy(self, channel: Connection, move: Move, ids: list[str], inbound: _Inbound) -> None:
+        for id in ids:
+            if (program := self._view.doc.programs.get(program_of(id))) and program.spec.keeps_memory:
+                await self._have_checkpoint_taken(channel, move, id, inbound)
         before = None
         for _ in range(MAX_PRECOPY_PASSES):
             results = [await self._pass(channel, move, id, inbound) for id in ids]
@@ -159,6 +183,18 @@ class Puller:
             if total <= SMALL_PASS_BYTES or (before is not None and not SMALL_PASS_BYTES < sent < SHRINKING * before):
                 return
             before = sent
+
+    async def _have_checkpoint_taken(self, channel: Connection, move: Move, id: str, inbound: _Inbound) -> None:
+        async def show_progress() -> None:
+            while True:
+                await trio.sleep(PROGRESS_EVERY_S)
+                self._progress(move, inbound, 0, 0)
+
+        await channel.send(TakeCheckpoint(id))
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(show_progress)
+            await channel.receive(Done, LONGEST_CHECKPOINT_S)
+            nursery.cancel_scope.cancel()
 
     async def _pass(self, channel: Connection, move: Move, id: str, inbound: _Inbound) -> PassResult:
         copies, final = self._copies, move.phase == "handoff"

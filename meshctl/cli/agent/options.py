@@ -37,6 +37,7 @@ _OPTIONS = {
     "allow_user": ("USER", "Run programs only as these users."),
     "hide": ("PATH", "Guests see neither these paths nor other programs' state."),
     "containers": ("CMD", "Podman, with its global options. Default: podman."),
+    "trust_checkpoints": (None, 'Run programs with migrate = "memory". That trusts the other members as root.'),
     "metrics": ("HOST:PORT", "Serve Prometheus metrics there."),
 }
 _REPEATED = ("label", "allow_user", "hide")
@@ -128,6 +129,7 @@ def _checks(base: Path | None) -> dict[str, Check[object]]:
         "allow_user": _users,
         "hide": partial(_hidden, base),
         "containers": partial(_command, base),
+        "trust_checkpoints": boolean,
         "metrics": _address,
     }
 

@@ -6,7 +6,7 @@ The keeper decides: restarts, readiness, fences. For each run of a command it fo
 that one tree. So the tree is known exactly with or without cgroups, its output and exit code outlast the keeper, and
 its fence holds while the keeper is stopped or dead.
 
-A driver (`spawn.py`, `container.py`) gives the program its surroundings, and keeps it in that tree.
+A driver (`spawn.py`, `container.py`, `memory/`) gives the program its surroundings, and keeps it in that tree.
 
 Limits: a fenced tree runs past its deadline if keeper and warden are both stopped. If both are killed, the kernel kills
 the first process, and the rest run until the next keeper starts. A tree whose warden dies is killed and restarted.

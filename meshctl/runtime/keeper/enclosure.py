@@ -11,6 +11,8 @@ from meshctl.runtime.keeper.cgroups import UNIFIED, Paths
 class Enclosure:
     """Without cgroups: the tree is whatever descends from its warden."""
 
+    freezer: str | None = None  # the cgroup that freezes it
+
     def __init__(self, warden: int) -> None:
         self._warden = warden
         self._descendants = procs.Descendants(warden)
@@ -70,7 +72,7 @@ class _Cgroup(Enclosure):
     def __init__(self, warden: int, paths: Paths) -> None:
         super().__init__(warden)
         self._paths = paths
-        self._home = paths.get(UNIFIED) or paths["freezer"]
+        self.freezer = self._home = paths.get(UNIFIED) or paths["freezer"]
 
     def enter(self) -> None:
         # Through `tasks` a lone thread moves itself without the machine-wide lock that `cgroup.procs` takes.

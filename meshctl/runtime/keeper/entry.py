@@ -43,6 +43,8 @@ def new_record(launch: Message, key: str) -> Message:
 
 
 class Entry:
+    _is_killed_when_fenced_and_forsaken = True  # by a keeper that died, or that shuts down
+
     def __init__(self, host: Host, record: Message) -> None:
         self.launch: Message = record["launch"]
         self.key: str = record["key"]
@@ -66,7 +68,7 @@ class Entry:
         self._meter = Meter(record, Alarm(host.loop, self.advance))
         self._unsaved = False
         self._remap_at_exec = False
-        if self._tree and self.status["fence_s"] is not None:
+        if self._tree and self.status["fence_s"] is not None and self._is_killed_when_fenced_and_forsaken:
             self._tree.kill()
         if self._tree and (self.status["state"] == "stopping" or self._is_unhealthy):
             self._ask_to_exit(self._tree)
@@ -75,7 +77,15 @@ class Entry:
     def over(self) -> bool:
         return self.status["state"] in ("stopped", "done", "failed")
 
-    def stop(self, *, kill: bool = False) -> None:
+    @property
+    def longest_stop_s(self) -> float:
+        return float(self.launch["stop_timeout"])
+
+    def checkpoint(self, key: str, purpose: str) -> Message | None:
+        """Is asked again, with the same key, until it answers."""
+        return {"obstacle": None}
+
+    def stop(self, *, kill: bool = False, for_good: bool = False) -> None:
         if self.over:
             return
         self._holds.clear()  # so that it can exit cleanly
@@ -158,7 +168,7 @@ class Entry:
         self._keep_time()
         if not (self._tree or self.over or is_held or self._backoff.pending or self._host.stopping):
             self._begin_run()
-        if self._tree and fenced and self._host.stopping:
+        if self._tree and fenced and self._host.stopping and self._is_killed_when_fenced_and_forsaken:
             self._tree.kill()  # nobody is left to lift the fence
         elif self._tree:
             self._tree.allow(deadline, hold=is_held)

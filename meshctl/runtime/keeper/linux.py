@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 _libc = ctypes.PyDLL(None, use_errno=True)  # PyDLL keeps the GIL, which matters across clone3
 
-CLONE_NEWNS, CLONE_NEWUSER = 1 << 17, 1 << 28
+CLONE_NEWTIME, CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWPID = 1 << 7, 1 << 17, 1 << 28, 1 << 29
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_REMOUNT = 1, 2, 4, 32
 MS_BIND, MS_REC, MS_SLAVE = 1 << 12, 1 << 14, 1 << 19
 

@@ -38,15 +38,16 @@ def are_wanted(launch: Message) -> bool:
     return bool(launch.get("state_path") or launch.get("hide"))
 
 
-def enter(launch: Message, account: Account | None) -> None:
-    """In a new process that has yet to change its user."""
+def enter(launch: Message, account: Account | None, *, locked: bool = True) -> None:
+    """In a new process that has yet to change its user. Only one that is not root and has its own /proc is held
+    without `locked`."""
     is_root, hidden, state = os.geteuid() == 0, launch.get("hide", ()), state_dir_of(launch)
     with step("make a mount namespace" if is_root else "make a user namespace, which an agent that is not root needs"):
         _enter_mount_namespace(is_root)
     # Before anything covers them. A mount can be made only from a descriptor of the same namespace.
     own = {"state": (_handle(state), os.path.realpath(launch["env"].get("MESH_STATE_DIR", "/")))} if state else {}
     if setup_dir := launch.get("setup_dir"):
-        own["setup"] = _handle(setup_dir), os.path.realpath(setup_dir)
+        own["setup"] = _handle(setup_dir), os.path.realpath(launch.get("setup_path") or setup_dir)
     stand_ins: list[int] = []
     for path in sorted(map(os.path.realpath, hidden)):
         with step(f"hide {path!r}"):
@@ -60,7 +61,7 @@ def enter(launch: Message, account: Account | None) -> None:
             linux.mount("", _path_of(each), linux.MS_REMOUNT | linux.MS_RDONLY | _NO_SPECIAL_FILES)
         if account:  # it chose what lies where, and could mislead a set-uid program
             linux.gain_no_privileges()
-    if hidden and is_root:
+    if hidden and is_root and locked:
         with step("make a user namespace, which hiding needs"):
             _lock_mounts()
 

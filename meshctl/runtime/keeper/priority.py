@@ -27,8 +27,11 @@ def demote(pid: int) -> None:
             os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
 
 
-def restore(pids: list[int]) -> None:
-    """As far as this user may: only root can raise a thread's CPU priority again."""
+def restore(pids: list[int], *, fully: bool = False) -> None:
+    """As far as this user may: only root can raise a thread's CPU priority again. `fully`: for one that stays."""
+    for pid in pids if fully else ():
+        with contextlib.suppress(OSError):
+            cgroups.write(f"/proc/{pid}/oom_score_adj", "0")
     for session in {found.session: found.pid for found in procs.stats(pids)}.values():
         _nice_session(session, 0)
     for thread in (thread for pid in pids for thread in procs.threads(pid)):

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
+# clone, vfork and clone3, where they do not have the numbers that newer architectures share.
+_FORKS = {"x86_64": (b"56", b"58", b"435"), "ppc64le": (b"120", b"189", b"435"), "s390x": (b"120", b"190", b"435")}
 
 
 def read(path: str) -> bytes:
@@ -48,6 +50,12 @@ def threads(pid: int) -> list[int]:
 def is_stopped(pid: int) -> bool:
     """Whether none of its threads can run."""
     return all(read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2][:1] in b"TtZX" for thread in threads(pid))
+
+
+def is_forking(pid: int) -> bool:
+    """Whether one of its threads, which must stand still, is in a system call that makes a process."""
+    calls = (read(f"/proc/{pid}/task/{thread}/syscall").partition(b" ")[0] for thread in threads(pid))
+    return any(call in _FORKS.get(os.uname().machine, (b"220", b"435")) for call in calls)
 
 
 def pid_depth(pid: int) -> int:

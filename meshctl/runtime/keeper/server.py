@@ -14,6 +14,7 @@ from meshctl.runtime.keeper.entry import FENCE, Entry, new_record
 from meshctl.runtime.keeper.hook import Hook
 from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.loop import Channel
+from meshctl.runtime.keeper.memory.entry import MemoryEntry
 from meshctl.runtime.keeper.shutdown import Shutdown
 from meshctl.runtime.keeper.wire import CAPABILITIES, SNAPSHOT, VERSION, Message, Refused
 
@@ -31,14 +32,15 @@ class Server:
             "unenforced": limits.unenforced(host.cgroup_stems),
         }
         self._listener = listener
-        self._entries = {record["status"]["id"]: Entry(host, record) for record in saved}
+        self._entries = {record["status"]["id"]: _entry(host, record) for record in saved}
         self._clients: set[Channel] = set()
         self._hooks: dict[tuple[Channel, int], Hook] = {}
         self._confirmations: dict[tuple[str, int], float] = {}
         self._shutdown: Shutdown | None = None
         self._ops: dict[str, Callable[[Message], object]] = {
             "start": self._start,
-            "stop": self._on_entry(lambda entry, _: entry.stop()),
+            "stop": self._on_entry(lambda entry, request: entry.stop(for_good=request.get("for_good", False))),
+            "checkpoint": self._checkpoint,
             "kill": self._on_entry(lambda entry, _: entry.stop(kill=True)),
             "forget": self._on_entry(lambda entry, _: self._forget(entry)),
             "set_fence": self._on_entry(lambda entry, request: entry.set_fence(request["fence_s"])),
@@ -143,9 +145,13 @@ class Server:
             if old.key == request["key"]:
                 return
             self._forget(old)
-        entry = self._entries[launch["id"]] = Entry(self._host, new_record(launch, request["key"]))
+        entry = self._entries[launch["id"]] = _entry(self._host, new_record(launch, request["key"]))
         self._host.changed.add(launch["id"])
         entry.confirm(self._confirmations.get((launch["id"], launch["epoch"]), 0.0))
+
+    def _checkpoint(self, request: Message) -> Message | None:
+        entry = self._entries.get(request["id"])
+        return entry.checkpoint(request["key"], request["purpose"]) if entry else {"obstacle": None}
 
     def _forget(self, entry: Entry) -> None:
         id = entry.status["id"]
@@ -191,6 +197,10 @@ class Server:
     def _cancel(self, client: Channel, number: int) -> None:
         if hook := self._hooks.get((client, number)):
             hook.kill()
+
+
+def _entry(host: Host, record: Message) -> Entry:
+    return (MemoryEntry if record["launch"].get("keeps_memory") else Entry)(host, record)
 
 
 def _reason(request: Message) -> str:

@@ -32,7 +32,7 @@ class Shutdown:
 
     @property
     def longest_s(self) -> float:
-        timeouts = {id: float(entry.launch["stop_timeout"]) for id, entry in self._entries.items() if not entry.over}
+        timeouts = {id: entry.longest_stop_s for id, entry in self._entries.items() if not entry.over}
         return sum(timeouts[id] for id in timeouts if self._feeds[id]) + max(timeouts.values(), default=0.0)
 
     def advance(self) -> None:

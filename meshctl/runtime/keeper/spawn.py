@@ -42,7 +42,7 @@ class Driver:
             return pid
         try:
             self._set_up(account, groups, pipes.output)
-            linux.die_with(warden)  # after the change of user, which would clear it
+            self._tie_to(warden)  # after the change of user, which would clear it
             with step(f"execute {launch['command'][0]!r}"):
                 os.execvpe(launch["command"][0], launch["command"], env)
         except Refused as error:
@@ -74,9 +74,7 @@ class Driver:
             os.sched_setaffinity(0, launch["cpus"])
             if launch.get("yields"):
                 priority.demote(os.getpid())
-        check_state(launch)
-        if mounts.are_wanted(launch):
-            mounts.enter(launch, account)
+        self._surround(account)
         with step(f"enter {launch['cwd']!r}"):
             os.chdir(launch["cwd"])
         if account:
@@ -87,6 +85,14 @@ class Driver:
         if seen_at := launch.get("state_path"):
             with step(f"reach its state at {seen_at!r}"):
                 os.stat(seen_at)
+
+    def _surround(self, account: Account | None) -> None:
+        check_state(self._launch)
+        if mounts.are_wanted(self._launch):
+            mounts.enter(self._launch, account)
+
+    def _tie_to(self, parent: int) -> None:
+        linux.die_with(parent)
 
 
 def read_secrets(launch: Message) -> dict[str, str]:

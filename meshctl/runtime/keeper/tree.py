@@ -11,6 +11,7 @@ from meshctl.runtime.keeper import cgroups, files, limits, procs
 from meshctl.runtime.keeper.enclosure import enclose
 from meshctl.runtime.keeper.host import Host
 from meshctl.runtime.keeper.loop import Alarm, Channel
+from meshctl.runtime.keeper.memory.warden import MemoryWarden
 from meshctl.runtime.keeper.spawn import TREE_VARIABLE
 from meshctl.runtime.keeper.warden import Warden
 from meshctl.runtime.keeper.wire import Message
@@ -47,14 +48,16 @@ class Tree:
         token = os.urandom(8).hex()
         paths = {} if hook else limits.paths_for(launch, host.cgroup_stems, token)
         ours, theirs = socket.socketpair()
+        keeps_memory = bool(launch.get("keeps_memory") and (not hook or launch.get("trial")))
+        warden = MemoryWarden if keeps_memory else Warden
         with theirs, socket.socket(socket.AF_UNIX) if hook else files.listen(f"{token}.sock") as listener:
             pid = host.fork(
-                lambda: Warden(launch, token, paths, theirs, None if hook else listener).run(),
+                lambda: warden(launch, token, paths, theirs, None if hook else listener).run(),
                 keep_fds=[theirs.fileno(), listener.fileno()],
             )
         found = procs.stat(pid)
         identity = {"token": token, "warden": pid, "started": found and found.started, "cgroups": paths}
-        identity["tells_of_thaws"] = True
+        identity |= {"tells_of_thaws": True, "keeps_memory": keeps_memory}
         return cls(host, identity, ours, on_report)
 
     @classmethod
@@ -72,7 +75,8 @@ class Tree:
         if self._allowed == (deadline, hold):
             return
         self._allowed = deadline, hold
-        if hold and not self._order["kill"] and self._warden():
+        # CRIU may be at work in a tree that keeps its memory, and only the warden knows.
+        if hold and not self._order["kill"] and self._warden() and not self.identity.get("keeps_memory"):
             self.enclosure.freeze()  # the warden does so too, but may be held up writing the log
         if self._order["hold"] and not hold:
             self._order["thaw"] = boottime()
@@ -84,11 +88,17 @@ class Tree:
         is_thawing = self.identity.get("tells_of_thaws") and self._order.get("thaw") != self._thawed
         return not (is_thawing or (self._order["signal"] and not self._order["hold"]))
 
-    def stop(self, number: int, timeout_s: float, *, sync: bool) -> None:
-        """The signal waits while the tree is frozen; the timeout does not. `sync`: a job's result may follow."""
+    def stop(self, number: int, timeout_s: float, *, sync: bool, unwilling: bool = False) -> None:
+        """The signal waits while the tree is frozen; the timeout does not.
+
+        `sync`: a job's result may follow. `unwilling`: its memory was to be kept, and counts as lost.
+        """
         if self._order["signal"] is None:
             self._patience.after(timeout_s)
-            self._send(signal=number, sync=sync or self._host.stopping)
+            self._send(signal=number, sync=sync or self._host.stopping, unwilling=unwilling)
+
+    def ask_for_checkpoint(self, key: str, purpose: str, *, may_stir: bool) -> None:
+        self._send(checkpoint=[key, purpose], may_stir=may_stir)
 
     def kill(self) -> None:
         self._send(kill=True)

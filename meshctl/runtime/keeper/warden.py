@@ -23,7 +23,7 @@ from meshctl.runtime.keeper.enclosure import enclose
 from meshctl.runtime.keeper.loop import Alarm, Channel, Loop
 from meshctl.runtime.keeper.output import Output
 from meshctl.runtime.keeper.patrol import Patrol
-from meshctl.runtime.keeper.spawn import CANNOT_EXECUTE, Pipes, read_secrets
+from meshctl.runtime.keeper.spawn import CANNOT_EXECUTE, Driver, Pipes, read_secrets
 from meshctl.runtime.keeper.wire import Message, Refused
 
 _PIPE_BYTES = 1 << 20  # the most that a pipe holds, so one read empties it
@@ -31,6 +31,8 @@ _PIPE_BYTES = 1 << 20  # the most that a pipe holds, so one read empties it
 
 class Warden:
     """With a `listener` it guards a program, and a later keeper can connect. Without, a hook, which is short-lived."""
+
+    _outlives_its_keeper_when_fenced = False
 
     def __init__(
         self, launch: Message, token: str, cgroups: Paths, keeper: socket.socket, listener: socket.socket | None
@@ -41,7 +43,7 @@ class Warden:
         self._token = token
         self._listener = listener
         self._enclosure = enclose(os.getpid(), cgroups)
-        self._driver = driver_for(launch, token, self._enclosure)
+        self._driver = self._driver_for(launch, token)
         self._output = Output(launch["log"] if listener else None, launch.get("epoch", 0), _rerun_of(launch))
         self._loop = Loop()
         self._loop.on_signal(signal.SIGCHLD, self._reap)
@@ -64,6 +66,7 @@ class Warden:
         spent = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
         self._end |= {"at": boottime(), "cpu_s": sum(use.ru_utime + use.ru_stime for use in spent)}
         self._end["peak_mem"] = spent[1].ru_maxrss << 10  # of the largest process
+        self._wind_up()
         if self._end["code"] != 0 or self._launch.get("mem_limit") is not None:
             self._end["oom"] = self._patrol.ran_out_of_memory()
         if self._listener:
@@ -71,6 +74,12 @@ class Warden:
             with contextlib.suppress(OSError):  # for the next keeper, should this one not live to record it
                 files.write(f"{self._token}.end", json.dumps(self._end))
         self._keeper.send({"end": self._end | {"output": self._output.tail()}})
+
+    def _driver_for(self, launch: Message, token: str) -> Driver:
+        return driver_for(launch, token, self._enclosure)
+
+    def _wind_up(self) -> None:
+        """When no process is left, and before the state is synced."""
 
     def _sync_state(self) -> None:
         """Before the keeper records a job's result, which outlasts a reboot, and when the member shuts down.
@@ -215,7 +224,8 @@ class Warden:
             self._keeper.send(self._status)
 
     def _lose_keeper(self) -> None:
-        if self._listener is None or self._first is None or self._order["deadline"] is not None:
+        is_forsaken = self._order["deadline"] is not None and not self._outlives_its_keeper_when_fenced
+        if self._listener is None or self._first is None or is_forsaken:
             self._end["orphaned"] = True
             self._order_kill()
         if listener := self._listener:

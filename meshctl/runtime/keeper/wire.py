@@ -14,7 +14,9 @@ from typing import Any
 
 VERSION = 1  # of this protocol
 # What a key may need of the keeper beyond what 0.1.0's can do. Each name begins with "keeper.".
+_KEYS: tuple[str, ...]
 _KEYS = ("stop_scope", "env_file", "unhealthy_after", "state_path", "image", "hide", "standbys", "setup", "time_limit")
+_KEYS += ("memory",)
 CAPABILITIES = tuple(f"keeper.{key}" for key in _KEYS)
 SOCKET_NAME = "socket"
 STOP_OPTION = "--stop"  # take up a dead keeper's trees only to stop them
@@ -25,6 +27,13 @@ Message = dict[str, Any]
 
 # A reason to be frozen that ends with the agent or keeper that it was agreed between.
 SNAPSHOT = "snapshot"
+
+# What a checkpoint is for. One that is sent ahead of a move is never whole, and that of a sync only while the tree is
+# held still. DROP deletes one that is not whole.
+AHEAD, FOR_A_SYNC, FOR_A_STOP, DROP = "ahead", "sync", "stop", "drop"
+LONGEST_CHECKPOINT_S = 600.0  # nobody waits longer for one
+ROOT_UNHELD = '--hide cannot hold a program with migrate = "memory" that runs as root'
+CANNOT_RESUME = "cannot resume: "  # begins the reason of such a start
 
 
 class Refused(Exception):

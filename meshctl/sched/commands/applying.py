@@ -76,6 +76,7 @@ def _updated(doc: Document, name: str, spec: Spec, lineage: str, stopped: bool) 
     if old is None:
         return Program(name, lineage, spec, stopped=stopped)
     restart = old.removed or any(getattr(old.spec, key) != getattr(spec, key) for key in _NEED_RESTART)
+    restart |= old.spec.keeps_memory != spec.keeps_memory
     stays_stopped = stopped or (old.stopped and not old.removed)
     if old.spec.user != spec.user:
         old = replace(old, former_user=old.spec.user)

@@ -1,6 +1,6 @@
 """What a holder syncs to whom, and when."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -66,6 +66,15 @@ def _can_be_read(doc: Document, has: LocalState, instance: Instance) -> bool:
     move, copy = doc.move_of.get(instance.ident), current_copy(has, instance)
     is_staying = move is None or move.phase == "copying"
     return is_staying and copy is not None and not (copy.seal or instance.missing or instance.recall)
+
+
+def keeping_memory(doc: Document, ids: Iterable[str]) -> list[str]:
+    """Those of which a copy must have a checkpoint, once they have begun to run."""
+    instances = (doc.instances[id] for id in ids if id in doc.instances)
+    pairs = ((each, doc.programs.get(each.program)) for each in instances)
+    return [
+        each.ident for each, program in pairs if program and program.spec.keeps_memory and not each.finished(program)
+    ]
 
 
 def is_moving_there(doc: Document, plan: Plan) -> bool:

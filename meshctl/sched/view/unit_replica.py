@@ -89,7 +89,7 @@ def replica_of(
             tables.append(tuple(sorted(reservation.watts.items())))
             reservation = Reservation(reservation.cpu, reservation.mem, 0.0, reservation.ports)
         use = use_of(doc, placed) if placed else None
-        part = booking(doc, "", reservation, use, use.disk if use and program.spec.migrate == "state" else 0)
+        part = booking(doc, "", reservation, use, use.disk if use and program.spec.moves_state else 0)
         amounts = part.amounts if amounts is NOTHING else amounts.plus(part.amounts)
         ports += part.ports
         has_standbys = has_standbys or bool(placed and placed.standbys)

@@ -7,7 +7,7 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.leading import Control
 from meshctl.model.moves import Move
-from meshctl.model.process import Process, Spent
+from meshctl.model.process import CANNOT_RESUME, Process, Spent
 from meshctl.model.programs import Instance, Program, program_of
 from meshctl.sched.moves.phases import Event, advanced
 from meshctl.sched.worker.actions import LocalState, Write
@@ -61,6 +61,8 @@ def last_run(process: Process | None, program: Program, instance: Instance) -> P
 
 
 def note_exit(edit: Edit, member: str, process: Process, then: str | None = None) -> None:
+    if (process.reason or "").startswith(CANNOT_RESUME) and not process.over:
+        then = then or f"it waits, and `meshctl restart {program_of(process.id)}` starts it from the beginning"
     then = then or {"done": "it is done", "failed": "it has failed"}.get(process.state, "it is started again")
     text = f"{process.id} on {member}: {process.why or 'exited with status 0'}; {then}"
     id = f"{member}-{process.id}-{process.epoch}-{process.restarts}-{process.state}"

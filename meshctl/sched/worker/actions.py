@@ -130,8 +130,9 @@ class Start(OnInstance):
     bundle: str | None = None
 
 
+@dataclass(frozen=True)
 class Stop(OnInstance):
-    pass
+    for_good: bool = False  # one that keeps its memory leaves no checkpoint
 
 
 class Kill(OnInstance):

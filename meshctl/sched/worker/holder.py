@@ -104,7 +104,7 @@ def _obtain_state(has: LocalState, program: Program, instance: Instance) -> Acti
 
 def _report_missing(doc: Document, has: LocalState, instance: Instance) -> Action | None:
     if process := live_process(has, instance.ident):
-        return _stop(process)
+        return _stop(process, for_good=process.stuck)
     # Two writes: were they one, it might land late, after the state was back and running again.
     if not instance.missing:
         return acknowledge(doc, replace(instance, missing=True))
@@ -178,8 +178,10 @@ def _run(doc: Document, has: LocalState, program: Program, instance: Instance) -
     if process and process.fence_s != min(fences, default=None):
         return SetFence(id, min(fences, default=None))
     runs = should_run(program, instance)
-    if process and not (runs and _may_run_on(has, process, program, instance)) and (stop := _stop(process)):
-        return stop
+    if process and not (runs and _may_run_on(has, process, program, instance)):
+        is_over = not program.declares(instance.index) or process.generation < program.generation
+        if stop := _stop(process, for_good=is_over):
+            return stop
     is_unsupplied = awaits_supplies(has, program)
     if runs and is_unsupplied and not instance.has_state:
         return None  # should this member be lost meanwhile, it is known never to have run
@@ -219,8 +221,10 @@ def _is_of_another_spec(process: Process, program: Program, instance: Instance) 
     return any(port == "auto" and name not in instance.ports for name, port in program.spec.ports.items())
 
 
-def _stop(process: Process) -> Action | None:
-    return None if process.state == "stopping" else Stop(process.id)
+def _stop(process: Process, *, for_good: bool = False) -> Action | None:
+    if process.state == "stopping" or (process.stuck and not for_good):
+        return None
+    return Stop(process.id, for_good and process.keeps_memory)
 
 
 def _waits_for_fed(doc: Document, has: LocalState, program: Program, instance: Instance) -> bool:

@@ -6,7 +6,7 @@ from meshctl.model.copies import state_path
 from meshctl.model.process import Image, Launch
 from meshctl.model.programs import Instance, Program, instance_id
 from meshctl.model.spec import Ready, Spec
-from meshctl.model.variables import SETUP_DIR, TASK, VARIABLE, port_variable
+from meshctl.model.variables import SETUP_DIR, TASK, VARIABLE, VARIABLES_FILE, VARIABLES_IN_STATE, port_variable
 from meshctl.sched.worker.images import wanted_image
 from meshctl.sched.worker.ranks import rank_variables
 
@@ -28,6 +28,7 @@ def launch_of(
         **{port_variable(name): str(port) for name, port in ports.items()},
         **(rank_variables(instance) if spec.lockstep else {}),
         **({SETUP_DIR: setup_dir} if setup_dir else {}),
+        **({VARIABLES_FILE: f"{spec.fixed_state_path}/{VARIABLES_IN_STATE}"} if spec.keeps_memory else {}),
         **({} if spec.task is None else {TASK: str(spec.task)}),
     }
     return Launch(
@@ -61,6 +62,8 @@ def launch_of(
         setup_dir=setup_dir,
         time_limit=spec.time_limit,
         spent=instance.spent_by(program),
+        keeps_memory=spec.keeps_memory,
+        may_begin_again=spec.keeps_memory and spec.on_loss == "replace" and not spec.standbys,
     )
 
 

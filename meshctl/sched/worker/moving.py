@@ -26,6 +26,8 @@ def move_steps(doc: Document, has: LocalState, move: Move) -> list[Action]:
         step = None
     elif has.member == move.target:
         step = _target_step(doc, has, move, outcome)
+    elif obstacle := _obstacle(has, move):
+        step, outcome = None, Outcome(move.id, has.member, "failed", move.programs, obstacle)
     else:
         thawed = not any(awaits_thaw(has, move, id) for id in move.instances)
         step = RunHooks(move) if thawed and needs_hooks(doc, has, move) else None
@@ -33,6 +35,13 @@ def move_steps(doc: Document, has: LocalState, move: Move) -> list[Action]:
     if outcome and outcome != written:
         steps.append(Write((move.id,), Edit(doc).overwrite(outcome).expect(move.key)))
     return steps
+
+
+def _obstacle(has: LocalState, move: Move) -> str | None:
+    """To the stop. One that an earlier stop met is cleared by the checkpoint that is sent ahead."""
+    processes = (live_process(has, id) for id in move.instances if move.phase == "handoff")
+    stuck = next((each for each in processes if each and each.stuck), None)
+    return f"{stuck.id}: {stuck.why_it_stays}" if stuck else None
 
 
 def _target_step(doc: Document, has: LocalState, move: Move, outcome: Outcome | None) -> Action | None:

@@ -76,7 +76,7 @@ def _clear_away(process: Process, instance: Instance, *, exclusive: bool) -> Act
     replaced = process.lineage == instance.lineage and process.epoch < instance.epoch
     if process.fence_s is not None or (replaced and exclusive):
         return Kill(process.id)
-    return None if process.state == "stopping" else Stop(process.id)
+    return None if process.state == "stopping" else Stop(process.id, for_good=process.stuck)
 
 
 def _tidy(doc: Document, has: LocalState, instance: Instance) -> Action | None:

@@ -2,7 +2,7 @@
 
 from meshctl.model.document import Document
 from meshctl.model.process import OWNER, Process
-from meshctl.model.programs import program_of
+from meshctl.model.programs import Program, program_of
 from meshctl.model.spec import OnOwner
 from meshctl.sched.members.owner_busy import Reaction, busy_for, reaction
 from meshctl.sched.worker.actions import Evict, ForOwner, Freeze, LocalState, Thaw
@@ -22,12 +22,22 @@ def _step(doc: Document, has: LocalState, process: Process) -> ForOwner | None:
     program = doc.programs.get(program_of(process.id))
     guest = reaction_here(has, program.spec.on_owner if program else process.on_owner)
     frozen = OWNER in process.frozen
-    if guest.is_evicted:
+    if process.obstacle and (guest.is_evicted or guest.is_frozen or _must_leave(has, program, process)):
+        if guest.is_evicted and frozen and not process.stuck:
+            return Evict(process.id)  # what was in the way may be gone
+        if not _is_leaving(doc, has, process.id):
+            return None if frozen else Freeze(process.id)
+    if guest.is_evicted and not process.stuck:
         # Under a fence it could not exit cleanly, and a stop would spoil a snapshot. It is off the CPU as it is.
         return None if set(process.frozen) - {OWNER} else Evict(process.id)
     if guest.is_frozen and not _is_leaving(doc, has, process.id):
         return None if frozen else Freeze(process.id)
     return Thaw(process.id) if frozen else None
+
+
+def _must_leave(has: LocalState, program: Program | None, process: Process) -> bool:
+    on_owner = program.spec.on_owner if program else process.on_owner
+    return on_owner == "move" and reaction_here(has, "freeze").is_frozen
 
 
 def _is_leaving(doc: Document, has: LocalState, id: str) -> bool:

@@ -18,7 +18,7 @@ from meshctl.model.bundles import MAX_MANIFEST_BYTES, RECEIPT, Item, Manifest
 from meshctl.transfer.bundles.bundle_dir import BundleDir
 from meshctl.transfer.bundles.reading import Differs, digest_of_file
 from meshctl.transfer.bundles.spares import Spares
-from meshctl.transfer.tree import Tree, change_mode, parent_of, remove_entry
+from meshctl.transfer.tree import FilesOnly, Tree, change_mode, parent_of, remove_entry
 
 _DRAFT = RECEIPT + b".new"
 
@@ -62,7 +62,7 @@ def thin(state: Path, spares: Spares | None = None) -> None:
             _remove(tree, (item for item in items if item.path in unchanged))
 
 
-class ChangesOnly(Tree):
+class ChangesOnly(FilesOnly):
     """A state without what is still as it was given."""
 
     def walk(self, denied: Callable[[bytes], None] = lambda _: None) -> Iterator[tuple[bytes, os.stat_result]]:
