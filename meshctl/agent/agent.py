@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -38,6 +39,7 @@ from meshctl.agent.worker.outcomes import Outcomes
 from meshctl.agent.worker.performing import Performer
 from meshctl.agent.worker.ports import SparePorts
 from meshctl.agent.worker.pulling import Puller
+from meshctl.model.errors import StoreUnreachable
 from meshctl.model.members import SILENT_VERSION, Member, Report
 from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.behind import has_later_epochs, was_passed_over
@@ -157,7 +159,9 @@ class Agent:
             nursery.start_soon(end_with_lease)
             nursery.start_soon(confirm_fenced, view, machine.keeper, machine.clock, session)
             nursery.start_soon(self._load.report)
-            await self._see_own_join(session)
+            if not await self._see_own_join(session):
+                nursery.cancel_scope.cancel()
+                return
             self.joined.set()
             nursery.start_soon(Reporter(view, self.has, self._problems, session, self._bookmark, self.standbys).run)
             if self._election:
@@ -166,15 +170,25 @@ class Agent:
             view.store_is_behind |= was_passed_over(view.doc, view.member)
             nursery.cancel_scope.cancel()
 
-    async def _see_own_join(self, session: Session) -> None:
-        """By the record and not by the view's revision, which may be one of a store that has since gone back."""
-        view = self.view
-        await view.bell.until(lambda: view.doc.revision_of(self._member.key) == session.revision)
+    async def _see_own_join(self, session: Session) -> bool:
+        """By the record and not by the view's revision, which may be one of a store that has since gone back.
+
+        Returns False if the store has lost the join. It may have kept the lease, and then nothing else would tell.
+        """
+        view, key = self.view, self._member.key
+        while view.doc.revision_of(key) != session.revision:
+            with trio.move_on_after(session.lease_s):
+                await view.bell.until(lambda: view.doc.revision_of(key) == session.revision)
+                break
+            with suppress(StoreUnreachable):
+                if (await view.mesh.read_keys([key])).revision_of(key) != session.revision:
+                    return False
         if session.found_behind:
             view.store_is_behind = False
             view.bell.ring()
         elif not (self.joined.is_set() or view.doc.catch_up.open) and has_later_epochs(view.doc, self.has()):
             view.find_store_behind()
+        return True
 
     def _problems(self) -> dict[str, str]:
         return self.unpublished | self._worker.problems | self.syncs.problems

@@ -54,3 +54,21 @@ async def test_a_restore_that_takes_only_a_report_is_noticed(time, nursery):
     mesh.restore(backup)
     assert reported() == "starting"
     await until(time, lambda: reported() == "running")
+
+
+async def test_a_join_that_a_restore_takes_before_its_agent_has_seen_it_is_made_again(time, nursery, monkeypatch):
+    mesh = Mesh(time, nursery, "a")
+    await until(time, lambda: mesh.doc.leader)
+    old, grant, backups = mesh.doc.alive["a"], mesh.server.grant, []
+
+    def grant_and_back_up(ttl_s):
+        lease = grant(ttl_s)
+        backups.append(mesh.server.back_up())
+        return lease
+
+    monkeypatch.setattr(mesh.server, "grant", grant_and_back_up)
+    mesh.server.revoke(mesh.server.lease_of[next(key for key in mesh.server.lease_of if old.key in str(key))])
+    await until(time, lambda: mesh.doc.alive.get("a") not in (None, old))
+    mesh.restore(backups[0])
+    assert "a" not in mesh.doc.alive
+    await until(time, lambda: "a" in mesh.doc.alive)

@@ -76,7 +76,8 @@ def _unrest(mesh: Mesh) -> Iterator[str]:
         if not any(f"/{each.id}" in reasons for each in doc.requests.values() if each.instance[0] == id[0]):
             yield f"the request to move {id} waits with no reason"
     for program in doc.programs.values():
-        if not (_is_entangled(mesh, program) or _is_larger_than_the_mesh(mesh, program)):
+        is_pinned_to_the_lost = not set(program.spec.pin) <= doc.members.keys()
+        if not (is_pinned_to_the_lost or _is_entangled(mesh, program) or _is_larger_than_the_mesh(mesh, program)):
             yield from _unrest_of(mesh, program)
     for name, group in doc.groups.items():
         if (group.target or group.proposal) and not doc.programs[name].removed:

@@ -74,9 +74,9 @@ class Puller:
         inbound.beat_at = trio.current_time()
         unit = doc.unit_in(move)
         for program, instance in unit:
-            if move.phase == "copying" and (problem := await self._why_cannot_run(move, program, instance)):
+            if move.phase == "copying" and (problem := await self._why_cannot_run(move, program, instance, inbound)):
                 raise MeshError(f"{program.name} cannot run on {name}: {problem}")
-            await self._stage(move, program, instance)
+            await self._stage(move, program, instance, inbound)
         # A verified copy is never written again: a claim that is still in flight may rest on it.
         wanting = [id for id in move.instances if not ((staged := copies.find(id, INCOMING)) and staged.verified)]
         stateful = [
@@ -89,7 +89,7 @@ class Puller:
         copied = Outcome(move.id, name, "copied", move.programs, detail, sent_bytes=inbound.sent_bytes)
         self._outcomes.add(replace(copied, stopped_at=stopped_at, spent=inbound.spent))
 
-    async def _why_cannot_run(self, move: Move, program: Program, instance: Instance) -> str | None:
+    async def _why_cannot_run(self, move: Move, program: Program, instance: Instance, inbound: _Inbound) -> str | None:
         name, doc, keeper = self._view.member, self._view.doc, self._machine.keeper
         if refusal := keeper.terms.why_not_as(program.spec.user):
             return refusal
@@ -101,7 +101,7 @@ class Puller:
         ports = () if same_machine and instance.active else Reservation.of(program.spec).ports
         here = instance.handed_to(name, doc.next_epoch(instance))
         here = replace(here, allocation=move.on_target.get(here.ident), active=True)
-        wanted, on_progress = obtaining(program, instance), partial(self._progress, move, self._inbound[move.id], 0, 0)
+        wanted, on_progress = obtaining(program, instance), partial(self._progress, move, inbound, 0, 0)
         try:
             image = await self._obtainer.obtain(wanted, on_progress) if wanted else None
             setup_dir = await self._supplier.obtain(program, here, on_progress)
@@ -110,7 +110,7 @@ class Puller:
         launch = equipped(launch_of(program, here, self._copies.dirs.data_dir, image, setup_dir), doc, here)
         return await keeper.why_cannot_run(launch, ports)
 
-    async def _stage(self, move: Move, program: Program, instance: Instance) -> None:
+    async def _stage(self, move: Move, program: Program, instance: Instance, inbound: _Inbound) -> None:
         copies, id = self._copies, instance.ident
         staged = copies.find(id, INCOMING)
         if staged and staged.move == move.id and staged.intact and staged.lineage == instance.lineage:
@@ -118,7 +118,7 @@ class Puller:
         epoch = self._view.doc.next_epoch(instance)
         if receiver := await self._standbys.lend(id):
             receiver.follow(copies.dirs.state(id, INCOMING), None)
-            self._inbound[move.id].receivers[id] = receiver
+            inbound.receivers[id] = receiver
         await copies.change(id, partial(copies.dirs.stage, id, instance.lineage, epoch, move.id))
         if program.spec.migrate == "stateless":
             await copies.change(id, partial(copies.dirs.stage_empty, id, program.spec.user))
