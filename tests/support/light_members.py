@@ -89,6 +89,8 @@ class _Throttled(MeshStore):
 
 
 class _SharedView(View):
+    listings = 1
+
     def __init__(self, crowd, member):
         self.doc, self.member, self.mesh, self.bell, self._crowd = crowd.doc, member, crowd.mesh, Bell(), crowd
         self.inventory, self.listing = Inventory(self.bell.ring), Listing(member)
