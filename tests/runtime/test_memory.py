@@ -16,7 +16,7 @@ from meshctl.runtime.client import KeeperError, open_keeper, stop_keeper
 from meshctl.runtime.keeper import wire
 from meshctl.runtime.keeper.wire import AHEAD, DROP, FOR_A_SYNC
 from meshctl.runtime.terms import Terms
-from tests.support.criu import needs_criu
+from tests.support.criu import GUEST, needs_criu
 from tests.support.processes import until
 
 pytestmark = needs_criu
@@ -95,7 +95,7 @@ async def test_the_trial_passes_with_criu_and_says_why_it_does_not(rig, tmp_path
 
 
 @pytest.mark.parametrize("containment", ["cgroup2", "cgroup1"])
-@pytest.mark.parametrize("user", [None, "nobody"])
+@pytest.mark.parametrize("user", dict.fromkeys([None, GUEST]))
 async def test_it_goes_on_where_it_was_stopped_and_its_checkpoint_is_deleted(bare, monkeypatch, containment, user):
     monkeypatch.setenv("MESHCTL_CONTAINMENT", containment)
     os.chown(bare.cwd, pwd.getpwnam(user or "root").pw_uid, -1)
@@ -313,13 +313,19 @@ async def test_it_takes_on_the_priority_and_the_hiding_of_each_member(bare, tmp_
     (secret / "file").touch()
     shutil.chown(bare.cwd, "nobody")
     for owned in False, True, False:
-        terms = TRUSTING._replace(yields=owned, hidden=(str(secret),) * owned)
+        terms = TRUSTING._replace(yields=owned, hidden=(str(secret),) if owned and GUEST else ())
         async with open_keeper(bare.data_dir, lambda: None, terms) as bare.keeper:
-            pid = (await start(bare, user="nobody")).pid
+            pid = (await start(bare, user=GUEST)).pid
             await goes_on(bare)
             assert (os.sched_getscheduler(pid) == os.SCHED_IDLE) == owned
-            assert os.path.exists(f"/proc/{pid}/root/{secret}/file") != owned
+            assert os.path.exists(f"/proc/{pid}/root/{secret}/file") != bool(terms.hidden)
             await stop(bare)
+
+
+async def test_a_member_that_hides_takes_none_that_runs_as_root(bare, tmp_path):
+    async with open_keeper(bare.data_dir, lambda: None, TRUSTING._replace(hidden=(str(tmp_path),))) as bare.keeper:
+        assert await bare.keeper.why_cannot_run(bare.launch(COUNT, **keeping(bare)), ()) == wire.ROOT_UNHELD
+        assert (await start(bare)).reason == wire.ROOT_UNHELD
 
 
 async def test_a_member_that_does_not_trust_checkpoints_refuses_it(bare):

@@ -20,17 +20,19 @@ DISKS = {"root": "2G", "a": "256M", "b": "256M"}
 
 _SUITE, _PYTHON = "bookworm", "3.11"
 _MIRROR = os.environ.get("DEBIAN_MIRROR", "http://deb.debian.org/debian")
-_PACKAGES = "systemd,systemd-sysv,dbus,libpam-systemd,python3-venv,etcd-server"
+_PACKAGES = "systemd,systemd-sysv,dbus,libpam-systemd,python3-venv,etcd-server,criu,kmod"
 _PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 _INSTALL = "/opt/meshctl/bin/pip --quiet --disable-pip-version-check install --no-index --find-links /mnt"
 _STEP_S = 1800
 
-# The cloud kernel needs no modules and no initrd to start from an NVMe disk.
+# The cloud kernel needs no modules and no initrd to start from an NVMe disk. CRIU needs some for sockets.
 _FETCH_KERNEL = """
 cd /mnt
 apt-get -q update
 apt-get -q download $(apt-cache depends linux-image-cloud-amd64 | sed -n 's/ *Depends: //p')
 dpkg-deb --fsys-tarfile linux-image-*.deb | tar -xO --wildcards './boot/vmlinuz-*' > vmlinuz
+dpkg-deb --fsys-tarfile linux-image-*.deb | tar -x -C /usr --wildcards './lib/modules/*'
+depmod "$(ls /usr/lib/modules)"
 rm linux-image-*.deb
 """
 # Without udev, which is slow to emulate, /etc/fstab would wait for its devices for ever.

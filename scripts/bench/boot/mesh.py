@@ -1,4 +1,4 @@
-"""Two members under their systemd units in one machine, which the checks use in turn. Member b is owned."""
+"""Two members under their systemd units in one machine, which the checks use in turn. Member b is owned and hides /home."""
 
 import atexit
 import json
@@ -22,10 +22,11 @@ WITNESS = [*PYTHON, "/opt/inside/witness.py"]
 UNITS = {"a": "meshctl", "b": "second"}
 
 _INSTALL = """
-meshctl agent unit --install --name a --data-dir /srv/a/meshctl
+meshctl agent unit --install --name a --data-dir /srv/a/meshctl --trust-checkpoints
 mkdir /etc/systemd/system/second-agent.service.d
 printf '[Service]\\nUMask=027\\n' > /etc/systemd/system/second-agent.service.d/umask.conf
-meshctl agent unit --install --name b --data-dir /srv/b/meshctl --unit-name second --owned
+meshctl agent unit --install --name b --data-dir /srv/b/meshctl --unit-name second --owned --hide /home \\
+    --trust-checkpoints
 """
 
 

@@ -117,15 +117,17 @@ class MemoryWarden(Warden):
         """After a vfork the parent waits for its child, and CRIU would wait for both. So the tree is let past that."""
         order, enclosure = self._order, self._enclosure
         if order["kill"]:
-            return None
+            return
         self._frozen = True
         enclosure.freeze()
         is_patient = boottime() < self._began + _SETTLES_WITHIN_S
         may_run = order["may_stir"] and (order["deadline"] is None or boottime() + _STEP_S < order["deadline"])
-        if is_patient and enclosure.is_still() and may_run and any(map(procs.is_forking, enclosure.pids())):
+        is_still = enclosure.is_still()
+        if is_patient and is_still and may_run and any(map(procs.is_forking, enclosure.pids())):
             enclosure.thaw()
-        elif enclosure.is_still() or not is_patient:
-            return self._ask_init()
+        elif is_still or not is_patient:
+            self._ask_init()
+            return
         Alarm(self._loop, self._settle).after(_STEP_S)
 
     def _ask_init(self) -> None:
