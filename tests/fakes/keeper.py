@@ -9,6 +9,7 @@ from meshctl.runtime.interface import why_refused
 from meshctl.runtime.keeper.wire import CAPABILITIES
 from meshctl.runtime.link import KeeperError
 from meshctl.runtime.terms import ANY_GUEST
+from tests.fakes.memory import MemoryEntry
 from tests.fakes.programs import Entry, Witness
 
 _CALL_S = 0.01
@@ -36,7 +37,7 @@ class KeeperProcess:
 
     def start(self, launch):
         self.forget(launch.id)
-        entry = self.entries[launch.id] = Entry(self, launch)
+        entry = self.entries[launch.id] = (MemoryEntry if launch.keeps_memory else Entry)(self, launch)
         entry.witness.is_launched(launch)
         entry.advance()
 
@@ -71,7 +72,7 @@ class KeeperProcess:
         self.confirmed.clear()
         for id, entry in list(self.entries.items()):
             if entry.process.state not in ("done", "failed"):
-                entry.kill()
+                entry.lose_power()
                 self.forget(id)
         self.booted_at = self.time.now
 
@@ -93,10 +94,27 @@ class FakeKeeper:
         await self._call(lambda: self._keeper.start(launch))
 
     async def stop(self, id, *, for_good=False):
-        await self._end(id, Entry.stop)
+        await self._end(id, lambda entry: entry.stop(for_good=for_good))
 
     async def kill(self, id):
-        await self._end(id, Entry.kill)
+        await self._end(id, lambda entry: entry.kill())
+
+    async def checkpoint(self, id, purpose):
+        await self._life.step(self._time.about(0.3))
+        obstacles = []
+        await self._on_entry(
+            id, lambda entry: entry.launch.keeps_memory and obstacles.append(entry.checkpoint(purpose))
+        )
+        if any(obstacles):
+            raise KeeperError(f"no checkpoint of {id} can be taken: {obstacles[0]}")
+
+    async def has_lost_memory(self, state):
+        folder = self._keeper.disk.find(state)
+        instant = folder and self._keeper.witness.instants.get(folder.content)
+        return bool(instant) and not instant.is_whole
+
+    async def why_cannot_resume(self, launch, state):
+        return "it uses a library that differs here" if self._time.random() < 0.05 else None
 
     async def forget(self, id):
         await self._call(lambda: self._keeper.forget(id))

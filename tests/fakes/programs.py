@@ -52,7 +52,7 @@ class Entry:
         self._turn = 0  # a timer counts only if nothing has happened since it was set
         self.set()
 
-    def stop(self):
+    def stop(self, *, for_good=False, at_shutdown=False):
         if self.process.over or self.process.state == "stopping":
             return
         self._reasons.clear()
@@ -65,6 +65,9 @@ class Entry:
     def kill(self):
         if not self.process.over:
             self._end_run(state="stopped", frozen=())
+
+    def lose_power(self):
+        self.kill()
 
     def set_fence(self, fence_s):
         self.set(fence_s=fence_s)

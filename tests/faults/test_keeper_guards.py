@@ -24,8 +24,8 @@ GUARDS = {
     ),
     checks.fenced_programs_die_with_it: (
         "still waiting, with .*pid=[0-9]",
-        ("entry.py", 'if self._tree and self.status["fence_s"] is not None:', "if False:"),
-        ("warden.py", ' or self._order["deadline"] is not None:', ":"),
+        ("entry.py", 'if self._tree and self.status["fence_s"] is not None and', "if False and"),
+        ("warden.py", " or is_forsaken:", ":"),
     ),
     checks.does_not_start_a_rank_again: (
         "not left stopped",

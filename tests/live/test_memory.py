@@ -1,5 +1,6 @@
 """Programs with `migrate = "memory"`, between real agents, with a real CRIU."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -9,10 +10,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from msgspec.structs import replace
 
 from meshctl.base.reserved import CHECKPOINT
-from meshctl.model.edit import Edit
+from meshctl.runtime.keeper import procs
+from meshctl.runtime.keeper.memory.needs import cpu_features
 from tests.support.criu import TRUST, needs_criu
 from tests.support.mesh import wait_for
 
@@ -23,7 +24,7 @@ SIMULATION = Path(__file__).parents[1] / "support" / "simulation.py"
 COUNT = "echo >> began; exec 3>>ticks; i=0; while :; do i=$((i+1)); echo $i >&3; sleep 0.02; done"
 COUNTER = {"command": ["sh", "-c", COUNT], "migrate": "memory"}
 PIPELINE = """echo began; i=0; while [ $i -lt 1500 ]; do i=$((i+1)); echo $i; [ -e "$0" ] || sleep 0.5; done |
-    awk '{ sum += $1 * $1; print sum; fflush() }' | tee trace | sort -r | sha256sum"""
+    while read n; do sum=$((sum + n * n)); echo $sum; done | tee trace | sort -r | sha256sum"""
 
 
 def goes_on(mesh, on, program="p"):
@@ -46,32 +47,57 @@ def shown(mesh, program="p"):
     return f"{instance['state']}: {instance['reason']}"
 
 
+def seeing(source, at):
+    return ["unshare", "-m", "sh", "-c", f'mount --bind {source} {at} && exec "$@"', "-"]
+
+
 def copies_running(mesh):
     """The inits of this mesh that have a program."""
     inits = (each for each in psutil.process_iter(["name", "cmdline"]) if each.info["name"] == "meshctl-init")
-    return [each for each in inits if str(mesh.directory) in str(each.info["cmdline"])]
+    return [each for each in inits if str(mesh.directory) in str(each.info["cmdline"]) and is_first(each.pid)]
+
+
+def is_first(pid):
+    """What an init forks has its name, until the exec."""
+    return b"\t1\nNSpgid" in procs.read(f"/proc/{pid}/status")
 
 
 def test_moved_ten_times_they_end_as_undisturbed_runs_do(mesh, tmp_path):
-    hurry, present = tmp_path / "hurry", tmp_path / "present"
+    """Other tests load this machine, so here the owner is one that a probe sees. `scripts/bench-memory` has a real one."""
+    present = tmp_path / "present"
+
+    @contextlib.contextmanager
+    def owner():
+        present.touch()
+        yield
+        present.unlink()
+
+    move_ten_times(
+        mesh, tmp_path, owner, {"a": ("--owner-probe", f"test -e '{present}'"), "b": ()}, {"owner_hold": "250ms"}
+    )
+
+
+def move_ten_times(mesh, tmp_path, owner_of_a, options, policy):
+    hurry = tmp_path / "hurry"
     commands = {
         "numpy": [sys.executable, str(SIMULATION), "1000", str(hurry)],
         "pipeline": ["sh", "-c", PIPELINE, str(hurry)],
     }
     mesh.start("leader")
-    mesh.start("a", options=(*TRUST, "--owner-probe", f"test -e '{present}'"))
-    mesh.start("b", options=TRUST)
+    for name in "ab":
+        mesh.start(name, options=(*TRUST, *options[name]))
     jobs = {name: {"command": command, "kind": "job", "migrate": "memory"} for name, command in commands.items()}
     jobs["pipeline"]["colocate_with"] = "numpy"
-    mesh.apply(on="a", policy={"owner_hold": "250ms", "dwell": 0, "moves_per_min": 60}, **jobs)
+    mesh.apply(on="a", policy=policy | {"dwell": 0, "moves_per_min": 60}, **jobs)
     for name in jobs:
         wait_for(lambda name=name: (trace := mesh.state_dir("a", name) / "trace").exists() and trace.stat().st_size)
     for target in "ba" * 4:
         mesh.cli("move", "numpy", target, "--wait")
-    present.touch()
-    mesh.running("numpy", "b")
-    present.unlink()
-    mesh.until(lambda doc: not doc.standings["a"].sensed and not doc.reports["a"].sensed, 90)
+    with owner_of_a():
+        mesh.cli("sched", "set", "min_gain=0.05")
+        mesh.until(lambda doc: doc.instances["numpy:0"].holder == "b" and not doc.moves, 120)
+        mesh.cli("sched", "set", "min_gain=1000")
+    mesh.until(lambda doc: not doc.standings["a"].sensed and not doc.reports["a"].sensed, 300)
     mesh.cli("move", "numpy", "a")
     mesh.until(lambda doc: doc.moves)
     mesh.signal("leader", signal.SIGKILL)
@@ -144,19 +170,18 @@ def test_a_target_that_differs_fails_the_move_before_the_stop(mesh, tmp_path):
     shutil.copy("/bin/sh", shell := tmp_path / "sh")
     (other := tmp_path / "other").write_bytes(shell.read_bytes() + b"rebuilt")
     other.chmod(0o755)
-    mesh.start("a", "old", options=TRUST)
+    mesh.start("a", options=TRUST)
+    flags = Path("/proc/cpuinfo").read_text().replace(f" {(first := cpu_features()[0])} ", " ")
+    (tmp_path / "cpuinfo").write_text(flags)
+    mesh.spawn("old", *TRUST, prefix=seeing(tmp_path / "cpuinfo", "/proc/cpuinfo"))
     mesh.start("plain")
-    mesh.spawn(
-        "rebuilt", *TRUST, prefix=["unshare", "-m", "sh", "-c", f'mount --bind {other} {shell} && exec "$@"', "-"]
-    )
-    doc = mesh.until(lambda doc: "rebuilt" in doc.loads)
-    first, *rest = doc.members["old"].cpu_features
-    mesh.edit(lambda doc: Edit(doc).put(replace(doc.members["old"], cpu_features=tuple(rest))))
+    mesh.spawn("rebuilt", *TRUST, prefix=seeing(other, shell))
+    mesh.until(lambda doc: {"rebuilt", "old"} <= doc.loads.keys())
     mesh.apply(on="a", p=COUNTER | {"command": [str(shell), "-c", COUNT]})
     pid = mesh.pid("p")
     assert f"it uses {shell}, which differs here" in mesh.cli("move", "p", "rebuilt", "--wait", status=1)
     assert f"the CPU lacks {first}," in mesh.cli("move", "p", "old", "--wait", status=1)
-    assert "plain: ruled out for programs with memory: its agent was not started with" in mesh.run("doctor")
+    assert "plain: ruled out for programs with memory: its agent was not started with" in mesh.run("doctor", "--json")
     goes_on(mesh, "a")
     assert mesh.pid("p") == pid
 
@@ -164,8 +189,8 @@ def test_a_target_that_differs_fails_the_move_before_the_stop(mesh, tmp_path):
 def test_a_restore_that_fails_goes_back_with_the_checkpoint(mesh, tmp_path):
     (folder := tmp_path / "only-on-a" / "folder").mkdir(parents=True)
     mesh.start("a", options=TRUST)
-    cover = f'mount -t tmpfs none {folder.parent} && exec "$@"'
-    mesh.spawn("b", *TRUST, prefix=["unshare", "-m", "sh", "-c", cover, "-"])
+    (empty := tmp_path / "empty").mkdir()
+    mesh.spawn("b", *TRUST, prefix=seeing(empty, folder.parent))
     mesh.until(lambda doc: "b" in doc.loads)
     mesh.apply(on="a", p=COUNTER | {"command": ["sh", "-c", COUNT.replace("i=0", f"cd {folder}; i=0")]})
     goes_on(mesh, "a")
@@ -228,7 +253,7 @@ def test_a_death_in_a_move_neither_doubles_nor_loses_it(mesh, victim, phase):
         mesh.spawn(name, *TRUST)
 
     def has_ended():
-        assert len(copies_running(mesh)) <= 1 or len(copies_running(mesh)) <= 1  # one may end as the other is listed
+        assert len(copies_running(mesh)) <= 1
         return mesh.notes("move_done", "move_failed")
 
     wait_for(has_ended, 90)

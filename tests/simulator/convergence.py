@@ -5,10 +5,11 @@ from contextlib import suppress
 
 from meshctl.model.copies import CURRENT, INCOMING
 from meshctl.model.errors import MeshError
-from meshctl.model.programs import Instance, Program
+from meshctl.model.programs import Instance, Program, program_of
 from meshctl.sched.commands import operators, recovery
 from meshctl.sched.groups.gang import gang_of
 from meshctl.sched.standbys.keeping import is_named
+from tests.fakes.memory import LOST
 from tests.simulator.ledger import CONVERGES, MOVES_END, Violation
 from tests.simulator.machine import Machine
 from tests.simulator.mesh import Mesh
@@ -38,6 +39,10 @@ def _heal(mesh: Mesh) -> None:
         machine.sensors.person, machine.sensors.foreign_cpu = False, 0.0
         with suppress(MeshError):
             _lift_hindrances(mesh, machine)
+    waiting = (doc.process_of(each) for each in doc.instances.values())
+    for name in sorted({program_of(each.id) for each in waiting if each and each.reason == LOST and not each.over}):
+        with suppress(MeshError):
+            mesh.operate(operators.restart(doc, name))
     # A holder that is down may have found the state again and be running it, and then the operator's word is false.
     missing = [each for each in doc.instances.values() if each.missing and doc.is_up(each.holder)]
     lost = {each.ident for each in missing if _needs_an_operator(doc.programs[each.program])}

@@ -200,6 +200,18 @@ def program_breaks(mesh: Mesh, rng: Random, member: str) -> None:
         mesh.machines[member].keeper.broken.add(rng.choice(sorted(mesh.doc.programs)))
 
 
+def program_is_killed(mesh: Mesh, rng: Random, member: str) -> None:
+    for entry in mesh.machines[member].keeper.entries.values():
+        if entry.launch.keeps_memory and entry.process.state != "stopping":
+            entry.kill_by_a_fault()
+
+
+def program_connects(mesh: Mesh, rng: Random, member: str) -> None:
+    """So that no checkpoint of it can be taken."""
+    for entry in mesh.machines[member].keeper.entries.values():
+        entry.connected_until = mesh.time.now + _span(rng)
+
+
 def program_crashes(mesh: Mesh, rng: Random, member: str) -> None:
     for entry in mesh.machines[member].keeper.entries.values():
         entry.exit(1)

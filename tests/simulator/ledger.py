@@ -7,6 +7,7 @@ from meshctl.model.copies import INCOMING, Copy
 from meshctl.model.process import Launch
 from meshctl.model.programs import ProgramHistory
 from tests.fakes.disk import EMPTY, Folder
+from tests.fakes.memory import Instant
 from tests.fakes.timeline import Timeline
 
 ONE_WRITER = "one writer"
@@ -67,6 +68,8 @@ class Ledger:
         self.standby_copies: dict[tuple[str, str, int], Epoch] = {}  # likewise; each stands for its latest content
         self.garbled: set[type] = set()  # the tables that a member was at some time unable to read
         self.keep_copies_for = 0.0
+        self.instants: dict[int, Instant] = {}  # of programs that keep their memory, by content
+        self._ended_runs: set[tuple[str, int]] = set()  # by instance and generation
         self._time = time
         self._writes = 0
         self._left_by_cuts: dict[int, int] = {}  # by the write that a power cut took
@@ -77,9 +80,20 @@ class Ledger:
         epoch = self._epoch(launch)
         if launch.generation in epoch.done:
             raise Violation(NO_LOST_STATE, f"{launch.id} runs again on {member}, though it was done")
+        has_ended = (launch.id, launch.generation) in self._ended_runs and folder.content not in self.instants
+        require(not has_ended, NO_LOST_STATE, f"{launch.id} begins again on {member}, with nobody's word")
         if not self.is_as_left(epoch, folder.content):
             text = f"{launch.id} starts on {member} on write {folder.content}, but its last was {epoch.content}"
             raise Violation(NO_LOST_STATE, text)
+
+    def finds_memory_lost(self, launch: Launch, instant: Instant) -> None:
+        self._time.counts["memories lost to a fault"] += 1
+        is_excused = instant.was_struck or instant.killed_in not in (None, launch.epoch)
+        require(is_excused, NO_LOST_STATE, f"the memory of {launch.id} is lost, though no fault struck it")
+
+    def ends_run(self, launch: Launch) -> None:
+        """On its agent's word. Only a later generation may follow."""
+        self._ended_runs.add((launch.id, launch.generation))
 
     def is_as_left(self, epoch: Epoch, content: int) -> bool:
         return epoch.stateless or content in (epoch.content, self._left_by_cuts.get(epoch.content))

@@ -13,6 +13,7 @@ from meshctl.agent.member.view import View
 from meshctl.base.bell import Bell
 from meshctl.model.members import Member, Site
 from meshctl.peer.identity import digest
+from meshctl.runtime.terms import Terms
 from meshctl.store.mesh import MeshStore
 from tests.fakes.disk import FakeDisk
 from tests.fakes.keeper import FakeKeeper, KeeperProcess
@@ -24,6 +25,7 @@ from tests.simulator.records import MESH
 
 CORES = 4.0
 DATA_DIR = "/data"
+_TERMS = Terms(trusts_checkpoints=True)
 
 
 class Machine:
@@ -51,7 +53,7 @@ class Machine:
         life = self.life = Life(self.time, self.name, partial(self._mesh.announce_step, self.name))
         self.disk.before_change = life.blocking_step
         bell, peers, address = Bell(), FakePeers(self.interface, life), self.interface.address
-        keeper, clock = FakeKeeper(self.keeper, life, bell.ring), FakeClock(life, self.keeper.booted_at)
+        keeper, clock = FakeKeeper(self.keeper, life, bell.ring, _TERMS), FakeClock(life, self.keeper.booted_at)
         reach = {"address": address, "fingerprint": address, "secret_digest": digest(peers.secret)}
         member = Member(self.name, self.name, CORES, 8 << 30, data_dir=DATA_DIR, **reach)
         view = View(self.name, MeshStore(FakeStore(self.link, life), MESH), bell)
@@ -85,7 +87,7 @@ class Machine:
     async def _stop_programs(self, agent):
         entries = list(self.keeper.entries.values())
         for entry in entries:
-            entry.stop()
+            entry.stop(at_shutdown=True)
         await agent.view.bell.until(lambda: not agent.has().running and all(each.process.over for each in entries))
 
 
@@ -156,6 +158,11 @@ class _Witness:
         self._jobs = jobs
         self._machine, self._member, self._ledger, self._gangs = machine, machine.name, ledger, gangs
         self.writes, self.is_ready = ledger.writes, ledger.is_ready
+        self.instants, self.finds_memory_lost, self.ends_run = (
+            ledger.instants,
+            ledger.finds_memory_lost,
+            ledger.ends_run,
+        )
 
     def is_launched(self, launch):
         self._ledger.is_launched(launch.id, launch.epoch, self._machine.agent.view.revision)

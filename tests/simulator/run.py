@@ -24,10 +24,10 @@ from tests.simulator.files import pick_file
 from tests.simulator.ledger import BeyondThePromise, Violation
 from tests.simulator.mesh import Mesh
 from tests.simulator.plan import Plan
-from tests.simulator.themes import GANG_THEMES, THEMES
+from tests.simulator.themes import GANG_THEMES, MEMORY_THEMES, THEMES
 
 CRASH = "no crash"
-GANGS_EVERY = 4  # seeds
+GANGS_EVERY, MEMORY_EVERY = 4, 12  # seeds
 
 
 class Result(NamedTuple):
@@ -49,12 +49,13 @@ def run_seed(seed, theme=None, patience_s=PATIENCE_S):
     rng, time, errors = Random(f"plan {seed}"), Timeline(seed), []
     gangs = theme.gangs if theme else seed % GANGS_EVERY == GANGS_EVERY - 1
     members, max_keys = "abcd"[: rng.choice((2, 3, 3)) + gangs], rng.choice((MAX_KEYS, MAX_KEYS, 1))
+    themes = MEMORY_THEMES if seed % MEMORY_EVERY == MEMORY_EVERY - 2 else THEMES
 
     async def main():
         async with trio.open_nursery() as nursery:
             time.on_error = lambda error: (errors.append(error), nursery.cancel_scope.cancel())
             mesh = Mesh(time, nursery, members)
-            await _strike(mesh, rng, theme or rng.choice(GANG_THEMES if gangs else THEMES))
+            await _strike(mesh, rng, theme or rng.choice(GANG_THEMES if gangs else themes))
             await converge(mesh, patience_s)
             time.on_error = lambda error: None  # what is still planned has no mesh to strike
             nursery.cancel_scope.cancel()

@@ -40,6 +40,9 @@ class StandbyAudit:
             self._time.counts["syncs"] += 1
             goes_back = old and old.lineage == copy.lineage and old.rank > copy.rank
             require(not goes_back, NO_LOST_STATE, f"{which} is displaced by an older one")
+            instant, program = ledger.instants.get(content), self._doc.programs.get(id.partition(":")[0])
+            is_due = instant and program and program.spec.keeps_memory and not self._doc.instances[id].finished(program)
+            require(not is_due or instant.is_whole, NO_LOST_STATE, f"{which} has no checkpoint")
             kept.last_write = content
 
     def __call__(self, txn: Txn, replaced: Mapping[str, Record | None]) -> None:

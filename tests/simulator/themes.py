@@ -117,6 +117,18 @@ THEMES = (
     *(_DISKS, _TAKEOVER, _RESTORE, _SYNCS, _STANDBY_LOSS, _JOBS, _SETUPS),
 )
 
+_MEMORY = Theme(
+    (
+        *(*_AWAY, *_BEHIND, *[f.agent_restarts, f.keeper_crashes, f.program_connects] * 2),
+        *(f.power_fails, f.shuts_down, f.disk_fills, f.program_breaks, f.program_is_killed),
+    ),
+    (c.move, c.move, c.stop, c.start, c.remove, c.change_command, c.owner_claims, c.drain),
+    ("Pull", "Pull", "Stop", "Stop", "Seal", "claim", "claim", "Install", "Start", "Unseal", "lead", "sync"),
+    spec={"migrate": "memory", "replicas": 1},
+)
+
+MEMORY_THEMES = (_MEMORY, _MEMORY._replace(moves=2, spec=_MEMORY.spec | {"standbys": 1, "sync_every": 2.0}))
+
 _GANG = _EVERYTHING._replace(
     commands=(*_EVERYTHING.commands, c.resize_group, c.resize_group, c.toggle_lockstep, c.toggle_autoreform, c.reform),
     pairs=0.15,

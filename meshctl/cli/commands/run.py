@@ -74,6 +74,7 @@ def _names_an_image(ctx: click.Context) -> bool:
 @click.option("--require", metavar="LABEL=VALUE", multiple=True, help="Only on members with this label.")
 @click.option("--pin", metavar="MEMBER", multiple=True, help="Only on these members. May be repeated.")
 @click.option("--max-restarts", metavar="N", help="Restarts before a job has failed. Default: 3.")
+@click.option("--migrate", metavar="WHAT", help="What a move takes along: state (default), memory, stateless or never.")
 @click.option("--on-owner", metavar="ACTION", help="move (default), freeze, evict or stay.")
 @click.option("--on-loss", metavar="ACTION", help="wait (default) or replace.")
 @click.option("--group-size", metavar="N", help="Run N ranks in lockstep, each on its own member.")

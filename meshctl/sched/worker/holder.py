@@ -22,6 +22,7 @@ from meshctl.sched.worker.actions import (
     Create,
     Discard,
     Install,
+    Kill,
     LocalState,
     Seal,
     SetFence,
@@ -104,7 +105,7 @@ def _obtain_state(has: LocalState, program: Program, instance: Instance) -> Acti
 
 def _report_missing(doc: Document, has: LocalState, instance: Instance) -> Action | None:
     if process := live_process(has, instance.ident):
-        return _stop(process, for_good=process.stuck)
+        return Kill(process.id) if process.stuck else _stop(process)
     # Two writes: were they one, it might land late, after the state was back and running again.
     if not instance.missing:
         return acknowledge(doc, replace(instance, missing=True))

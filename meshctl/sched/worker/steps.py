@@ -74,9 +74,9 @@ def _clear_away(process: Process, instance: Instance, *, exclusive: bool) -> Act
     if process.over:
         return Forget(process.id)
     replaced = process.lineage == instance.lineage and process.epoch < instance.epoch
-    if process.fence_s is not None or (replaced and exclusive):
+    if process.fence_s is not None or process.stuck or (replaced and exclusive):
         return Kill(process.id)
-    return None if process.state == "stopping" else Stop(process.id, for_good=process.stuck)
+    return None if process.state == "stopping" else Stop(process.id)
 
 
 def _tidy(doc: Document, has: LocalState, instance: Instance) -> Action | None:

@@ -1,4 +1,7 @@
-"""Two members under their systemd units in one machine, which the checks use in turn. Member b is owned and hides /home."""
+"""Two members under their systemd units in one machine, which the checks use in turn.
+
+Member b is owned, and hides /home.
+"""
 
 import atexit
 import json
