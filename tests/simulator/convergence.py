@@ -135,7 +135,8 @@ def _unrest_of(mesh: Mesh, program: Program) -> Iterator[str]:
 
 def _unrest_of_standbys(mesh: Mesh, program: Program, instance: Instance) -> Iterator[str]:
     doc, id = mesh.doc, instance.ident
-    if instance.missing:
+    unit = (each for each in doc.instances.values() if (each.program[0], each.index) == (id[0], instance.index))
+    if any(each.missing for each in unit):  # its standbys are then left as they are
         return
     if len(instance.standbys) < min(program.spec.standbys, len(doc.members) - 1):
         yield f"{id} has too few standbys: {instance.standby_shortfall}"
