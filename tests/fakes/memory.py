@@ -100,7 +100,7 @@ class MemoryEntry(Entry):
         return "it has an open TCP connection" if now < self.connected_until else None
 
     def _run(self):
-        folder = self.folder is None and self._keeper.disk.find(self.launch.cwd)
+        folder = self.folder is None and self._keeper.disk.find(self.launch.state_dir or self.launch.cwd)
         instant = self._instants.get(folder.content) if folder and folder.there else None
         if instant and instant.generation >= self.launch.generation:
             if not instant.is_whole:

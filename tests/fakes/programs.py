@@ -151,10 +151,12 @@ class Entry:
 
     def _run(self):
         if self.folder is None:
-            if not self._keeper.disk.is_dir(self.launch.cwd):
+            if not self._keeper.disk.is_dir(self.launch.state_dir or self.launch.cwd):
                 self._fail("cannot start: its directory is missing", None)
                 return
-            self.folder = Folder() if self.launch.setup_for else self._keeper.disk.find(self.launch.cwd)
+            self.folder = (
+                Folder() if self.launch.setup_for else self._keeper.disk.find(self.launch.state_dir or self.launch.cwd)
+            )
             self.witness.starts(self.launch, self.folder)
             restarts = self.process.restarts + (self.process.state == "backoff")
             started_at = self.process.started_at or self._keeper.boottime()

@@ -63,7 +63,7 @@ def is_first(pid):
 
 
 def test_moved_ten_times_they_end_as_undisturbed_runs_do(mesh, tmp_path):
-    """Other tests load this machine, so here the owner is one that a probe sees. `scripts/bench-memory` has a real one."""
+    """Other tests load this machine, so here a probe sees the owner. `scripts/bench-memory` has a real one."""
     present = tmp_path / "present"
 
     @contextlib.contextmanager

@@ -70,6 +70,7 @@ def memory_moves(mesh: Mesh) -> Iterator[Finding]:
     has_stayed = mesh.until_instance("talks", state="running")["pid"] == pid
     yield Finding(f"one with a connection stays, and runs on: {said}", has_stayed and "open TCP connection" in said)
     mesh.meshctl("rm talks")
+    mesh.until(lambda status: not any(each["pid"] for each in status["programs"].get("talks", {}).get("instances", ())))
 
 
 @check

@@ -79,7 +79,7 @@ class Mesh(Machine):
 
     def clear(self) -> None:
         for name in self.json("status")["programs"]:
-            self.meshctl(f"stop {name}")
+            self.meshctl(f"stop {name}", None)  # one that was removed is still listed
         self.until(lambda status: not any(each["pid"] for each in _instances(status)))
 
 
