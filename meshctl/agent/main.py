@@ -89,8 +89,8 @@ async def _run(settings: AgentSettings, store_settings: StoreSettings, mesh_name
                     user=own_user(),
                     allowed_users=settings.allowed_users,
                     cannot_lead=_why_not_lead(),
-                    lacks=(lacks := await find_lacks(keeper)),
-                    cpu_features=() if "memory" in lacks else cpu_features(),
+                    lacks=await find_lacks(keeper),
+                    cpu_features=cpu_features() if settings.trust_checkpoints else None,
                 )
                 log.info("containment: %s", "; ".join((member.containment, *member.unenforced)))
                 view = View(member.name, MeshStore(store, mesh_name), bell)

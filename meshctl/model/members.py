@@ -46,7 +46,7 @@ class Member(NamedRecord, frozen=True):
     on_owner: OwnerRule | None = None
     cannot_lead: tuple[str, ...] = ()  # why, and how to mend it
     lacks: dict[str, str] = {}  # the keys of a program that it cannot honour, and why
-    cpu_features: tuple[str, ...] = ()  # if it can resume a checkpoint
+    cpu_features: tuple[str, ...] | None = None  # only of one that trusts checkpoints
 
     def allows(self, user: str | None) -> bool:
         return not self.allowed_users or (user or self.user) in self.allowed_users

@@ -19,6 +19,7 @@ MUST_REACH = (
     *("unreadable records", "moves for gain", "unsynced states lost", "restores", "epochs taken from the disks"),
     *("syncs", "last syncs", "starts on a standby copy", "starts on the best standby"),
     *("tries on another member", "tasks started", "preemptions", "starts after a setup"),
+    *("checkpoints resumed", "memories lost to a fault"),
 )
 
 

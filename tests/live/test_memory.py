@@ -109,7 +109,7 @@ def move_ten_times(mesh, tmp_path, owner_of_a, options, policy):
         undisturbed = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
         mesh.cli("wait", name, "--for", "done")
         assert [
-            line for line in mesh.cli("logs", name).splitlines() if not line.startswith("--")
+            line for line in mesh.run("logs", name).splitlines() if not line.startswith("--")
         ] == undisturbed.splitlines()
         assert os.listdir(state := mesh.state_dir("a", name)) == ["trace"]
         assert (state / "trace").read_text() == (folder / "trace").read_text()
@@ -181,7 +181,9 @@ def test_a_target_that_differs_fails_the_move_before_the_stop(mesh, tmp_path):
     pid = mesh.pid("p")
     assert f"it uses {shell}, which differs here" in mesh.cli("move", "p", "rebuilt", "--wait", status=1)
     assert f"the CPU lacks {first}," in mesh.cli("move", "p", "old", "--wait", status=1)
-    assert "plain: ruled out for programs with memory: its agent was not started with" in mesh.run("doctor", "--json")
+    findings = mesh.run("doctor", "--json")
+    assert "plain: ruled out for programs with memory: its agent was not started with" in findings
+    assert "a, old" in findings and "CRIU dumped and restored a process" in findings
     goes_on(mesh, "a")
     assert mesh.pid("p") == pid
 

@@ -51,7 +51,7 @@ class _Inbound:
 
 def _why_cpu_differs(doc: Document, move: Move) -> str | None:
     source, target = (doc.members.get(name) for name in (move.source, move.target))
-    return why_cpu_differs(source.cpu_features, target.cpu_features) if source and target else None
+    return why_cpu_differs(source.cpu_features or (), target.cpu_features or ()) if source and target else None
 
 
 class Puller:

@@ -12,7 +12,7 @@ from meshctl.runtime.keeper.loop import Alarm
 from meshctl.runtime.keeper.tree import Tree
 from meshctl.runtime.keeper.wire import CANNOT_RESUME, FOR_A_STOP, LONGEST_CHECKPOINT_S, SNAPSHOT, Message
 
-_STUCK_S = 30.0
+_FIRST_STUCK_S, _LONGEST_STUCK_S = 30.0, 600.0
 _ANSWERS_KEPT = 16
 
 
@@ -22,11 +22,12 @@ class MemoryEntry(Entry):
     def __init__(self, host: Host, record: Message) -> None:
         self._asked: str | None = None  # the key of the checkpoint that the warden owes
         self._answers: dict[str, str | None] = {}
+        self._stuck_s = _FIRST_STUCK_S
         self._unstick = Alarm(host.loop, self._try_again)
         super().__init__(host, record)
         self._set(keeps_memory=True)
         if self.status.get("stuck"):
-            self._unstick.after(_STUCK_S)
+            self._unstick.after(self._stuck_s)
 
     @property
     def longest_stop_s(self) -> float:
@@ -78,7 +79,8 @@ class MemoryEntry(Entry):
             )
         else:
             self._set(state="running" if self._has_been_ready else "starting", stuck=True)
-            self._unstick.after(_STUCK_S)
+            self._unstick.after(self._stuck_s)
+            self._stuck_s = min(2 * self._stuck_s, _LONGEST_STUCK_S)
 
     def _try_again(self) -> None:
         self._set(stuck=False)

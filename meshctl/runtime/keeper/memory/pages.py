@@ -6,6 +6,8 @@ Buffers, each after its length. The first names the file of pages, and each of t
 """
 
 import bisect
+import contextlib
+import mmap
 import os
 import re
 from collections.abc import Iterator
@@ -13,7 +15,7 @@ from io import BufferedWriter
 from typing import NamedTuple
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
-_CHUNK = 64 * PAGE
+_CHUNK = 16 * PAGE
 _MAGIC_BYTES = 8
 _PAGES_ID = _ADDRESS = 1  # the numbers of the fields
 _COUNT, _FLAGS, _LONG_COUNT = 2, 4, 5
@@ -45,7 +47,7 @@ def leave_out(new: str, base: str) -> bool:
     drafts: list[str] = []
     for name, (ours, theirs) in pairs.items():
         drafts += f"{new}/{name}", ours.pages
-        with open(f"{new}/{name}.less", "wb") as listing, open(f"{ours.pages}.less", "wb") as kept:
+        with open(f"{new}/{name}.less", "wb") as listing, open(f"{ours.pages}.less", "wb", 1 << 20) as kept:
             if (room := _write_changed(ours, theirs, listing, kept, room)) < 0:
                 break
     is_worth_it = bool(pairs) and room >= 0
@@ -57,10 +59,10 @@ def leave_out(new: str, base: str) -> bool:
 def _write_changed(ours: _Map, theirs: _Map, listing: BufferedWriter, kept: BufferedWriter, room: int) -> int:
     """Returns what is left of `room`, and gives up when that is nothing."""
     listing.write(ours.head)
-    with open(ours.pages, "rb") as new, open(theirs.pages, "rb") as old:
+    with open(ours.pages, "rb") as new, _mapped(theirs.pages) as old:
         for run in ours.runs:
             spans: list[list[int]] = []  # address, size, flags
-            for address, size, changed in _compare(run, new.fileno(), theirs.runs, old.fileno()):
+            for address, size, changed in _compare(run, new.fileno(), theirs.runs, old):
                 if (room := room - kept.write(changed)) < 0:
                     return room
                 flags = run.fields[_FLAGS] if changed else _IN_PARENT
@@ -74,7 +76,7 @@ def _write_changed(ours: _Map, theirs: _Map, listing: BufferedWriter, kept: Buff
     return room
 
 
-def _compare(run: _Run, new: int, earlier: list[_Run], old: int) -> Iterator[tuple[int, int, bytes]]:
+def _compare(run: _Run, new: int, earlier: list[_Run], old: memoryview) -> Iterator[tuple[int, int, bytes]]:
     """Spans in order, each with its content if that has changed."""
     address, end = run.address, run.address + run.size
     while address < end:
@@ -83,14 +85,21 @@ def _compare(run: _Run, new: int, earlier: list[_Run], old: int) -> Iterator[tup
         is_known = other.address <= address
         size = min(end, address + _CHUNK, other.address + other.size * is_known) - address
         now = os.pread(new, size, run.offset + address - run.address)
-        before = os.pread(old, size, other.offset + address - other.address) if is_known else b""
-        if now == before:
-            yield address, size, b""
+        start = other.offset + address - other.address
+        # Unlike ==, `startswith` compares with a view as one block.
+        if not is_known or now.startswith(old[start : start + size]):
+            yield address, size, b"" if is_known else now
         else:
             for at in range(0, size, PAGE):
-                page = now[at : at + PAGE]
-                yield address + at, PAGE, b"" if page == before[at : at + PAGE] else page
+                is_same = now.startswith(old[start + at : start + at + PAGE], at)
+                yield address + at, PAGE, b"" if is_same else now[at : at + PAGE]
         address += size
+
+
+@contextlib.contextmanager
+def _mapped(path: str) -> Iterator[memoryview]:
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as pages, memoryview(pages) as view:
+        yield view
 
 
 def _read(folder: str, name: str) -> _Map:
@@ -105,7 +114,7 @@ def _read(folder: str, name: str) -> _Map:
         size = fields.get(_LONG_COUNT, fields[_COUNT]) * PAGE
         found.runs.append(_Run(fields[_ADDRESS], size, offset, fields))
         offset += size
-    if offset != os.path.getsize(found.pages):
+    if not offset or offset != os.path.getsize(found.pages):
         raise ValueError(name)
     return found
 
