@@ -81,13 +81,14 @@ def test_every_agent_option_is_a_key_and_paths_are_relative_to_the_file(files, s
     text = f"""store = "etcd://127.0.0.1:1"\nuser = "u"\npassword-file = "secret"\n[agent]
         name = "n"\ndata_dir = "data"\nlisten = "127.0.0.1:1"\nadvertise = "h"\nlabel = {{ rack = 2, ssd = true }}
         cpus = [{cpu}]\nmem = "2 gib"\nwatts = 50\nowned = true\nowner_probe = "./probe 'a b'"\nallow_user = "root"
-        metrics = "127.0.0.1:2"\non_owner = "freeze"\nhide = ["secret"]\ncontainers = "bin/podman --root /big" """
+        metrics = "127.0.0.1:2"\non_owner = "freeze"\nhide = ["secret"]\ncontainers = "bin/podman --root /big"
+        trust_checkpoints = true"""
     files[0].write_text(text)
     assert all(f"{key} = " in text for key in _OPTIONS)
     settings, store, _ = started()
     labels, probe = {"rack": "2", "ssd": "true"}, (f"{etc}/probe", "a b")
     rest = (True, probe, ("root",), "127.0.0.1:2", "freeze", (f"{etc}/secret",))
-    rest += ((f"{etc}/bin/podman", "--root", "/big"),)
+    rest += ((f"{etc}/bin/podman", "--root", "/big"), True)
     assert settings == AgentSettings("n", etc / "data", "127.0.0.1:1", "h", labels, (cpu,), 2 << 30, 50, *rest)
     assert store.password == "hunter2"
     settings, *_ = started("--no-owned", "--label", "a=b")

@@ -85,7 +85,10 @@ def test_what_is_written_and_what_it_implies(keys, fields):
         ("# no command", "command: this key is required"),
         ("replica = 2", "replica: unknown key (did you mean 'replicas'?)"),
         ('"\\u001b[2J" = 2', "'\\x1b[2J': unknown key"),
-        ('migrate = "statless"', "migrate: expected one of 'state', 'stateless', 'never', not 'statless' (did you"),
+        (
+            'migrate = "statless"',
+            "migrate: expected one of 'state', 'stateless', 'never', 'memory', not 'statless' (did you",
+        ),
         ("command = []", "command: names nothing to run"),
         ('command = "a > log"', "command: no shell runs this"),
         ('command = "a \'b"', "command: cannot be split into arguments: no closing quotation"),

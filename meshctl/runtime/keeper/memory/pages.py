@@ -11,8 +11,7 @@ import mmap
 import os
 import re
 from collections.abc import Iterator
-from io import BufferedWriter
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 _CHUNK = 16 * PAGE
@@ -56,7 +55,7 @@ def leave_out(new: str, base: str) -> bool:
     return is_worth_it
 
 
-def _write_changed(ours: _Map, theirs: _Map, listing: BufferedWriter, kept: BufferedWriter, room: int) -> int:
+def _write_changed(ours: _Map, theirs: _Map, listing: BinaryIO, kept: BinaryIO, room: int) -> int:
     """Returns what is left of `room`, and gives up when that is nothing."""
     listing.write(ours.head)
     with open(ours.pages, "rb") as new, _mapped(theirs.pages) as old:

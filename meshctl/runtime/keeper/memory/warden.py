@@ -155,7 +155,7 @@ class MemoryWarden(Warden):
         checkpoint, order, status = self._driver.checkpoint, self._order, self._driver.exit_status()
         self._end["code"] = self._end["code"] if status is None else status
         if self._stopped_at is not None:
-            self._end |= {"at": self._stopped_at, "code": None}
+            self._end["at"] = self._stopped_at
         if checkpoint is None or self._stopped_at is not None:
             return
         has_ended_itself = status is not None and 0 <= status <= _SIGNALLED and not self._end["error"]
