@@ -9,11 +9,22 @@ from bench.boot.mesh import PYTHON, Mesh, check
 from bench.findings import Finding
 
 _SERVER = """
-import json, os, socket, sys, time
+import json, os, socket, sys, threading, time
+pages, turns = bytearray(4096 * 512), [0]
+def scribble():
+    while True:
+        at, byte = turns[0] % 512 * 4096, turns[0] // 512 % 255
+        assert pages[at] == byte, "a page is stale"
+        pages[at], turns[0] = (byte + 1) % 255, turns[0] + 1
+        time.sleep(0.002)
+(scribbler := threading.Thread(target=scribble)).start()
 listener, secret, calls = socket.create_server(("127.0.0.1", int(sys.argv[1]))), os.urandom(8).hex(), 0
 while True:
     with listener.accept()[0] as caller:
-        calls += 1
+        calls, turn = calls + 1, turns[0]
+        while scribbler.is_alive() and turns[0] < turn + 512:
+            time.sleep(0.1)
+        secret *= scribbler.is_alive()
         told = {"secret": secret, "calls": calls, "clock": time.monotonic(), "uid": os.getuid()}
         told |= {"idle": os.sched_getscheduler(0) == os.SCHED_IDLE, "home": os.listdir("/home")}
         caller.sendall(json.dumps(told | {"variables": open(os.environ["MESH_VARIABLES_FILE"]).read()}).encode())
@@ -46,7 +57,8 @@ def _goes_on(what: str, before: Any, after: Any) -> Finding:
         before["calls"] + 1,
     ]
     return Finding(
-        f"{what}, the same process answers, and its clock is later", is_same and after["clock"] > before["clock"]
+        f"{what}, the same process answers, and its clock is later",
+        is_same and bool(after["secret"]) and after["clock"] > before["clock"],
     )
 
 
@@ -59,6 +71,10 @@ def memory_moves(mesh: Mesh) -> Iterator[Finding]:
         mesh.meshctl(f"move listens {member} --wait")
         before, told = told, _ask(mesh, 7001)
         yield _goes_on(f"moved to {member} with its listening socket", before, told)
+        left = f"/srv/{'a' if is_owned else 'b'}/meshctl/instances/listens/0/current/state/.meshctl-memory/whole"
+        yield Finding(
+            "the stop dumped only the pages that had been written", json.loads(mesh.sh(f"cat {left}"))["tracked"]
+        )
         has_its_terms = (told["idle"], told["home"]) == (is_owned, [] if is_owned else ["diary"])
         yield Finding("it has that member's priority, and sees what that member shows", has_its_terms)
         yield Finding("its file of variables names that member", f"MESH_MEMBER={member}\n" in told["variables"])

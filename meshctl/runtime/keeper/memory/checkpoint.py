@@ -81,17 +81,19 @@ class Checkpoint:
     @contextlib.contextmanager
     def taking(self, *, in_full: bool) -> Iterator[str]:
         """Gives the directory to dump into. If that fails, the earlier files stay."""
-        _remove(new := f"{self.folder}/new")
+        new, base = f"{self.folder}/new", f"{self.folder}/base"
+        _remove(new)
         os.mkdir(new, 0o700)
         try:
             yield new
             _remove(f"{self.folder}/top")
-            if not in_full and self._has("base") and pages.leave_out(new, f"{self.folder}/base"):
+            if not (in_full or self._has("new/parent")) and self._has("base") and pages.leave_out(new, base):
                 os.symlink("../base", f"{new}/parent")
+            if self._has("new/parent"):
                 os.rename(new, f"{self.folder}/top")
             else:
-                _remove(f"{self.folder}/base")
-                os.rename(new, f"{self.folder}/base")
+                _remove(base)
+                os.rename(new, base)
         finally:
             _remove(new)
 

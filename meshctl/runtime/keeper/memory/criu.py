@@ -26,9 +26,22 @@ _PLAIN_WORDS = {
 }
 
 
-def dump(launch: Message, first: int, into: str, freezer: str | None) -> None:
-    """The processes are left as they were, and a frozen cgroup stays so."""
+def tracks_pages(launch: Message, work: str) -> bool:
+    """Whether the kernel can tell which pages a process has written."""
+    try:
+        _run(launch, ["check", "--feature=mem_dirty_track"], work, work, os.fork, lambda: None)
+    except Refused:
+        return False
+    return True
+
+
+def dump(launch: Message, first: int, into: str, freezer: str | None, *, tracks: bool, since_base: bool) -> None:
+    """The processes are left as they were, and a frozen cgroup stays so.
+
+    `tracks`: the kernel notes the pages that are written from here on. `since_base`: only those noted are dumped.
+    """
     options = ["dump", f"--tree={first}", "--leave-running", "--ghost-limit=1G"]
+    options += ["--track-mem"] * (tracks or since_base) + ["--prev-images-dir=../base"] * since_base
     _run(launch, [*options, *([f"--freeze-cgroup={freezer}"] if freezer else [])], into, into, os.fork, lambda: None)
 
 

@@ -41,7 +41,7 @@ class Init:
         self._launch, self._token, self._enclosure = launch, token, enclosure
         self._checkpoint, self._pipes = checkpoint, pipes
         self._first = 0
-        self._code: int | None = None
+        self._is_tracked = False  # the kernel knows which pages have been written since the checkpoint `base`
 
     def run(self, secrets: dict[str, str], warden: socket.socket) -> int:
         """Returns the program's exit status, which is negative for a signal."""
@@ -130,15 +130,19 @@ class Init:
         return None
 
     def _why_fails(self, purpose: str) -> str | None:
+        since_base, self._is_tracked = self._is_tracked, False  # any dump makes it forget, even one that fails
         try:
-            self._checkpoint.drop() if purpose == DROP else self._take(is_last=purpose != AHEAD)
+            if purpose == DROP:
+                self._checkpoint.drop()
+            else:
+                self._take(is_last=purpose != AHEAD, since_base=since_base and purpose != AHEAD)
         except Refused as error:
             return str(error)
         except OSError as error:
             return f"its checkpoint cannot be written: {error.strerror}"
         return None
 
-    def _take(self, *, is_last: bool) -> None:
+    def _take(self, *, is_last: bool, since_base: bool = False) -> None:
         launch, checkpoint, pids = self._launch, self._checkpoint, self._pids()
         if any(found.parent == 1 and found.pid != self._first for found in procs.stats(pids)):
             raise Refused("one of its processes no longer descends from the first")
@@ -146,10 +150,12 @@ class Init:
         facts = {"first": self._first, "last_pid": max(int(procs.read(criu.LAST_PID)), _FIRST_PID)}
         facts |= {"output": os.fstat(self._pipes.output).st_ino, "yields": bool(launch.get("yields"))}
         with checkpoint.taking(in_full=not is_last) as folder:
-            criu.dump(launch, self._first, folder, self._enclosure.freezer)
+            tracks = not is_last and criu.tracks_pages(launch, folder)
+            criu.dump(launch, self._first, folder, self._enclosure.freezer, tracks=tracks, since_base=since_base)
+        self._is_tracked = tracks
         checkpoint.write("needs", needed)
         if is_last:
-            checkpoint.mark_whole(facts)
+            checkpoint.mark_whole(facts | {"tracked": since_base})
 
     def _write_back(self) -> None:
         """While the program runs, or its last checkpoint would wait for this. An error shows there."""
