@@ -12,7 +12,6 @@ import psutil
 import pytest
 
 from meshctl.base.reserved import CHECKPOINT
-from meshctl.runtime.keeper import procs
 from meshctl.runtime.keeper.memory.needs import cpu_features
 from tests.support.criu import TRUST, needs_criu
 from tests.support.mesh import wait_for
@@ -52,14 +51,15 @@ def seeing(source, at):
 
 
 def copies_running(mesh):
-    """The inits of this mesh that have a program."""
-    inits = (each for each in psutil.process_iter(["name", "cmdline"]) if each.info["name"] == "meshctl-init")
-    return [each for each in inits if str(mesh.directory) in str(each.info["cmdline"]) and is_first(each.pid)]
-
-
-def is_first(pid):
-    """What an init forks has its name, until the exec."""
-    return b"\t1\nNSpgid" in procs.read(f"/proc/{pid}/status")
+    """The PID namespaces in which this mesh has a counter."""
+    found = set()
+    for each in psutil.process_iter(["cmdline"]):
+        with contextlib.suppress(psutil.Error, OSError):
+            if "began" in str(each.info["cmdline"]) and any(
+                str(mesh.directory) in str(p.cmdline()) for p in each.parents()
+            ):
+                found.add(os.readlink(f"/proc/{each.pid}/ns/pid"))
+    return found
 
 
 def test_moved_ten_times_they_end_as_undisturbed_runs_do(mesh, tmp_path):
@@ -73,7 +73,11 @@ def test_moved_ten_times_they_end_as_undisturbed_runs_do(mesh, tmp_path):
         present.unlink()
 
     move_ten_times(
-        mesh, tmp_path, owner, {"a": ("--owner-probe", f"test -e '{present}'"), "b": ()}, {"owner_hold": "250ms"}
+        mesh,
+        tmp_path,
+        owner,
+        {"a": ("--owner-probe", f"test -e '{present}'"), "b": ()},
+        {"owner_hold": "250ms", "hold": "1s"},
     )
 
 
@@ -88,20 +92,20 @@ def move_ten_times(mesh, tmp_path, owner_of_a, options, policy):
         mesh.start(name, options=(*TRUST, *options[name]))
     jobs = {name: {"command": command, "kind": "job", "migrate": "memory"} for name, command in commands.items()}
     jobs["pipeline"]["colocate_with"] = "numpy"
-    mesh.apply(on="a", policy=policy | {"dwell": 0, "moves_per_min": 60}, **jobs)
+    mesh.apply(on="b", policy=policy | {"dwell": 0, "moves_per_min": 60}, **jobs)
     for name in jobs:
-        wait_for(lambda name=name: (trace := mesh.state_dir("a", name) / "trace").exists() and trace.stat().st_size)
-    for target in "ba" * 4:
+        wait_for(lambda name=name: (trace := mesh.state_dir("b", name) / "trace").exists() and trace.stat().st_size)
+    for target in "ab" * 4:
         mesh.cli("move", "numpy", target, "--wait")
-    with owner_of_a():
-        mesh.cli("sched", "set", "min_gain=0.05")
-        mesh.until(lambda doc: doc.instances["numpy:0"].holder == "b" and not doc.moves, 120)
-        mesh.cli("sched", "set", "min_gain=1000")
-    mesh.until(lambda doc: not doc.standings["a"].sensed and not doc.reports["a"].sensed, 300)
     mesh.cli("move", "numpy", "a")
     mesh.until(lambda doc: doc.moves)
     mesh.signal("leader", signal.SIGKILL)
     mesh.running("numpy", "a")
+    with owner_of_a():
+        wait_for(lambda: any(note.member == "a" for note in mesh.notes("busy")))
+        mesh.cli("sched", "set", "min_gain=0.05")
+        mesh.until(lambda doc: doc.instances["numpy:0"].holder == "b" and not doc.moves, 120)
+        mesh.cli("sched", "pause")
     assert len(mesh.notes("move_done")) == 10 and mesh.notes("move_resumed") and not mesh.notes("move_failed")
     hurry.touch()
     for name, command in commands.items():
@@ -111,7 +115,7 @@ def move_ten_times(mesh, tmp_path, owner_of_a, options, policy):
         assert [
             line for line in mesh.run("logs", name).splitlines() if not line.startswith("--")
         ] == undisturbed.splitlines()
-        assert os.listdir(state := mesh.state_dir("a", name)) == ["trace"]
+        assert os.listdir(state := mesh.state_dir("b", name)) == ["trace"]
         assert (state / "trace").read_text() == (folder / "trace").read_text()
 
 

@@ -147,6 +147,7 @@ async def test_a_member_that_may_not_mount_says_so(opened, public, monkeypatch):
         try:
             assert await find_lacks(keeper) == {
                 "state_path": "cannot make a mount namespace: Operation not permitted",
+                "memory": "cannot make a mount namespace: Operation not permitted",
                 "image": "false does not answer as podman does",
             }
             keeper.terms = Terms(hidden=(str(public),))
