@@ -9,7 +9,7 @@ from meshctl.model.copies import INCOMING
 from tests.simulator import commands as c
 from tests.simulator import faults as f
 from tests.simulator.records import PREFIX
-from tests.simulator.themes import Theme
+from tests.simulator.themes import MEMORY_THEMES, Theme
 
 ONE = {"replicas": 1, "kind": "service", "migrate": "state", "exclusive": True, "can_move": (), "before_stop": ()}
 FENCED = ONE | {"on_loss": "replace"}
@@ -243,6 +243,8 @@ def only(fault, command, task, **fields):
 
 # fmt: off
 AMBUSHES = {
+    "the stop in a handoff takes a checkpoint": MEMORY_THEMES[0],
+    "a copy without its checkpoint is not synced": MEMORY_THEMES[1]._replace(faults=(f.program_is_killed,)),
     "a member says that the store is behind": only(f.store_is_restored, c.move, "Pull", spec=FENCED),
     "an instance goes to its newest copy": only(f.store_is_restored, c.move, "Pull", spec=FENCED),
     "no epoch from before a restore is given again": only(

@@ -233,6 +233,11 @@ GUARDS = {
         "runs = should_run(program, instance) and doc.is_up(has.member)"),
     "a replacement is noted": guard(
         REASONS, replacing._replace, 'edit.note("lost", ', "(lambda *_: None)("),
+    # Memory.
+    "the stop in a handoff takes a checkpoint": guard(
+        NO_LOST_STATE, holder._hand_off, "_stop(process)", "_stop(process, for_good=True)"),
+    "a copy without its checkpoint is not synced": guard(
+        NO_LOST_STATE, HolderSide._take_held_still, "if await self._machine", "if False and self._machine"),
     # A restored store.
     "a member says that the store is behind": guard(
         ONE_WRITER, behind.opened, "open=True, noticed_by=member, floor=floor", "open=False"),

@@ -69,7 +69,7 @@ class Ledger:
         self.garbled: set[type] = set()  # the tables that a member was at some time unable to read
         self.keep_copies_for = 0.0
         self.instants: dict[int, Instant] = {}  # of programs that keep their memory, by content
-        self._ended_runs: set[tuple[str, int]] = set()  # by instance and generation
+        self._ended_runs: set[tuple[str, str, int]] = set()  # by instance, lineage and generation
         self._time = time
         self._writes = 0
         self._left_by_cuts: dict[int, int] = {}  # by the write that a power cut took
@@ -80,7 +80,8 @@ class Ledger:
         epoch = self._epoch(launch)
         if launch.generation in epoch.done:
             raise Violation(NO_LOST_STATE, f"{launch.id} runs again on {member}, though it was done")
-        has_ended = (launch.id, launch.generation) in self._ended_runs and folder.content not in self.instants
+        run = launch.id, launch.lineage, launch.generation
+        has_ended = run in self._ended_runs and folder.content not in self.instants
         require(not has_ended, NO_LOST_STATE, f"{launch.id} begins again on {member}, with nobody's word")
         if not self.is_as_left(epoch, folder.content):
             text = f"{launch.id} starts on {member} on write {folder.content}, but its last was {epoch.content}"
@@ -93,7 +94,7 @@ class Ledger:
 
     def ends_run(self, launch: Launch) -> None:
         """On its agent's word. Only a later generation may follow."""
-        self._ended_runs.add((launch.id, launch.generation))
+        self._ended_runs.add((launch.id, launch.lineage, launch.generation))
 
     def is_as_left(self, epoch: Epoch, content: int) -> bool:
         return epoch.stateless or content in (epoch.content, self._left_by_cuts.get(epoch.content))
