@@ -244,7 +244,7 @@ def only(fault, command, task, **fields):
 # fmt: off
 AMBUSHES = {
     "the stop in a handoff takes a checkpoint": MEMORY_THEMES[0],
-    "a copy without its checkpoint is not synced": MEMORY_THEMES[1]._replace(faults=(f.program_is_killed,)),
+    "a copy without its checkpoint is not synced": MEMORY_THEMES[1]._replace(faults=(f.program_is_killed,) * 3),
     "a member says that the store is behind": only(f.store_is_restored, c.move, "Pull", spec=FENCED),
     "an instance goes to its newest copy": only(f.store_is_restored, c.move, "Pull", spec=FENCED),
     "no epoch from before a restore is given again": only(
