@@ -318,6 +318,8 @@ async def test_it_takes_on_the_priority_and_the_hiding_of_each_member(bare, tmp_
             pid = (await start(bare, user=GUEST)).pid
             await goes_on(bare)
             assert (os.sched_getscheduler(pid) == os.SCHED_IDLE) == owned
+            await bare.keeper.checkpoint("p:0", AHEAD)
+            assert (os.sched_getscheduler(pid) == os.SCHED_IDLE) == owned
             assert os.path.exists(f"/proc/{pid}/root/{secret}/file") != bool(terms.hidden)
             await stop(bare)
 

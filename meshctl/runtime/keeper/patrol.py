@@ -42,6 +42,14 @@ class Patrol:
                 limits.set_idle(self._paths, idle=False)
             priority.restore(self._enclosure.pids())
 
+    def demote_again(self) -> None:
+        """For a tree that stands still, and is to run on after `hasten_exit`."""
+        self._demoted, self._sessions = True, set()
+        for pid in self._enclosure.pids():
+            with contextlib.suppress(OSError):
+                priority.demote(pid)
+        self.begin()
+
     def _minds_sessions(self) -> bool:
         return self._demoted and not limits.has_controller(self._paths, "cpu") and procs.has_autogroups()
 

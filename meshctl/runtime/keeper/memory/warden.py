@@ -111,6 +111,7 @@ class MemoryWarden(Warden):
         elif task[1] == DROP:
             self._ask_init()
         else:
+            self._patrol.hasten_exit()  # part of a dump runs in the program's own processes
             self._settle()
 
     def _settle(self) -> None:
@@ -142,6 +143,8 @@ class MemoryWarden(Warden):
             self._stopped_at = self._began
             self._order_kill()
         else:
+            if self._launch.get("yields") and purpose != DROP:
+                self._patrol.demote_again()
             self._report(checkpointed=key, **({} if purpose == DROP else answer))
             self._obey()
 
