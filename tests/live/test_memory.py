@@ -50,6 +50,12 @@ def seeing(source, at):
     return ["unshare", "-m", "sh", "-c", f'mount --bind {source} {at} && exec "$@"', "-"]
 
 
+def cpu_without_a_feature(cpuinfo):
+    """Returns the feature."""
+    cpuinfo.write_text(Path("/proc/cpuinfo").read_text().replace(f" {(first := cpu_features()[0])} ", " "))
+    return first
+
+
 def copies_running(mesh):
     """The PID namespaces in which this mesh has a counter."""
     found = set()
@@ -175,8 +181,7 @@ def test_a_target_that_differs_fails_the_move_before_the_stop(mesh, tmp_path):
     (other := tmp_path / "other").write_bytes(shell.read_bytes() + b"rebuilt")
     other.chmod(0o755)
     mesh.start("a", options=TRUST)
-    flags = Path("/proc/cpuinfo").read_text().replace(f" {(first := cpu_features()[0])} ", " ")
-    (tmp_path / "cpuinfo").write_text(flags)
+    first = cpu_without_a_feature(tmp_path / "cpuinfo")
     mesh.spawn("old", *TRUST, prefix=seeing(tmp_path / "cpuinfo", "/proc/cpuinfo"))
     mesh.start("plain")
     mesh.spawn("rebuilt", *TRUST, prefix=seeing(other, shell))
@@ -194,10 +199,11 @@ def test_a_target_that_differs_fails_the_move_before_the_stop(mesh, tmp_path):
 
 def test_a_restore_that_fails_goes_back_with_the_checkpoint(mesh, tmp_path):
     (folder := tmp_path / "only-on-a" / "folder").mkdir(parents=True)
-    mesh.start("a", options=TRUST)
+    cpu_without_a_feature(tmp_path / "cpuinfo")  # it goes back even to an older CPU
+    mesh.spawn("a", *TRUST, prefix=seeing(tmp_path / "cpuinfo", "/proc/cpuinfo"))
     (empty := tmp_path / "empty").mkdir()
     mesh.spawn("b", *TRUST, prefix=seeing(empty, folder.parent))
-    mesh.until(lambda doc: "b" in doc.loads)
+    mesh.until(lambda doc: {"a", "b"} <= doc.loads.keys())
     mesh.apply(on="a", p=COUNTER | {"command": ["sh", "-c", COUNT.replace("i=0", f"cd {folder}; i=0")]})
     goes_on(mesh, "a")
     assert "cannot resume: CRIU says" in mesh.cli("move", "p", "b", "--wait", status=1)

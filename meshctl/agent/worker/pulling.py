@@ -50,6 +50,8 @@ class _Inbound:
 
 
 def _why_cpu_differs(doc: Document, move: Move) -> str | None:
+    if move.returning:  # it may never have run on the source; its checkpoint says what it needs
+        return None
     source, target = (doc.members.get(name) for name in (move.source, move.target))
     return why_cpu_differs(source.cpu_features or (), target.cpu_features or ()) if source and target else None
 
