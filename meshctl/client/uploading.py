@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from meshctl.client.calling import Tickets
+from meshctl.model.arrays import array_of
 from meshctl.model.bundles import is_bundle, short
 from meshctl.model.errors import BadInput, MeshError
 from meshctl.model.fields import at
@@ -37,7 +38,7 @@ def bundled(file: MeshFile, base: Path, besides: Path | None = None) -> Bundled:
     for name, spec in file.programs.items():
         if spec.files is None or spec.files in bundles:
             continue
-        heading = name if spec.task is None else name.rpartition(".")[0]
+        heading = name if spec.task is None else array_of(name)
         with at("programs", heading, "files"):
             folder = None if is_bundle(spec.files) else _read(base / os.path.expanduser(spec.files), besides)
         bundle = bundles[spec.files] = folder.bundle if folder else spec.files

@@ -45,9 +45,7 @@ class Patrol:
     def demote_again(self) -> None:
         """For a tree that stands still, and is to run on after `hasten_exit`."""
         self._demoted, self._sessions = True, set()
-        for pid in self._enclosure.pids():
-            with contextlib.suppress(OSError):
-                priority.demote(pid)
+        priority.demote_all(self._enclosure.pids())
         self.begin()
 
     def _minds_sessions(self) -> bool:

@@ -27,6 +27,12 @@ def demote(pid: int) -> None:
             os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
 
 
+def demote_all(pids: list[int]) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):  # it has ended since
+            demote(pid)
+
+
 def restore(pids: list[int], *, fully: bool = False) -> None:
     """As far as this user may: only root can raise a thread's CPU priority again. `fully`: for one that stays."""
     for pid in pids if fully else ():

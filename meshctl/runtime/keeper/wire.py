@@ -14,9 +14,10 @@ from typing import Any
 
 VERSION = 1  # of this protocol
 # What a key may need of the keeper beyond what 0.1.0's can do. Each name begins with "keeper.".
-_KEYS: tuple[str, ...]
-_KEYS = ("stop_scope", "env_file", "unhealthy_after", "state_path", "image", "hide", "standbys", "setup", "time_limit")
-_KEYS += ("memory",)
+_KEYS = (
+    *("stop_scope", "env_file", "unhealthy_after", "state_path", "image", "hide"),
+    *("standbys", "setup", "time_limit", "memory"),
+)
 CAPABILITIES = tuple(f"keeper.{key}" for key in _KEYS)
 SOCKET_NAME = "socket"
 STOP_OPTION = "--stop"  # take up a dead keeper's trees only to stop them

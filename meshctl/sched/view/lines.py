@@ -4,6 +4,7 @@ import heapq
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from meshctl.model.arrays import array_of
 from meshctl.model.document import Document
 from meshctl.model.programs import Program
 
@@ -56,7 +57,7 @@ class Lines:
     def _refresh(self) -> None:
         while self.touched:
             name = self.touched.pop()
-            program, array = self._doc.programs.get(name), name.rpartition(".")[0]
+            program, array = self._doc.programs.get(name), array_of(name)
             task = program if program and program.array and not program.removed else None
             instance = self._doc.replicas_of(name).get(0)
             if task and instance and instance.in_use:

@@ -2,7 +2,7 @@
 
 from meshctl.model.document import Document
 from meshctl.model.process import OWNER, Process
-from meshctl.model.programs import Program, program_of
+from meshctl.model.programs import program_of
 from meshctl.model.spec import OnOwner
 from meshctl.sched.members.owner_busy import Reaction, busy_for, reaction
 from meshctl.sched.worker.actions import Evict, ForOwner, Freeze, LocalState, Thaw
@@ -20,9 +20,10 @@ def owner_steps(doc: Document, has: LocalState) -> list[ForOwner]:
 
 def _step(doc: Document, has: LocalState, process: Process) -> ForOwner | None:
     program = doc.programs.get(program_of(process.id))
-    guest = reaction_here(has, program.spec.on_owner if program else process.on_owner)
+    on_owner = program.spec.on_owner if program else process.on_owner
+    guest = reaction_here(has, on_owner)
     frozen = OWNER in process.frozen
-    if process.obstacle and (guest.is_evicted or guest.is_frozen or _must_leave(has, program, process)):
+    if process.obstacle and (guest.is_evicted or guest.is_frozen or _must_leave(has, on_owner)):
         if guest.is_evicted and frozen and not process.stuck:
             return Evict(process.id)  # what was in the way may be gone
         if not _is_leaving(doc, has, process.id):
@@ -35,8 +36,7 @@ def _step(doc: Document, has: LocalState, process: Process) -> ForOwner | None:
     return Thaw(process.id) if frozen else None
 
 
-def _must_leave(has: LocalState, program: Program | None, process: Process) -> bool:
-    on_owner = program.spec.on_owner if program else process.on_owner
+def _must_leave(has: LocalState, on_owner: OnOwner) -> bool:
     return on_owner == "move" and reaction_here(has, "freeze").is_frozen
 
 

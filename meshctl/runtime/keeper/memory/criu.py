@@ -29,7 +29,7 @@ _PLAIN_WORDS = {
 def tracks_pages(launch: Message, work: str) -> bool:
     """Whether the kernel can tell which pages a process has written."""
     try:
-        _run(launch, ["check", "--feature=mem_dirty_track"], work, work, os.fork, lambda: None)
+        _run(launch, ["check", "--feature=mem_dirty_track"], work, work)
     except Refused:
         return False
     return True
@@ -42,7 +42,7 @@ def dump(launch: Message, first: int, into: str, freezer: str | None, *, tracks:
     """
     options = ["dump", f"--tree={first}", "--leave-running", "--ghost-limit=1G"]
     options += ["--track-mem"] * (tracks or since_base) + ["--prev-images-dir=../base"] * since_base
-    _run(launch, [*options, *([f"--freeze-cgroup={freezer}"] if freezer else [])], into, into, os.fork, lambda: None)
+    _run(launch, [*options, *([f"--freeze-cgroup={freezer}"] if freezer else [])], into, into)
 
 
 def restore(launch: Message, checkpoint: Checkpoint, whole: Message, output: int, enclosure: Enclosure) -> None:
@@ -66,8 +66,8 @@ def _run(
     options: list[str],
     images: str,
     work: str,
-    fork: Callable[[], int],
-    set_up: Callable[[], None],
+    fork: Callable[[], int] = os.fork,
+    set_up: Callable[[], None] = lambda: None,
     on_giving_up: Callable[[], None] = lambda: None,
 ) -> None:
     places = [f"--images-dir={_for_children(images)}", f"--work-dir={_for_children(work)}"]

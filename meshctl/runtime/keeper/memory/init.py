@@ -101,13 +101,10 @@ class Init:
             raise Refused(why)
         criu.restore(launch, checkpoint, whole, self._pipes.output, self._enclosure)
         self._first = whole["first"]
-        if whole["yields"] and not launch.get("yields"):
+        if launch.get("yields"):
+            priority.demote_all(self._pids())
+        elif whole["yields"]:
             priority.restore(self._pids(), fully=True)
-        for pid in self._pids() if launch.get("yields") else ():
-            try:
-                priority.demote(pid)
-            except OSError:  # it has ended since
-                continue
 
     def _serve(self, connection: socket.socket) -> int:
         loop = Loop()

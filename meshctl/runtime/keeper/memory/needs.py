@@ -56,7 +56,7 @@ def why_unmet(needs: Message, user: str | None, find: Callable[[str], str] = str
     for path, content in needs["files"].items():
         if not os.path.isfile(here := find(path)) or os.path.realpath(here) != here:
             return f"it uses {path}, which is not here"
-        if content not in (_ANY_CONTENT, _content(here, not content.isdecimal())):
+        if content != _ANY_CONTENT and content != _content(here, not content.isdecimal()):
             return f"it uses {path}, which differs here"
     return why_cpu_differs(needs["cpu"], cpu_features())
 
