@@ -203,9 +203,11 @@ class Document:
             raise MeshError("a record that the move needs is gone, or cannot be read") from None
 
     def process_of(self, instance: Instance) -> Process | None:
-        """As its holder last reported it."""
-        report = self.reports.get(instance.holder or "")
-        process = (report and report.processes.get(instance.ident)) or instance.last_run
+        """As its holder last told of it. A job's end is written to its instance before the report has it."""
+        report, ended = self.reports.get(instance.holder or ""), instance.last_run
+        process = (report and report.processes.get(instance.ident)) or ended
+        if process and ended and instance.result:
+            process = ended if ended.generation == instance.result.generation >= process.generation else process
         return process if process and (process.lineage, process.epoch) == (instance.lineage, instance.epoch) else None
 
     def copies_of(self, id: str) -> dict[str, tuple[Copy, ...]]:

@@ -1,5 +1,8 @@
 """A member serves state only to the target of a live move."""
 
+import tempfile
+from pathlib import Path
+
 import pytest
 import trio
 
@@ -24,7 +27,9 @@ def test_state_is_refused_to_all_but_the_target_and_to_it_until_sealed(mesh, led
             async with dial(source.address, source.fingerprint) as channel:
                 await channel.send(Fetch(secret, move))
                 await channel.send(step)
-                await TreeReceiver(tmp_path / "loot").receive_pass(channel, step.final)
+                await TreeReceiver(Path(tempfile.mkdtemp(prefix="loot", dir=tmp_path))).receive_pass(
+                    channel, step.final
+                )
 
     async def all_are_refused():
         async with trio.open_nursery() as nursery:
@@ -34,7 +39,7 @@ def test_state_is_refused_to_all_but_the_target_and_to_it_until_sealed(mesh, led
             nursery.start_soon(refused, target, move, SendPass("count:0", True), "not sealed")
 
     trio.run(all_are_refused)
-    assert not list(tmp_path.glob("loot/*"))
+    assert not list(tmp_path.glob("loot*/*"))
     ledger.hold_stops(False)
     mesh.running("count", on="c")
     ledger.assert_counts_by_one()

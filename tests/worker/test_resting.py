@@ -140,6 +140,13 @@ def test_the_keeper_forgets_a_job_only_once_its_end_is_in_the_store():
     assert notes == ["j:0 on a: exited with status 7; it has failed"]
 
 
+def test_why_a_job_failed_is_known_while_the_report_still_has_it_running():
+    instance = replace(DONE, result=Result("failed", 1, 7), last_run=FAILURE)
+    running, again = Process("j:0", "L", 1, 1, "running"), Process("j:0", "L", 1, 2, "running")
+    assert document(JOB, instance, Report("a", {"j:0": running})).process_of(instance) == FAILURE
+    assert document(JOB, instance, Report("a", {"j:0": again})).process_of(instance) == again
+
+
 @pytest.mark.parametrize(("size", "uses"), [(1000, []), (5 << 20, [Use(disk=5 << 20)])])
 def test_the_size_of_a_large_state_is_written_into_its_instance(size, uses):
     actions = next_actions(document(JOB, DONE), local(STATE, sizes={"j:0": {STATE: size}}))
