@@ -11,7 +11,15 @@ from tests.support.etcd import EtcdCluster, require_etcd, reserve_port
 from tests.support.podman import Podman, Registry, require_podman
 
 # These wait most, so they go first, and quick tests keep every worker busy to the end.
-SLOWEST_FIRST = ("tests/chaos/", "tests/live/", "tests/docs/", "tests/faults/", "tests/store/", "tests/cli/")
+SLOWEST_FIRST = (
+    "tests/chaos/",
+    "tests/roles/",
+    "tests/live/",
+    "tests/docs/",
+    "tests/faults/",
+    "tests/store/",
+    "tests/cli/",
+)
 
 os.environ["MESHCTL_CONFIG"] = ""  # no test reads this machine's own config files
 

@@ -16,6 +16,7 @@ from meshctl.agent.disk.data_dir import occupy
 from meshctl.agent.disk.system import SystemDisk
 from meshctl.agent.leader.pinning import pin_scheduler
 from meshctl.agent.machine import Machine, SystemClock
+from meshctl.agent.member.access import keep_access
 from meshctl.agent.member.address import advertised_address, listen_address
 from meshctl.agent.member.hardware import Hardware
 from meshctl.agent.member.sensors import SystemSensors
@@ -29,7 +30,7 @@ from meshctl.agent.supplies.upkeep import Upkeep
 from meshctl.base.bell import Bell
 from meshctl.base.clock import boot_id
 from meshctl.base.old_cpu import numpy_fault
-from meshctl.model.errors import StoreUnreachable
+from meshctl.model.errors import StoreUnreachable, unwrapped
 from meshctl.model.members import Member
 from meshctl.peer.channel import listen
 from meshctl.peer.identity import digest, load_identity
@@ -93,9 +94,15 @@ async def _run(settings: AgentSettings, store_settings: StoreSettings, mesh_name
                     cpu_features=cpu_features() if settings.trust_checkpoints else None,
                 )
                 log.info("containment: %s", "; ".join((member.containment, *member.unenforced)))
-                view = View(member.name, MeshStore(store, mesh_name), bell)
+                view = View(member.name, MeshStore(store, mesh_name, store_settings), bell)
                 process = _Process(settings, store_settings.url, keeper, SystemSensors(settings, hardware))
-                await process.run(member, view, TlsPeers(identity, listener), signals)
+                peers = TlsPeers(identity, listener, has_roles=view.mesh.login is not None)
+                with unwrapped():
+                    async with trio.open_nursery() as nursery:
+                        if view.mesh.login:
+                            nursery.start_soon(keep_access, view, store_settings)
+                        await process.run(member, view, peers, signals)
+                        nursery.cancel_scope.cancel()
 
 
 def _why_not_lead() -> tuple[str, ...]:

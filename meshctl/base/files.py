@@ -1,6 +1,7 @@
 """Changes to files that outlast a crash."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 
@@ -22,10 +23,12 @@ def make_directories(path: Path, mode: int | None = None) -> None:
         sync_directory(path.parent)
 
 
-def write_durably(path: Path, data: bytes) -> None:
-    """The file is whole, old or new, after any crash."""
+def write_durably(path: Path, data: bytes, *, secret: bool = False) -> None:
+    """The file is whole, old or new, after any crash. A `secret` one is never readable by others."""
     draft = path.with_name(f".{path.name}.new")
-    with open(draft, "wb") as file:
+    if secret:
+        draft.unlink(missing_ok=True)
+    with open(draft, "xb" if secret else "wb", opener=partial(os.open, mode=0o600 if secret else 0o666)) as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())

@@ -1,4 +1,4 @@
-"""Finding and reading config files. With none there, this costs two failed `open` calls."""
+"""Finding and reading config files. With none there, this costs a few failed `open` calls."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -30,12 +30,13 @@ def user_config_dir() -> Path:
     return Path(home if os.path.isabs(home) else os.path.expanduser("~/.config"))
 
 
-def load(named: Sequence[str]) -> Config:
-    """An empty name stands for no file."""
+def load(named: Sequence[str], *, with_admins: bool = False) -> Config:
+    """An empty name stands for no file. `with_admins` also reads the one that `init` puts beside a member's."""
     if not named and VARIABLE in os.environ:
         named = [os.environ[VARIABLE]]
     config = Config([], bool(named), [])
     usual = [SYSTEM_FILE, user_config_dir() / "meshctl" / "config.toml"]
+    usual = [each for path in usual for each in (path, *[path.parent / "admin" / path.name] * with_admins)]
     for path in [absolute(name) for name in named if name] if named else usual:
         try:
             config.files.append(_read(path))

@@ -4,6 +4,12 @@ import click
 
 EXAMPLES = {
     "demo": ["demo"],
+    "init": ["init", "init --address 10.0.0.1 --name attic"],
+    "invite": ["invite desk --label room=2 --out desk.toml", "invite ana --user --out ana.toml"],
+    "join": ["join desk.toml --owned", "join ana.toml"],
+    "revoke": ["revoke desk"],
+    "renew": ["renew"],
+    "member label": ["member label desk room=3 disk=ssd"],
     "agent": ["agent --name attic --label disk=ssd", "agent --owned --allow-user guest --cpus 0-3 --mem 8GiB"],
     "agent stop": ["agent stop --data-dir /var/lib/meshctl"],
     "agent unit": ["agent unit --owned", "agent unit --install", "agent unit --install --user-units"],

@@ -21,6 +21,8 @@ from meshctl.model.names import shown, suggestion
 # By module, which is imported only when one of its commands is used.
 _COMMANDS = {
     "demo": ["demo"],
+    "joining.commands": ["init", "join"],
+    "commands.access": ["invite", "revoke", "renew"],
     "agent.command": ["agent"],
     "commands.run": ["run"],
     "commands.programs": ["apply", "stop", "start", "restart", "rm", "wait"],

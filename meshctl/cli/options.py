@@ -79,11 +79,20 @@ def store_options(*, listed: bool = False) -> Callable[[F], F]:
     return decorate
 
 
+class WithOwnUser(click.Command):
+    """Its `--user` means something else. The store's goes before the command's name."""
+
+    def __init__(self, *arguments: Any, params: list[click.Parameter], **settings: Any) -> None:
+        own = [each for each in params if each.expose_value or each.name != "user"]
+        super().__init__(*arguments, params=own, **settings)  # type: ignore[misc]
+
+
 def config_files() -> config.Config:
     """Read when first needed, so that a broken file cannot get in the way of `owner busy` or `agent stop`."""
-    meta = click.get_current_context().meta
-    if config.__name__ not in meta:
-        meta[config.__name__] = config.load(_given().get("config", ()))
+    context = click.get_current_context()
+    if config.__name__ not in (meta := context.meta):
+        is_agent = context.find_root().invoked_subcommand == "agent"
+        meta[config.__name__] = config.load(_given().get("config", ()), with_admins=not is_agent)
     loaded: config.Config = meta[config.__name__]
     return loaded
 

@@ -14,6 +14,7 @@ from meshctl.base.old_cpu import require_numpy
 from meshctl.client import waiting
 from meshctl.client.differences import setting_text
 from meshctl.client.editing import Tables, attempts, change, commit, kept_changing, new_token, vet
+from meshctl.client.naming import full_name, own_name
 from meshctl.client.notes import NoteFilter, Reader
 from meshctl.client.sched_status import sched_status_of
 from meshctl.client.status import leader_of, move_status, status_of
@@ -27,12 +28,12 @@ from meshctl.client.values import (
     SchedStatus,
     Status,
 )
-from meshctl.client.writing import change_each
+from meshctl.client.writing import change_each, sweep
 from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput, MeshError
 from meshctl.model.groups import Group
-from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget, Pause
+from meshctl.model.leading import CONTROL_TABLES, CandidateList, Control, Leader, MeshTime, MoveBudget
 from meshctl.model.members import Failing, Marks, Member, OwnerClaim
 from meshctl.model.meshfile import parse_policy
 from meshctl.model.moves import Move, Request
@@ -61,15 +62,18 @@ Tell = Callable[[str], object]
 @asynccontextmanager
 async def connect(store: StoreSettings | str | None = None, mesh: str = "default") -> AsyncIterator["AsyncClient"]:
     check_name("mesh", mesh)
-    async with open_store(
-        store if isinstance(store, StoreSettings) else StoreSettings(store or default_url())
-    ) as opened:
-        yield AsyncClient(MeshStore(opened, mesh))
+    settings = store if isinstance(store, StoreSettings) else StoreSettings(store or default_url())
+    async with open_store(settings) as opened:
+        yield AsyncClient(MeshStore(opened, mesh, settings))
 
 
 class AsyncClient:
     def __init__(self, mesh: MeshStore) -> None:
-        self._mesh, self._by = mesh, operator_name()
+        self._mesh, self._by = mesh, mesh.login.name if mesh.login else operator_name()
+
+    async def full_name(self, reference: str) -> str:
+        """With a user's prefix, where their bare name stands for that. Every call here takes either form."""
+        return await full_name(self._mesh, reference)
 
     async def status(self) -> Status:
         return status_of(await self._mesh.read(), self._mesh.store.name, self._mesh.mesh)
@@ -92,6 +96,7 @@ class AsyncClient:
 
         `warn` is told of gaps.
         """
+        program = program and await self.full_name(program)
         return await Reader(self._mesh, NoteFilter(since, kinds, program, member, age_s, last), warn).so_far()
 
     async def follow_notes(
@@ -107,6 +112,7 @@ class AsyncClient:
         warn: Tell | None = None,
     ) -> NoReturn:
         """Calls `each` with what `notes` gives and then with each new one, until it raises or the call is cancelled."""
+        program = program and await self.full_name(program)
         await Reader(self._mesh, NoteFilter(since, kinds, program, member, age_s, last), warn).follow(each)
 
     async def follow_overview(self, each: Callable[["Overview"], object], every_s: float = 1.0) -> NoReturn:
@@ -119,7 +125,7 @@ class AsyncClient:
         """The replicas that are ready. Raises MeshError if there is none."""
         from meshctl.client.places import where
 
-        return await where(self._mesh, reference, port)
+        return await where(self._mesh, await self.full_name(reference), port)
 
     async def proxy(
         self,
@@ -134,7 +140,7 @@ class AsyncClient:
         """Serves at "HOST:PORT" until cancelled. `listening` is told the address once it is bound."""
         from meshctl.client.proxying import proxy
 
-        await proxy(self._mesh, reference, listen, port, wait_s, listening, warn)
+        await proxy(self._mesh, await self.full_name(reference), listen, port, wait_s, listening, warn)
 
     async def logs(
         self,
@@ -153,6 +159,7 @@ class AsyncClient:
         """
         from meshctl.client.logs import Wanted, logs
 
+        reference = await own_name(self._mesh, reference, "reading the output of")
         await logs(self._mesh, reference, Wanted(follow, lines, member, this_run), each, warn)
 
     async def export(self) -> str:
@@ -207,9 +214,11 @@ class AsyncClient:
 
     async def restart(self, program: str) -> None:
         """One replica at a time. `wait` returns when all are ready again."""
+        program = await self.full_name(program)
         await self._change(f"restart {program}", [Program], lambda doc: operators.restart(doc, program))
 
     async def remove(self, program: str, *more: str) -> bool:
+        await sweep(self._mesh)
         return await self._change_each("rm", (program, *more), [Program], partial(operators.for_each, operators.remove))
 
     async def wait(self, program: str, goal: waiting.Goal = "ready", timeout: float | None = None) -> ProgramStatus:
@@ -219,10 +228,12 @@ class AsyncClient:
     async def wait_for_all(
         self, programs: Sequence[str], goal: waiting.Goal = "ready", timeout: float | None = None
     ) -> dict[str, ProgramStatus]:
-        return await waiting.for_programs(self._mesh, programs, goal, timeout)
+        names = [await self.full_name(each) for each in programs]
+        statuses = await waiting.for_programs(self._mesh, names, goal, timeout)
+        return {given: statuses[name] for given, name in zip(programs, names, strict=True)}
 
     async def sched_status(self) -> SchedStatus:
-        doc = await self._mesh.read(Control, Pause, Leader, MeshTime, MoveBudget, CandidateList, Move, Group)
+        doc = await self._mesh.read(*CONTROL_TABLES, Leader, MeshTime, MoveBudget, CandidateList, Move, Group)
         if error := doc.unreadable.get(Control.key_of()):
             raise MeshError(error)
         return sched_status_of(doc, time.time())
@@ -231,20 +242,18 @@ class AsyncClient:
         """With `for_s` it ends by itself. It takes the place of a pause that is on, if it differs in time or reason."""
         id, (for_s, reason) = new_token(), pause.checked(for_s, reason)
         words = f"sched pause{for_words(for_s)}" + (f" --reason {shlex.quote(reason)}" if reason else "")
-        return await self._change(words, [Control, Pause], lambda doc: pause.begin(doc, id, self._by, for_s, reason))
+        return await self._change(words, CONTROL_TABLES, lambda doc: pause.begin(doc, id, self._by, for_s, reason))
 
     async def resume(self) -> bool:
-        return await self._change(
-            "sched resume", [Control, Pause], lambda doc: pause.resume(doc, new_token(), self._by)
-        )
+        return await self._change("sched resume", CONTROL_TABLES, lambda doc: pause.resume(doc, new_token(), self._by))
 
     async def set_autoreform(self, on: bool) -> bool:
         words = f"sched autoreform {'on' if on else 'off'}"
-        return await self._change(words, [Control, Pause], lambda doc: operators.set_autoreform(doc, on))
+        return await self._change(words, CONTROL_TABLES, lambda doc: operators.set_autoreform(doc, on))
 
     async def reform(self, program: str) -> tuple[str, ...]:
         """Commits a group's proposal. Returns the members, by rank, that it is being re-formed on."""
-        members: list[str] = []
+        program, members = await self.full_name(program), list[str]()
 
         def decide(doc: Document) -> Edit:
             edit, group = reform(doc, program), doc.groups[program]
@@ -258,14 +267,14 @@ class AsyncClient:
         """Values are as in a mesh file: `{"hold": "30s"}`."""
         parsed = parse_policy(dict(settings))
         words = "sched set " + " ".join(f"{key}={setting_text(key, value)}" for key, value in parsed.items())
-        return await self._change(words, [Control, Pause], lambda doc: operators.set_policy(doc, parsed))
+        return await self._change(words, CONTROL_TABLES, lambda doc: operators.set_policy(doc, parsed))
 
     async def explain(self, reference: str) -> "Scores":
         require_numpy()
         from meshctl.sched.explain import explain
 
         doc = await self._mesh.read()
-        program, index = operators.find_replicas(doc, reference)
+        program, index = operators.find_replicas(doc, await self.full_name(reference))
         return explain(doc, program.name, index)
 
     async def plan(self) -> list[MoveStatus]:
@@ -278,7 +287,7 @@ class AsyncClient:
     async def request_move(self, reference: str, member: str) -> MoveRequest | None:
         """None if it is there already."""
         split_instance(reference)
-        id, requests = new_token(), list[MoveRequest]()
+        reference, id, requests = await self.full_name(reference), new_token(), list[MoveRequest]()
         words = f"move {reference} {member}"
 
         def decide(doc: Document) -> Edit:
@@ -299,8 +308,9 @@ class AsyncClient:
         return await waiting.for_move(self._mesh, request.id, since, progress) if request else None
 
     async def pin(self, program: str, members: Sequence[str]) -> bool:
+        program = await self.full_name(program)
         words = " ".join(["pin" if members else "unpin", program, *members])
-        return await self._change(words, [Program, Member], lambda doc: operators.pin(doc, program, members))
+        return await self._change(words, [Control, Program, Member], lambda doc: operators.pin(doc, program, members))
 
     async def unpin(self, program: str) -> bool:
         return await self.pin(program, ())
@@ -346,13 +356,14 @@ class AsyncClient:
         """
         from meshctl.client.state import get_state
 
-        tell = warn or (lambda _: None)
+        reference, tell = await own_name(self._mesh, reference, "reading the state of"), warn or (lambda _: None)
         return await get_state(self._mesh, reference, Path(directory), tell, changed=changed, merge=merge)
 
     async def put_state(self, reference: str, directory: str | Path, *, replace: bool = False) -> None:
         """Makes a copy of the directory a stopped instance's state. State that it has is set aside if `replace`."""
         from meshctl.client.state import put_state
 
+        reference = await own_name(self._mesh, reference, "writing the state of")
         await put_state(self._mesh, reference, Path(directory), replace, self._by)
 
     async def recover(
@@ -366,7 +377,7 @@ class AsyncClient:
     ) -> bool:
         """`consent` is shown what would be lost. False if it refused, and then nothing has changed."""
         split_instance(reference)
-        id, wall = new_token(), time.time()
+        reference, id, wall = await self.full_name(reference), new_token(), time.time()
         words = f"recover {reference}" + (f" --from {source}" if source else " --empty" if empty else "")
         if epoch is not None:
             if source is None:
@@ -397,6 +408,7 @@ class AsyncClient:
     async def _change_each(
         self, verb: str, names: Sequence[str], tables: Tables, decide: Callable[[Document, Sequence[str]], list[Edit]]
     ) -> bool:
+        names = [await self.full_name(name) for name in names]
         return await change_each(self._mesh, self._signature(" ".join((verb, *names))), tables, names, decide)
 
     async def _recover(self, words: str, decide: Callable[[Document], recovery.Recovery], consent: Consent) -> bool:

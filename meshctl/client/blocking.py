@@ -29,6 +29,7 @@ class Client:
     def __init__(self, store: StoreSettings | str | None = None, mesh: str = "default") -> None:
         self.store, self.mesh = store, mesh
 
+    full_name = _blocking(AsyncClient.full_name)
     status = _blocking(AsyncClient.status)
     leader = _blocking(AsyncClient.leader)
     notes = _blocking(AsyncClient.notes)

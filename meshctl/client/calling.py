@@ -68,7 +68,8 @@ class Tickets:
 
     async def _renew(self) -> None:
         secret, self._lease = secrets.token_bytes(32), await self._mesh.store.grant(TICKET_S)
-        await self._mesh.commit(Edit(Document()).put(Ticket(digest(secret))), lease=self._lease)
+        ticket = Ticket(digest(secret), self._mesh.login.name if self._mesh.login else None)
+        await self._mesh.commit(Edit(Document()).put(ticket), lease=self._lease)
         self._secret, self._renew_at = secret, trio.current_time() + TICKET_S / 2
 
 

@@ -37,6 +37,12 @@ def narrowed(mesh: Status, wanted: Collection[tuple[str, int | None]]) -> Status
     )
 
 
+def of_user(mesh: Status, user: str | None) -> Status:
+    """With all the members. The programs of no user are the admins'."""
+    own = [(name, None) for name, each in mesh.programs.items() if each.belongs_to == user]
+    return replace(narrowed(mesh, own), members=mesh.members)
+
+
 def _check_known(mesh: Status, name: str, index: int | None) -> None:
     if error := mesh.unreadable.get(Program.key_of(name)):
         raise MeshError(error)

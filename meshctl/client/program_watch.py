@@ -12,10 +12,11 @@ from meshctl.model.members import Alive, Member
 from meshctl.model.moves import Move, Outcome
 from meshctl.model.names import split_instance
 from meshctl.model.programs import Instance, Program, ProgramHistory
+from meshctl.model.record import Span, one_key, whole_table
 from meshctl.sched.commands import operators
 from meshctl.store.interface import DEADLINE_S
 from meshctl.store.mesh import MeshStore
-from meshctl.store.spans import Span, SpanWatch, one_key, reports_of, whole_table
+from meshctl.store.spans import SpanWatch, reports_of
 
 
 class Watched:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from meshctl.client.editing import new_token
+from meshctl.client.naming import with_full_names
 from meshctl.client.status import program_status
 from meshctl.client.writing import ProgramWriter
 from meshctl.model.document import Document
@@ -48,7 +49,9 @@ async def run(
     if isinstance(folder := keys.get("files"), Path):
         keys = {**keys, "files": str(folder)}
     file = MeshFile(programs=parse_programs(name, {"kind": "job", **keys, **given}))
-    writer = ProgramWriter(mesh, lambda _: Signature(by, f"run {name}", new_token()), file, Path(), besides)
+    file, users = await with_full_names(mesh, file)
+    [name] = file.headings
+    writer = ProgramWriter(mesh, lambda _: Signature(by, f"run {name}", new_token()), file, users, Path(), besides)
     lineage, actions = new_token(), dict[str, Action]()
 
     def decide(doc: Document) -> list[Edit]:
@@ -70,7 +73,7 @@ async def run(
 def _due(doc: Document, specs: dict[str, Spec]) -> dict[str, Spec]:
     """An array that has some of these tasks, exactly so, gets the rest. So one that was cut short can be repeated."""
     there = {name: old for name in specs if (old := doc.programs.get(name)) and not old.removed}
-    is_a_part = len(there) < len(specs) and all(old.spec == specs[name] for name, old in there.items())
+    is_a_part = len(there) < len(specs) and all(doc.with_env(old).spec == specs[name] for name, old in there.items())
     return {name: spec for name, spec in specs.items() if not (is_a_part and name in there)}
 
 

@@ -92,7 +92,9 @@ def program_status(doc: Document, program: Program, wall: float | None = None) -
     waiting = bool(history.reason or not history.last)
     gang = group_status(group) if group else None
     why, spec = doc.why(program.name), program.spec
-    return ProgramStatus(why, waiting, tuple(instances), gang, spec.publish, program.array, spec.task)
+    return ProgramStatus(
+        why, waiting, tuple(instances), gang, spec.publish, program.array, spec.task, program.belongs_to
+    )
 
 
 def group_status(group: Group) -> GroupStatus:

@@ -1,7 +1,7 @@
 """Making bundles of the folders that programs name, and bringing them to two members."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -32,26 +32,28 @@ class Bundled(NamedTuple):
     warnings: list[str]
 
 
-def bundled(file: MeshFile, base: Path, besides: Path | None = None) -> Bundled:
-    """`base` is what the folders are relative to."""
-    bundles, result = dict[str, str](), Bundled(file, {}, [])
+def bundled(file: MeshFile, base: Path, besides: Path | None, users: Mapping[str, str]) -> Bundled:
+    """`base` is what the folders are relative to. `users` says whose each program is."""
+    bundles, result = dict[tuple[str | None, str | None], str](), Bundled(file, {}, [])
     for name, spec in file.programs.items():
-        if spec.files is None or spec.files in bundles:
+        if spec.files is None or (spec.files, user := users.get(name)) in bundles:
             continue
         heading = name if spec.task is None else array_of(name)
         with at("programs", heading, "files"):
-            folder = None if is_bundle(spec.files) else _read(base / os.path.expanduser(spec.files), besides)
-        bundle = bundles[spec.files] = folder.bundle if folder else spec.files
+            folder = None if is_bundle(spec.files) else _read(base / os.path.expanduser(spec.files), besides, user)
+        bundle = bundles[spec.files, user] = folder.bundle if folder else spec.files
         result.folders[bundle] = folder or result.folders.get(bundle)
         result.warnings.extend(f"programs.{heading}.files: {each}" for each in (folder.warnings if folder else ()))
-    specs = {name: replace(spec, files=bundles.get(spec.files or "")) for name, spec in file.programs.items()}
+    specs = {
+        name: replace(spec, files=bundles.get((spec.files, users.get(name)))) for name, spec in file.programs.items()
+    }
     return result._replace(file=replace(file, programs=specs))
 
 
-def _read(path: Path, besides: Path | None) -> Folder:
+def _read(path: Path, besides: Path | None, user: str | None) -> Folder:
     if not path.is_dir():
         raise BadInput(f"{path} is not a folder")
-    return Folder(path, besides)
+    return Folder(path, besides, user)
 
 
 class Uploads:

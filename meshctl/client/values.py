@@ -115,6 +115,7 @@ class ProgramStatus(Value, frozen=True):
     published: dict[str, int] = {}  # by the port's name
     array: str | None = None  # of a task
     task: int | None = None
+    belongs_to: str | None = None  # a user
 
 
 class MoveStatus(Value, frozen=True):

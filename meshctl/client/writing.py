@@ -1,7 +1,7 @@
 """Writing programs to the store: first their bundles to members, then their records in as few transactions as fit."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,9 +13,9 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
 from meshctl.model.meshfile import MeshFile
-from meshctl.model.programs import Program
+from meshctl.model.programs import Instance, Program, ProgramHistory
 from meshctl.sched.batches import batches
-from meshctl.sched.commands import applying
+from meshctl.sched.commands import applying, operators
 from meshctl.sched.commands.signing import Signature, sign
 from meshctl.store.interface import MAX_TXN_BYTES
 from meshctl.store.mesh import MeshStore
@@ -79,12 +79,21 @@ async def change_each(
     return bool(writer.written)
 
 
+async def sweep(mesh: MeshStore) -> None:
+    """With roles. What is left over, the next sweep takes."""
+    if mesh.login:
+        with suppress(MeshError):
+            for batch in batches(operators.sweep(await mesh.read(Program, Instance, ProgramHistory), mesh.user)):
+                await commit(mesh, batch)
+
+
 class ProgramWriter(Writer):
     def __init__(
         self,
         mesh: MeshStore,
         signature: Callable[[Sequence[Edit]], Signature],
         file: MeshFile,
+        users: Mapping[str, str],
         base: Path,
         besides: Path | None = None,
     ) -> None:
@@ -96,7 +105,7 @@ class ProgramWriter(Writer):
         if any(spec.files for spec in file.programs.values()):
             from meshctl.client.uploading import bundled  # not at the top: other commands start sooner
 
-            self.file, self._unsent, self.warnings = bundled(file, base, besides)
+            self.file, self._unsent, self.warnings = bundled(file, base, besides, users)
 
     async def write_programs(self, tables: Tables, decide: Decide, *, dry_run: bool = False) -> None:
         async with self._open:

@@ -26,7 +26,7 @@ _EXTRAS = re.compile(r"\[[\w,-]*\]?$")
 
 class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
     path: bytes
-    kind: Literal["folder", "file", "executable", "link"]
+    kind: Literal["folder", "file", "executable", "link", "user"]
     content: bytes = b""  # a file's digest, or where a link points
     size: Annotated[int, msgspec.Meta(ge=0)] = 0
 
@@ -44,6 +44,7 @@ class Supplies(NamedTuple):
     bundle: str | None
     setup: tuple[str, ...]
     user: str | None
+    belongs_to: str | None = None  # users share nothing
 
 
 def is_bundle(text: str) -> bool:
@@ -64,16 +65,26 @@ def short(bundle: str) -> str:
     return bundle[: len(_PREFIX) + 12]
 
 
-def write_manifest(items: Iterable[Item]) -> bytes:
-    return msgspec.msgpack.encode(sorted(items, key=lambda item: item.path.split(b"/")))
+def write_manifest(items: Iterable[Item], user: str | None = None) -> bytes:
+    """Every user can see a bundle's name, so the manifest says whose programs may use it."""
+    marks = [Item(b"", "user", user.encode())] if user else []
+    return msgspec.msgpack.encode([*marks, *sorted(items, key=lambda item: item.path.split(b"/"))])
+
+
+def is_of_user(manifest_data: bytes, user: str) -> bool:
+    return _decoded(manifest_data)[:1] == (Item(b"", "user", user.encode()),)
+
+
+def _decoded(data: bytes) -> Manifest:
+    try:
+        return msgspec.msgpack.decode(data, type=Manifest)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise MeshError(f"the list of a bundle's files cannot be read: {error}") from None
 
 
 def read_manifest(data: bytes) -> Manifest:
     """It comes from another machine, so it is trusted to be neither small nor inside its folder."""
-    try:
-        manifest = msgspec.msgpack.decode(data, type=Manifest)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise MeshError(f"the list of a bundle's files cannot be read: {error}") from None
+    manifest = tuple(item for item in _decoded(data) if item.kind != "user")
     if len(manifest) > MAX_ITEMS or sum(item.size for item in manifest) > MAX_BYTES:
         raise MeshError("a bundle is larger than the limit")
     kinds = {b"": "folder", RECEIPT: "file"}
@@ -93,7 +104,8 @@ def setup_name(supplies: Supplies, manifest: Manifest) -> str:
     names = re.compile(rf"(?:{'|'.join(patterns)})(?:/|\Z)")
     is_all = names_the_folder(supplies)
     named = [item for item in manifest if is_all or names.match(item.path.decode(errors="replace"))]
-    return hashlib.sha256(msgspec.msgpack.encode((supplies.setup, supplies.user, named))).hexdigest()[:24]
+    facts = supplies.setup, supplies.user, named, *filter(None, [supplies.belongs_to])
+    return hashlib.sha256(msgspec.msgpack.encode(facts)).hexdigest()[:24]
 
 
 def names_the_folder(supplies: Supplies) -> bool:

@@ -11,8 +11,10 @@ from meshctl.model.spec import Spec
 
 TIMED_PAUSE = "sched pause --for"
 RECALL = "recover --from, of a program that runs"
+ROLES = "roles"
+CONFINE = "keeper.confine"  # a user's program
 # Those that a record's own `needs` names, and no key's declaration.
-_OF_RECORDS: tuple[str, ...] = (TIMED_PAUSE, RECALL)
+_OF_RECORDS: tuple[str, ...] = (TIMED_PAUSE, RECALL, ROLES, CONFINE)
 # It deletes what an `Erasure` names. The leader asks this before it purges past a member that is down.
 ERASURE = "erasure"
 

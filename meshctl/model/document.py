@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from meshctl.model.arrays import array_of
 from meshctl.model.bundles import Supplies
@@ -12,7 +13,17 @@ from meshctl.model.codec import Undecodable, decode
 from meshctl.model.copies import Copy, DiskFault
 from meshctl.model.errors import MeshError
 from meshctl.model.groups import Group, RoundTrips, Survey
-from meshctl.model.leading import CandidateList, CatchUp, Control, Leader, MeshTime, MoveBudget, Pause, SchedulerFault
+from meshctl.model.leading import (
+    CandidateList,
+    CatchUp,
+    Control,
+    Leader,
+    MeshTime,
+    MoveBudget,
+    Pause,
+    PauseTimer,
+    SchedulerFault,
+)
 from meshctl.model.members import Alive, Failing, Leftover, Load, Marks, Member, Release, Report, Site, Standing
 from meshctl.model.moves import Move, Outcome, Request, Ticket
 from meshctl.model.notes import PendingNote
@@ -20,6 +31,7 @@ from meshctl.model.policy import Policy
 from meshctl.model.process import Process
 from meshctl.model.programs import Erasure, Instance, Program, ProgramHistory, program_of
 from meshctl.model.record import Record
+from meshctl.model.roles import Authority, Certificates, Env, Grant, Servers, prefix_of
 from meshctl.model.standbys import Standby
 
 R = TypeVar("R", bound=Record)
@@ -30,7 +42,7 @@ _KINDS: dict[str, type[Record]] = {
         *(Control, Pause, Leader, MeshTime, MoveBudget, CandidateList, PendingNote, SchedulerFault, CatchUp),
         *(Member, Release, Site, Alive, Marks, Standing, Load, Report, Leftover, Standby, Failing),
         *(Program, Instance, ProgramHistory, Erasure, Move, Outcome, Request, Ticket),
-        *(Group, Survey, RoundTrips),
+        *(Group, Survey, RoundTrips, Grant, Servers, Env, Certificates, Authority, PauseTimer),
     )
 }
 _CONTROL_KEY = Control.key_of()
@@ -87,6 +99,7 @@ class Document:
         self.surveys = self.table(Survey)
         self.round_trips = self.table(RoundTrips)
         self.failing = self.table(Failing)
+        self.grants = self.table(Grant)
         self.arrays: dict[str, dict[int, Program]] = {}  # the tasks of each, by number
         self.supplies: dict[Supplies, int] = {}  # how many programs need each
         self.move_of: dict[str, Move] = {}  # by instance
@@ -110,7 +123,17 @@ class Document:
     @property
     def control(self) -> Control:
         fallback = _UNREADABLE_CONTROL if _CONTROL_KEY in self.unreadable else _DEFAULT_CONTROL
-        return self._controls.get("", fallback)
+        control = self._controls.get("", fallback)
+        timer = None if control.pause_for is None else self.table(PauseTimer).get("")
+        if timer is None or timer.control != self.revision_of(_CONTROL_KEY):
+            return control
+        if timer.until is None:
+            return replace(control, paused=False, pause_for=None, pause_until=None)
+        return replace(control, pause_until=timer.until)
+
+    @property
+    def has_roles(self) -> bool:
+        return bool(self.grants) or self.control.roles
 
     @property
     def policy(self) -> Policy:
@@ -150,6 +173,19 @@ class Document:
     def is_catching_up(self) -> bool:
         """Not under a leader of 0.1.0, which would never close the catch-up."""
         return self.catch_up.open and (self.leader is None or self.lists_leftovers(self.leader.name))
+
+    def user_of(self, program: str) -> Grant | None:
+        """The user whose program that is, or would be."""
+        grant = self.grants.get(prefix_of(program))
+        return grant if grant and grant.role == "user" else None
+
+    def with_env(self, program: Program) -> Program:
+        """As it was given, where its `env` is stored apart. It must not be written back like that."""
+        if (entry := self.entries.get(Env.key_of(program.name))) is None:
+            return program
+        if not isinstance(entry.record, Env):
+            raise MeshError(entry.error)
+        return replace(program, spec=replace(program.spec, env=entry.record.values))
 
     def next_epoch(self, instance: Instance) -> int:
         return max(instance.epoch, self.catch_up.floor) + 1
@@ -316,7 +352,7 @@ class Document:
             self.publishers[program.name] = spec.publish
         if spec.task is not None:
             self.arrays.setdefault(array_of(program.name), {})[spec.task] = program
-        if supplies := spec.supplies:
+        if supplies := program.supplies:
             self.supplies[supplies] = self.supplies.get(supplies, 0) + 1
 
     def _remove_program(self, program: Program) -> None:
@@ -324,7 +360,7 @@ class Document:
         self.publishers.pop(program.name, None)
         if program.spec.task is not None:
             _unindex(self.arrays, array_of(program.name), program.spec.task)
-        if supplies := program.spec.supplies:
+        if supplies := program.supplies:
             self.supplies[supplies] -= 1
             if not self.supplies[supplies]:
                 del self.supplies[supplies]

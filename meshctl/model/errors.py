@@ -23,6 +23,10 @@ class StoreUnreachable(MeshError):
     exit_status = 3
 
 
+class Forbidden(MeshError):
+    """The caller's role does not allow it."""
+
+
 class StoreFull(MeshError):
     """The store's database is out of space."""
 

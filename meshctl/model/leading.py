@@ -1,6 +1,6 @@
 """Records about the mesh as a whole."""
 
-from meshctl.model.capabilities import TIMED_PAUSE
+from meshctl.model.capabilities import ROLES, TIMED_PAUSE
 from meshctl.model.frozen import Frozen
 from meshctl.model.keys import needs_of
 from meshctl.model.policy import Policy
@@ -14,10 +14,11 @@ class Control(Record, frozen=True):
     autoreform: bool = False
     pause_for: float | None = None  # None: until someone resumes
     pause_until: float | None = None  # in mesh time, once a leader has seen the pause
+    roles: bool = False
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return needs_of(self.policy) + (() if self.pause_for is None else (TIMED_PAUSE,))
+        return needs_of(self.policy) + (() if self.pause_for is None else (TIMED_PAUSE,)) + (ROLES,) * self.roles
 
 
 class Pause(Record, frozen=True):
@@ -26,6 +27,18 @@ class Pause(Record, frozen=True):
     TABLE = "l/pause"
     by: str | None = None
     reason: str | None = None
+
+
+class PauseTimer(Record, frozen=True):
+    """With roles the leader may not write `Control`, so it times a pause here."""
+
+    TABLE = "l/timer"
+    control: int  # the revision of the record that began the pause
+    until: float | None  # in mesh time; None once it is over
+
+
+# All that `Document.control` and `pause_of` rest on.
+CONTROL_TABLES = (Control, Pause, PauseTimer)
 
 
 class Leader(Record, frozen=True):

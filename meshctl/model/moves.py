@@ -83,7 +83,8 @@ class Ticket(Record, frozen=True):
     TABLE = "d/ticket"
     LEASED = True
     secret_digest: str
+    by: str | None = None  # with roles, the person. A user can write only tickets that name them
 
     @property
     def ident(self) -> str:
-        return self.secret_digest
+        return f"{self.by}@{self.secret_digest}" if self.by else self.secret_digest

@@ -9,6 +9,9 @@ from meshctl.model.frozen import Frozen
 from meshctl.model.record import Record
 
 NOTES_KEPT = 10_000
+# The leader publishes over a hundred pending notes in one transaction, so each must be small.
+MAX_CHARACTERS = 800
+MAX_PROGRAMS = 40
 ANYONE = "an operator"  # in place of a name that is not known
 
 Kind = Literal[

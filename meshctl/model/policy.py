@@ -44,6 +44,7 @@ class Policy(Frozen, frozen=True):
     copy_rate: Annotated[int, Key(keyword_or("off", 0, _rate), RATE, off=True)] = 0  # of a pre-copy
     move_cost: Annotated[float, Key(number(most=1e6), needs="move_cost")] = 3.0  # as a multiple of `hold`
     preempt: Annotated[bool, Key(boolean, needs="preempt")] = False
+    user_priority: Annotated[int, Key(integer(least=-(10**9)))] = 0  # the highest that a user's program can have
 
     @property
     def sets_min_gain(self) -> bool:

@@ -70,6 +70,7 @@ class Launch(Frozen, frozen=True):
     spent: Spent | None = None  # before this launch
     keeps_memory: bool = False
     may_begin_again: bool = False  # without an operator's word, if its memory is lost
+    confined: bool = False  # a user's: nothing is done for it with more rights than its account has
 
 
 class Process(Frozen, frozen=True):

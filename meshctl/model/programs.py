@@ -5,7 +5,8 @@ from typing import Literal, Self
 from msgspec.structs import replace
 
 from meshctl.model.arrays import array_of
-from meshctl.model.capabilities import RECALL
+from meshctl.model.bundles import Supplies
+from meshctl.model.capabilities import CONFINE, RECALL
 from meshctl.model.copies import Copy, Instant
 from meshctl.model.frozen import Frozen
 from meshctl.model.hardware import Allocation
@@ -25,6 +26,17 @@ def program_of(id: str) -> str:
     return id.rpartition(":")[0]
 
 
+class Bounds(Frozen, frozen=True):
+    """The keys that say which members may have a program's state."""
+
+    pin: tuple[str, ...] = ()
+    require: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, spec: Spec) -> Self:
+        return cls(spec.pin, spec.require)
+
+
 class Program(NamedRecord, frozen=True):
     TABLE = "d/program"
     lineage: str  # tells this program's state from that of an earlier one of the same name
@@ -33,10 +45,17 @@ class Program(NamedRecord, frozen=True):
     stopped: bool = False
     removed: bool = False
     former_user: str | None = None  # whom it ran as before `user` last changed; None also for the agent's own
+    belongs_to: str | None = None  # a user; `screening.py` sets it from the key, whatever is stored
+    former_bounds: tuple[Bounds, ...] = ()  # with roles: its state may still lie on a member within these
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return needs_of(self.spec)
+        return (*needs_of(self.spec), CONFINE) if self.belongs_to else needs_of(self.spec)
+
+    @property
+    def supplies(self) -> Supplies | None:
+        spec = self.spec
+        return Supplies(spec.files, spec.setup, spec.user, self.belongs_to) if spec.files or spec.setup else None
 
     @property
     def array(self) -> str | None:

@@ -1,15 +1,19 @@
 """The base of the document's records.
 
 A record lives at `TABLE/ident` under the mesh's prefix. Tables under `d/` are followed by every member; those
-under `l/` only by the leader, so that members do not hear of each other's load.
+under `l/` only by the leader, so that members do not hear of each other's load. Those under `c/` are followed by every
+member too, but users cannot read them.
 """
 
 from typing import ClassVar
 
 from meshctl.model.frozen import Frozen
 
-SHARED = ("d/", "d0")
-EVERYTHING = ("d/", "l0")
+Span = tuple[str, str]  # its first key, and the first beyond it
+
+PRIVATE = ("c/", "d/")
+SHARED = ("c/", "d0")
+EVERYTHING = ("c/", "l0")
 
 
 class Record(Frozen, frozen=True):
@@ -56,5 +60,17 @@ class RecordOfCopies(Record, frozen=True):
         return f"{self.member}@{self.id}"
 
     @classmethod
-    def span_of(cls, member: str) -> tuple[str, str]:
-        return cls.key_of(f"{member}@"), cls.key_of(f"{member}A")
+    def span_of(cls, member: str) -> Span:
+        return starting_with(cls.key_of(f"{member}@"))
+
+
+def starting_with(prefix: str) -> Span:
+    return prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)
+
+
+def one_key(key: str) -> Span:
+    return key, f"{key} "  # no name has a space, or anything that sorts before one
+
+
+def whole_table(kind: type[Record]) -> Span:
+    return starting_with(kind.key_of())

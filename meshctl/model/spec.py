@@ -4,7 +4,6 @@ from typing import Annotated, Literal, get_args
 
 from meshctl.model import program_fields as checks
 from meshctl.model.arrays import MAX_NUMBER
-from meshctl.model.bundles import Supplies
 from meshctl.model.errors import BadInput
 from meshctl.model.fields import boolean, choice, duration, integer, keyword_or, list_of, name_of, number, record
 from meshctl.model.frozen import Frozen
@@ -105,10 +104,6 @@ class Spec(Frozen, frozen=True):
     ] = None
     task: Annotated[int | None, Key(integer(0, MAX_NUMBER), restarts=True, needs="array")] = None
     at_once: Annotated[int | None, Key(integer(least=1), needs="array")] = None
-
-    @property
-    def supplies(self) -> Supplies | None:
-        return Supplies(self.files, self.setup, self.user) if self.files or self.setup else None
 
     @property
     def standby_is_optional(self) -> bool:

@@ -29,6 +29,8 @@ class _Inspected(msgspec.Struct, rename="pascal"):
     id: str
     architecture: str = ""
     repo_digests: list[str] | None = None
+    repo_tags: list[str] | None = None
+    names_history: list[str] | None = None
     config: _Config | None = None
 
 
@@ -40,16 +42,17 @@ class Images:
 
     async def obtain(self, wanted: Image, on_progress: Callable[[], None]) -> Image:
         """The very one, if `wanted` has an id. On another architecture, that of the same list of manifests."""
-        if found := await self._find(wanted.id or wanted.name):
+        found = await self._find(wanted.id or wanted.name)
+        if found and (not wanted.id or _goes_by(found, wanted.name)):
             return _image(wanted, found)
-        errors = []
-        for reference in (*wanted.digests, wanted.name):
+        errors, references = [], _references(wanted)
+        for reference in references:
             try:
                 await self._podman("pull", "--quiet", reference, on_progress=on_progress)
                 return await self._pulled(wanted, reference)
             except MeshError as error:
                 errors.append(error)
-        raise MeshError(f"cannot pull {(*wanted.digests, wanted.name)[0]}: {errors[0]}")
+        raise MeshError(f"cannot pull {references[0]}: {errors[0]}")
 
     async def _pulled(self, wanted: Image, reference: str) -> Image:
         found = await self._find(reference)
@@ -127,11 +130,27 @@ async def _end(process: trio.Process) -> None:
 
 
 def _image(wanted: Image, found: _Inspected) -> Image:
-    config, repository = found.config or _Config(), _repository(wanted.name)
-    # A short name is stored under that of its registry.
-    digests = [each for each in found.repo_digests or () if f"/{_repository(each)}".endswith(f"/{repository}")]
+    config = found.config or _Config()
+    digests = [each for each in found.repo_digests or () if _is_of(each, wanted.name)]
     volumes = tuple(sorted(config.volumes or ()))
     return Image(wanted.name, found.id, tuple(sorted(digests)), config.user, config.working_dir, volumes)
+
+
+def _references(wanted: Image) -> list[str]:
+    """Another member wrote the id and the digests. They may choose only among the images that the name allows."""
+    digests = () if "@" in wanted.name else (each.rpartition("@")[2] for each in wanted.digests)
+    return [*(f"{_repository(wanted.name)}@{digest}" for digest in digests), wanted.name]
+
+
+def _goes_by(found: _Inspected, name: str) -> bool:
+    names = (*(found.repo_digests or ()), *(found.repo_tags or ()), *(found.names_history or ()))
+    return any(_is_of(each, name) for each in names)
+
+
+def _is_of(reference: str, name: str) -> bool:
+    """A short name is stored under that of its registry."""
+    is_that_repository = f"/{_repository(reference)}".endswith(f"/{_repository(name)}")
+    return is_that_repository and name.partition("@")[2] in ("", reference.partition("@")[2])
 
 
 def _repository(reference: str) -> str:

@@ -9,7 +9,7 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput
 from meshctl.model.fields import at, duration, text
-from meshctl.model.leading import Control, Pause
+from meshctl.model.leading import Control, Pause, PauseTimer
 from meshctl.model.notes import ANYONE
 from meshctl.model.quantities import format_duration
 
@@ -67,11 +67,16 @@ def keep_time(doc: Document, now: float) -> Edit | None:
     if pause is None or control.pause_for is None:
         return None
     if control.pause_until is None:
-        return rewrite_control(doc, replace(control, pause_until=now + control.pause_for))
+        until = now + control.pause_for
+        return _timed(doc, until) if control.roles else rewrite_control(doc, replace(control, pause_until=until))
     if now < control.pause_until:
         return None
     said = f"the mesh resumes: the pause of {format_duration(control.pause_for)} by {pause.by or ANYONE} is over"
-    return _ended(doc).note("resumed", said)
+    return (_timed(doc, None) if control.roles else _ended(doc)).note("resumed", said)
+
+
+def _timed(doc: Document, until: float | None) -> Edit:
+    return Edit(doc).put(PauseTimer(doc.revision_of(Control.key_of()), until)).expect(Control.key_of())
 
 
 def _ended(doc: Document) -> Edit:

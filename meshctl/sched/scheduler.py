@@ -18,7 +18,6 @@ from meshctl.sched.members.standings import Standings
 from meshctl.sched.moves.forced import push_units, serve_requests
 from meshctl.sched.moves.resume import end_unreadable, take_over
 from meshctl.sched.moves.verdicts import Verdicts
-from meshctl.sched.placement.arrays import with_those_next_in_line
 from meshctl.sched.placement.first import Placer
 from meshctl.sched.placement.making_room import RoomMaker, Searches
 from meshctl.sched.placement.queue import Queue
@@ -28,6 +27,7 @@ from meshctl.sched.placement.reserving import admit, release, roll_out
 from meshctl.sched.placement.retention import age_state
 from meshctl.sched.placement.retrying import judge_failures
 from meshctl.sched.placement.stuck import Stuck
+from meshctl.sched.placement.turns import in_fair_turns
 from meshctl.sched.placement.unstarted import take_back
 from meshctl.sched.standbys.choosing import may_need_others, tend_standbys
 from meshctl.sched.tick import Tick
@@ -103,7 +103,7 @@ class Scheduler:
         room = RoomMaker(tick, queue, self._searches, self._stuck)
         placer = Placer(tick, queue, room)
         settled: dict[str, None] = {}
-        for anchor in with_those_next_in_line(tick, anchors):
+        for anchor in in_fair_turns(tick, anchors):
             tick.attempt(self._settle_unit, tick, queue, room, placer, anchor, program=anchor)
             settled[anchor] = None
         serve_requests(tick)

@@ -8,8 +8,11 @@ from meshctl.store.settings import StoreSettings
 
 
 @asynccontextmanager
-async def open_store(settings: StoreSettings) -> AsyncIterator[Store]:
-    """Connections are made by the first call, so a store that is down can be opened."""
+async def open_store(settings: StoreSettings, *, alone: bool = False) -> AsyncIterator[Store]:
+    """Connections are made by the first call, so a store that is down can be opened.
+
+    `alone` keeps to the addresses in the URL, whatever other servers are known.
+    """
     if settings.scheme == "sqlite":
         from meshctl.store.sqlite.backend import SqliteStore
 
@@ -18,5 +21,5 @@ async def open_store(settings: StoreSettings) -> AsyncIterator[Store]:
     else:
         from meshctl.store.etcd.backend import EtcdStore
 
-        async with aclosing(EtcdStore(settings)) as remote:
+        async with aclosing(EtcdStore(settings, alone=alone)) as remote:
             yield remote

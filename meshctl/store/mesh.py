@@ -9,9 +9,15 @@ import trio
 from meshctl.model.codec import Undecodable, decode, encode
 from meshctl.model.document import Change, Document, read_change
 from meshctl.model.edit import Edit
+from meshctl.model.errors import Forbidden
 from meshctl.model.notes import NOTES_KEPT, Note, NoteBatch
-from meshctl.model.record import EVERYTHING, Record
+from meshctl.model.record import EVERYTHING, Record, Span, whole_table
+from meshctl.model.rights import in_the_name_of, readable_parts, why_refused
+from meshctl.model.roles import Grant, Servers
+from meshctl.model.screening import Screen
 from meshctl.store.interface import Condition, CreatedAt, Delete, Entry, Get, Op, Put, Store, Unchanged, Update
+from meshctl.store.logins import remember_servers
+from meshctl.store.settings import StoreSettings
 
 # A large listing is decoded in parts, so that it does not keep an agent from renewing its lease.
 _DECODED_AT_ONCE = 4000
@@ -23,28 +29,38 @@ class Changes(NamedTuple):
     complete: bool  # a listing that replaces all that was known
 
 
+def prefix_of_mesh(mesh: str) -> str:
+    return f"/meshctl/{mesh}/"
+
+
 class MeshStore:
-    def __init__(self, store: Store, mesh: str) -> None:
-        self.store, self.mesh = store, mesh
-        self._prefix = f"/meshctl/{mesh}/"
+    def __init__(self, store: Store, mesh: str, settings: StoreSettings | None = None) -> None:
+        """`settings` say who the caller is, in a mesh with roles."""
+        self.store, self.mesh, self.login = store, mesh, settings.login if settings else None
+        self._prefix, self._cert = prefix_of_mesh(mesh), settings.cert if settings else None
+
+    @property
+    def user(self) -> str | None:
+        """The caller, if they have the user role."""
+        return self.login.name if self.login and self.login.role == "user" else None
 
     async def read(self, *kinds: type[Record]) -> Document:
         """These tables, or all of them, at one revision."""
-        spans = [(f"{kind.TABLE}/", f"{kind.TABLE}0") for kind in kinds] or [EVERYTHING]
-        return await self.read_spans(spans)
+        return await self.read_spans(list(map(whole_table, kinds)) or [EVERYTHING])
 
     async def read_spans(self, spans: Iterable[tuple[str, str]]) -> Document:
-        snapshot = await self.store.ranges([self._span(*span) for span in spans])
-        return Document(self._changes(snapshot.entries))
+        if self.login:
+            spans = [*(part for span in spans for part in readable_parts(self.login, span)), whole_table(Servers)]
+        return self._document((await self.store.ranges([self._span(*span) for span in spans])).entries)
 
     async def read_keys(self, keys: Iterable[str]) -> Document:
         """One linearizable read."""
         result = await self.store.txn([], [Get(self._prefix + key) for key in keys])
-        return Document(self._changes(result.entries))
+        return self._document(result.entries)
 
     @asynccontextmanager
     async def follow(self, span: tuple[str, str] = EVERYTHING) -> AsyncIterator[AsyncIterator[Changes]]:
-        async with self.store.follow(*self._span(*span)) as updates:
+        async with self.store.follow(*self._span(*readable_parts(self.login, span)[-1])) as updates:
             yield _Decoded(updates, self)
 
     async def commit(self, edit: Edit, *, lease: int = 0, created: Mapping[str, int] | None = None) -> int | None:
@@ -54,9 +70,16 @@ class MeshStore:
         """
         conditions: list[Condition] = [Unchanged(self._prefix + key, at) for key, at in edit.expects.items()]
         conditions += [CreatedAt(self._prefix + key, at) for key, at in (created or {}).items()]
-        ops = [self._op(key, record, edit.replaces.get(key, b""), lease) for key, record in edit.writes.items()]
-        result = await self.store.txn(conditions, ops + self._note_ops(edit.notes))
+        writes = in_the_name_of(self.user, edit.writes) if self.user else edit.writes
+        ops = [self._op(key, record, edit.replaces.get(key, b""), lease) for key, record in writes.items()]
+        try:
+            result = await self.store.txn(conditions, ops + self._note_ops(edit.notes))
+        except Forbidden as error:
+            raise Forbidden((self.login and why_refused(self.login, writes)) or str(error)) from None
         return result.revision if result.ok else None
+
+    async def delete_all(self, span: Span) -> None:
+        await self.store.txn([], [Delete(*self._span(*span))])
 
     async def notes(self, since: int = 0) -> list[Note]:
         """Those still kept whose `seq` is above `since`."""
@@ -76,9 +99,26 @@ class MeshStore:
     def _span(self, start: str, end: str) -> tuple[str, str]:
         return self._prefix + start, self._prefix + end
 
-    def _changes(self, entries: Iterable[Entry]) -> list[Change]:
-        skip = len(self._prefix)
-        return [read_change(entry.key[skip:], entry.value, entry.revision) for entry in entries]
+    def _document(self, entries: list[Entry]) -> Document:
+        self._learn_grants(screen := self._screen(), entries)
+        return Document(self._changes(screen, entries))
+
+    def _screen(self) -> Screen:
+        return Screen(has_roles=self.login is not None)
+
+    def _learn_grants(self, screen: Screen, entries: list[Entry]) -> None:
+        grants, skip = self._prefix + Grant.key_of(), len(self._prefix)
+        for entry in entries:
+            if entry.key.startswith(grants):
+                screen.learn(entry.key[skip:], entry.value)
+
+    def _changes(self, screen: Screen, entries: Iterable[Entry]) -> list[Change]:
+        skip, read = len(self._prefix), screen.read if screen.has_roles else read_change
+        changes = [read(entry.key[skip:], entry.value, entry.revision) for entry in entries]
+        if self.login and self._cert:
+            for servers in (each.record for each in changes if isinstance(each.record, Servers)):
+                remember_servers(self._cert, servers.addresses)
+        return changes
 
     def _op(self, key: str, record: Record | None, replaces: bytes, lease: int) -> Op:
         if record is None:
@@ -113,7 +153,7 @@ def _notes_in(entries: Iterable[Entry], since: int) -> list[Note]:
 # Classes and not generators, so that cancelling a wait does not end the iteration.
 class _Decoded:
     def __init__(self, updates: AsyncIterator[Update], mesh: MeshStore) -> None:
-        self._updates, self._mesh = updates, mesh
+        self._updates, self._mesh, self._screen = updates, mesh, mesh._screen()
         self._update: Update | None = None
         self._decoded: list[Change] = []
 
@@ -121,11 +161,13 @@ class _Decoded:
         return self
 
     async def __anext__(self) -> Changes:
-        update = self._update = self._update or await anext(self._updates)
+        if (update := self._update) is None:
+            update = self._update = await anext(self._updates)
+            self._mesh._learn_grants(self._screen, update.entries)
         while (done := len(self._decoded)) < len(update.entries):
             if done:
                 await trio.lowlevel.checkpoint()
-            self._decoded += self._mesh._changes(update.entries[done : done + _DECODED_AT_ONCE])
+            self._decoded += self._mesh._changes(self._screen, update.entries[done : done + _DECODED_AT_ONCE])
         changes, self._decoded, self._update = self._decoded, [], None
         return Changes(update.revision, changes, update.complete)
 

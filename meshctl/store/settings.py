@@ -1,12 +1,14 @@
 """Where the store is and how to log in to it. Settings that exist are valid."""
 
-import ipaddress
 import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from meshctl.model.addresses import ip_of
 from meshctl.model.errors import BadInput
+from meshctl.model.roles import Login
+from meshctl.store.logins import known_servers, login_in
 
 _FORMS = "etcd://HOST:PORT[,HOST:PORT], etcds://HOST:PORT[,HOST:PORT] or sqlite:///ABSOLUTE/PATH"
 _ENDPOINT = r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<host>[A-Za-z0-9_][A-Za-z0-9_.-]*)):(?P<port>[0-9]{1,5})"
@@ -59,6 +61,17 @@ class StoreSettings:
         listed = self.url.partition("://")[2].removesuffix("/").split(",")
         return list(dict.fromkeys(endpoint.strip() for endpoint in listed))
 
+    @property
+    def login(self) -> Login | None:
+        """Only a certificate from `init` or `invite` has one."""
+        return login_in(self.cert) if self.cert and not self.user else None
+
+    @property
+    def known_servers(self) -> list[str]:
+        """With roles, the addresses that the store has last given for itself."""
+        known = known_servers(self.cert) if self.cert and self.login else []
+        return [each for each in known if re.fullmatch(_ENDPOINT, each)]
+
 
 def _check_sqlite(settings: StoreSettings) -> None:
     if not settings.path.is_absolute() or settings.url.endswith("/") or "\0" in settings.url:
@@ -95,18 +108,11 @@ def _check_tls(settings: StoreSettings) -> None:
 
 def _host(endpoint: str) -> str:
     match = re.fullmatch(_ENDPOINT, endpoint)
-    if not match or not 0 < int(match["port"]) < 65536 or (match["ipv6"] and not _address(match["ipv6"])):
+    if not match or not 0 < int(match["port"]) < 65536 or (match["ipv6"] and not ip_of(match["ipv6"])):
         raise BadInput(f"{endpoint!r} is not a store endpoint; use HOST:PORT, as in 10.0.0.1:2379 or [::1]:2379")
     return match["ipv6"] or match["host"]
 
 
-def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(host)
-    except ValueError:
-        return None
-
-
 def _is_loopback(host: str) -> bool:
-    address = _address(host)
+    address = ip_of(host)
     return address.is_loopback if address else host.lower() == "localhost"

@@ -7,13 +7,11 @@ import trio
 from meshctl.base.bell import Bell
 from meshctl.model.document import Change, Document
 from meshctl.model.members import Report
-from meshctl.model.record import Record
+from meshctl.model.record import Span, one_key, whole_table
 from meshctl.store.mesh import MeshStore
 
 # With more members, one watch of all reports costs less than one each.
 MAX_REPORT_WATCHES = 8
-
-Span = tuple[str, str]
 
 
 class SpanWatch:
@@ -55,14 +53,6 @@ class SpanWatch:
     def _forget(self, span: Span) -> None:
         for key in [key for key in self.doc.entries if span[0] <= key < span[1]]:
             self.doc.apply(Change(key, None, 0))
-
-
-def one_key(key: str) -> Span:
-    return key, f"{key} "  # no name has a space, or anything that sorts before one
-
-
-def whole_table(kind: type[Record]) -> Span:
-    return f"{kind.TABLE}/", f"{kind.TABLE}0"
 
 
 def reports_of(members: Collection[str]) -> set[Span]:

@@ -49,7 +49,7 @@ def xattr_bytes(attributes: Attributes) -> int:
 
 def apply_attributes(target: Target, status: os.stat_result, wanted: Attributes, owners: Owners) -> None:
     """In this order because a new owner clears set-id bits and capabilities, and an ACL sets the mode."""
-    is_open = isinstance(target, int)
+    is_open, wanted = isinstance(target, int), owners.made_safe(wanted, is_folder=stat.S_ISDIR(status.st_mode))
     owner = owners.local(wanted.uid, wanted.gid)
     if owner != (status.st_uid, status.st_gid):
         os.chown(target, *owner, follow_symlinks=is_open)

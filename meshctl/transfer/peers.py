@@ -89,9 +89,9 @@ class Peers(Protocol):
 
 
 class TlsPeers:
-    def __init__(self, identity: Identity, listener: Listener) -> None:
+    def __init__(self, identity: Identity, listener: Listener, *, has_roles: bool = False) -> None:
         self.secret = identity.secret
-        self._identity, self._listener = identity, listener
+        self._identity, self._listener, self._has_roles = identity, listener, has_roles
 
     def dial(self, address: str, fingerprint: str) -> AbstractAsyncContextManager[Channel]:
         return dial(address, fingerprint)
@@ -113,4 +113,5 @@ class TlsPeers:
         account: Ids | None = None,
         twin: str | None = None,
     ) -> TreeReceiver:
-        return TreeReceiver(Path(root), Path(basis) if basis else None, owner, account, Path(twin) if twin else None)
+        basis_path, twin_path = (Path(each) if each else None for each in (basis, twin))
+        return TreeReceiver(Path(root), basis_path, owner, account, twin_path, is_wary=self._has_roles)

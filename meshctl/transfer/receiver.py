@@ -72,14 +72,15 @@ class TreeReceiver:
         owner: Ids | None = None,
         account: Ids | None = None,
         twin: Path | None = None,
+        is_wary: bool = False,
     ) -> None:
         """`owner` gets every file. `account` is that of the program's user, who gets what was theirs.
 
-        `twin` is a tree that will be made equal to the root, and so needs room too.
+        `twin` is a tree that will be made equal to the root, and so needs room too. For `is_wary`, see `Owners`.
         """
         self._twin = twin
         self._root = root
-        self._owners = partial(Owners.of, sole=owner, account=account)
+        self._owners = partial(Owners.of, sole=owner, account=account, is_wary=is_wary)
         self._basis = basis
         self._checkpoint: _Checkpoint | None = None
         self._mirror: Mirror | None = None

@@ -29,7 +29,7 @@ class Connection:
     async def _hold(self, settings, mesh, opened):
         try:
             async with open_store(settings) as store:
-                opened.set_result((MeshStore(store, mesh), trio.lowlevel.current_trio_token()))
+                opened.set_result((MeshStore(store, mesh, settings), trio.lowlevel.current_trio_token()))
                 await self._closing.wait()
         except Exception as error:
             opened.set_exception(error)

@@ -48,6 +48,14 @@ def _identity_of(name):
         return Path(directory, "identity.pem").read_bytes()
 
 
+def in_this_process(*arguments, status=0):
+    """A command line. Returns its output, and its complaints if it is to fail."""
+    out = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
+    with redirect_stdout(out), redirect_stderr(io.StringIO()) as err:
+        ended = run_command(list(map(str, arguments)))
+    return _said(ended, status, out.buffer.getvalue().decode(), err.getvalue())
+
+
 def _said(status, wanted, out, err):
     assert status == wanted and "Traceback" not in err and "internal error" not in err, out + err
     return out + err if status else out
@@ -158,9 +166,7 @@ class Mesh:
     def cli(self, *arguments, status=0):
         """The same without the cost of a process."""
         options = [f"--{option}={value}" for option, value in self._options.items()]
-        with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
-            ended = run_command([*options, *map(str, arguments)])
-        return _said(ended, status, out.getvalue(), err.getvalue())
+        return in_this_process(*options, *arguments, status=status)
 
     def apply(self, *, on=None, policy=None, stopped=False, **programs):
         """With `on`, the others are cordoned until the programs have been placed."""
@@ -194,7 +200,7 @@ class Mesh:
 
         async def connected():
             async with open_store(self._settings) as store:
-                return await use(MeshStore(store, self.name))
+                return await use(MeshStore(store, self.name, self._settings))
 
         return trio.run(connected)
 

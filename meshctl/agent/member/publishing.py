@@ -17,12 +17,13 @@ from meshctl.model.errors import MeshError
 from meshctl.model.members import UNPUBLISHED
 from meshctl.model.process import Launch
 from meshctl.model.programs import Program
+from meshctl.model.record import Span
 from meshctl.model.routes import Routes
 from meshctl.peer.forwarding.orders import Problems, Published, Table, is_our_user, newest_lines, send, socket_name
 from meshctl.runtime.client import FORWARDER, KeeperClient
 from meshctl.sched.publishing import published_ports
 from meshctl.sched.reaching import RouteFinder
-from meshctl.store.spans import Span, SpanWatch, reports_of
+from meshctl.store.spans import SpanWatch, reports_of
 
 _FIRST_UNPRIVILEGED_PORT = 1024
 _CONNECT_EVERY_S = 0.05

@@ -1,5 +1,6 @@
 """Being a member: joining, keeping the lease, and joining again when it is lost."""
 
+import logging
 import math
 import secrets
 from collections.abc import Callable
@@ -21,12 +22,16 @@ from meshctl.model.errors import MeshError
 from meshctl.model.leading import CatchUp, Control, Leader
 from meshctl.model.members import Alive, Load, Member, Release, Report, Site
 from meshctl.model.programs import Instance
+from meshctl.model.roles import Grant
 from meshctl.runtime.interface import Keeper
 from meshctl.sched.members import sites
 from meshctl.sched.worker import behind
+from meshctl.sched.worker.trust import labels_of
 from meshctl.store.mesh import MeshStore
 
 REFRESHES_A_LEASE = 3
+
+log = logging.getLogger(__name__)
 
 
 class Session(NamedTuple):
@@ -37,6 +42,7 @@ class Session(NamedTuple):
     report: Report  # likewise
     revision: int = 0  # at which it joined
     found_behind: bool = False  # whether its join said that the store is behind
+    given_labels: dict[str, str] | None = None  # by an admin, as of its join
 
 
 async def join(
@@ -54,8 +60,10 @@ async def join(
         lease, release = await mesh.store.grant(doc.policy.lease), _release(name, machine.keeper)
         report = report_after(doc.reports.get(name))
         session = Session(secrets.token_hex(8), lease, doc.policy.lease, release, report, found_behind=is_behind)
+        session = session._replace(given_labels=_given_labels(doc, name))
         alive = Alive(name, session.id, machine.clock.boot_id(), machine.network, knows_leftovers_in=session.id)
-        edit = Edit(doc).put(member, alive, machine.site).overwrite(release).overwrite(report)
+        labelled = replace(member, labels=labels_of(doc, member))
+        edit = Edit(doc).put(labelled, alive, machine.site).overwrite(release).overwrite(report)
         if not doc.is_up(name):
             edit.drop(Load.key_of(name))  # it takes no work on figures from before it was down
         if doc.leader and doc.leader.name == name:
@@ -66,12 +74,14 @@ async def join(
                 edit.put(behind.opened(doc, name, machine.clock.wall()))
         if revision := await mesh.commit(edit, lease=session.lease):
             bookmark.move_to(revision)
+            if ignored := sorted(member.labels.keys() - labelled.labels.keys()):
+                log.warning("only an admin gives labels in this mesh, so these are ignored: %s", ", ".join(ignored))
             return session._replace(revision=revision)
 
 
 async def _read_when_free(mesh: MeshStore, machine: Machine, member: Member) -> Document:
     """The member's records, once no agent of another boot or site is alive under its name."""
-    keys = [kind.key_of(member.name) for kind in (Member, Alive, Report, Site)]
+    keys = [kind.key_of(member.name) for kind in (Member, Alive, Report, Site, Grant)]
     keys += [kind.key_of() for kind in (Control, Leader, CatchUp)]
     first_seen = math.inf
     while True:
@@ -105,6 +115,10 @@ def _release(member: str, keeper: Keeper) -> Release:
     return Release(member, __version__, keeper.version, (*capabilities.OF_AGENT, *keeper.capabilities))
 
 
+def _given_labels(doc: Document, member: str) -> dict[str, str] | None:
+    return doc.grants[member].labels if member in doc.grants else None
+
+
 def _check_identity(doc: Document, member: Member) -> None:
     known = doc.members.get(member.name)
     if known and known.id != member.id:
@@ -115,12 +129,13 @@ def _check_identity(doc: Document, member: Member) -> None:
 
 
 def is_current(view: View, session: Session, keeper: Keeper) -> bool:
-    """A new lease, a keeper of another version, or a store that is behind takes a new join."""
+    """A new lease, new labels, a keeper of another version, or a store that is behind takes a new join."""
     doc, member = view.doc, view.member
     if view.store_is_behind or behind.is_awaited(doc, member) or behind.was_passed_over(doc, member):
         return False
     alive = doc.alive.get(member)
     as_joined = doc.policy.lease == session.lease_s and _release(member, keeper) == session.release
+    as_joined &= _given_labels(doc, member) == session.given_labels
     return alive is not None and alive.session == session.id and as_joined
 
 

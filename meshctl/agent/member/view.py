@@ -1,11 +1,13 @@
 """A member's view of the shared records. It changes by whole revisions, so it is always one that the store had."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 import trio
 
 from meshctl.base.bell import Bell
 from meshctl.model.document import Document
+from meshctl.model.errors import MeshError, unwrapped
 from meshctl.model.programs import Instance
 from meshctl.model.record import SHARED
 from meshctl.sched.standbys.listing import Listing
@@ -59,6 +61,20 @@ class View:
     def find_store_behind(self) -> None:
         self.store_is_behind = True
         self.bell.ring()
+
+    @asynccontextmanager
+    async def only_while(self, condition: Callable[[], object], otherwise: str) -> AsyncIterator[None]:
+        """Ends the block with that error once the condition fails."""
+
+        async def watch() -> None:
+            await self.bell.until(lambda: not condition())
+            raise MeshError(otherwise)
+
+        with unwrapped():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(watch)
+                yield
+                nursery.cancel_scope.cancel()
 
     async def reach(self, revision: int, timeout_s: float = CATCH_UP_S) -> bool:
         with trio.move_on_after(timeout_s):

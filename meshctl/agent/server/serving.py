@@ -21,6 +21,7 @@ from meshctl.peer.identity import digest
 from meshctl.runtime.keeper.wire import AHEAD, DROP
 from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.holder import current_copy, is_sealed, waiting_copy
+from meshctl.sched.worker.trust import why_not_move_to
 from meshctl.transfer.peers import Connection, Sender
 
 
@@ -38,10 +39,10 @@ class Source:
             await view.bell.until(lambda: self._live_move(call))
         if (move := self._live_move(call)) is None:
             raise MeshError(f"{view.member} serves state only to the target of a move in flight")
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._fail_unless, lambda: self._live_move(call), "the move has ended")
+        if why := why_not_move_to(view.doc, move.programs, move.target):
+            raise MeshError(why)
+        async with view.only_while(lambda: self._live_move(call), "the move has ended"):
             await self._serve(channel, move)
-            nursery.cancel_scope.cancel()
 
     async def forget_ended_moves(self) -> None:
         """A sender's records of a large tree take memory, and a checkpoint takes disk."""
@@ -64,10 +65,6 @@ class Source:
         if move is None or move.source != self._view.member or move.target not in doc.members:
             return None
         return move if secrets.compare_digest(doc.members[move.target].secret_digest, digest(call.secret)) else None
-
-    async def _fail_unless(self, condition: Callable[[], object], otherwise: str) -> None:
-        await self._view.bell.until(lambda: not condition())
-        raise MeshError(otherwise)
 
     async def _serve(self, channel: Connection, move: Move) -> None:
         while True:

@@ -19,6 +19,7 @@ from meshctl.runtime.keeper.wire import LONGEST_CHECKPOINT_S
 from meshctl.sched.standbys.keeping import why_not_now, why_not_sync
 from meshctl.sched.standbys.syncing import MOST_FROZEN_S, keeping_memory
 from meshctl.sched.worker.actions import LocalState
+from meshctl.sched.worker.trust import why_not_take_from
 from meshctl.transfer.peers import Connection
 
 # A move to this member, or its owner, waits so long for a sync to end. One that is cut costs a look at every file.
@@ -70,7 +71,8 @@ class StandbySide:
             filter(None, (self._machine.keeper.terms.why_not_as(each.spec.user) for each in programs)), None
         ):
             return refusal
-        return why_not_sync(doc, self._view.member, call.holder, call.states)
+        distrust = why_not_take_from(doc, (program_of(state.id) for state in call.states), call.holder)
+        return why_not_sync(doc, self._view.member, call.holder, call.states) or distrust
 
     def _why_not(self, call: Sync) -> str | None:
         return self._why_never(call) or why_not_now(self._view.doc, self._has(), call.states, urgent=call.is_urgent)

@@ -75,7 +75,7 @@ class Bundles:
             await view.bell.until(is_a_member)
         if not is_a_member():
             raise MeshError(f"{view.member} gives bundles only to the members of its mesh")
-        async with self._in_use():
+        async with view.only_while(is_a_member, "the caller is no longer a member"), self._in_use():
             await exchange.give(channel, call.bundle, manifest, self.dir.chunks)
 
     async def sweep(self, used: Collection[str], grace_s: float) -> None:

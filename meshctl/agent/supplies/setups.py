@@ -53,7 +53,8 @@ class Setups:
     ) -> None:
         """Its output goes to the log of this instance."""
         made, files = self.dir_of(name), f"{self._root}/{name}/files"
-        launch = equipped(setup_launch(program, instance, name, made, files), self._view.doc, instance)
+        doc = self._view.doc
+        launch = equipped(setup_launch(doc.with_env(program), instance, name, made, files), doc, instance)
         await self._wait(lambda: launch.id not in self._locks.taken, launch.id, on_progress)
         async with self._locks.locked(launch.id):
             if self.is_done(made):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -39,9 +40,11 @@ class Supplier:
 
     async def obtain(self, program: Program, instance: Instance, on_progress: Callable[[], None]) -> str | None:
         """Returns the directory of its setup."""
-        if (supplies := program.spec.supplies) is None:
+        if (supplies := program.supplies) is None:
             return None
         setup_dir, manifest = None, await self.bundles.obtain(supplies.bundle, on_progress) if supplies.bundle else ()
+        if supplies.bundle and supplies.belongs_to:
+            await self._clock.in_thread(partial(self.bundles.dir.check_user, supplies.bundle, supplies.belongs_to))
         if supplies.setup:
             name = await self._clock.in_thread(lambda: setup_name(supplies, manifest))
             try:
@@ -97,6 +100,6 @@ class Supplier:
 
     def _remember(self, program: Program, setup: Process) -> None:
         """It counts as a quick failure, however long it took."""
-        key = program.spec.supplies, program.lineage, program.generation
+        key = program.supplies, program.lineage, program.generation
         self.failed[key] = replace(setup, spent=Spent(program.generation), setup_dir=None)
         self._view.bell.ring()

@@ -9,6 +9,7 @@ from meshctl.runtime.keeper.output import last_line
 from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.hardware import equipped
 from meshctl.sched.worker.holder import hooks_of, is_running
+from meshctl.sched.worker.images import image_at_hand
 from meshctl.sched.worker.launch import expand_all, launch_of
 
 
@@ -20,7 +21,8 @@ async def run_hooks(doc: Document, has: LocalState, keeper: Keeper, move: Move) 
     for hook in ("can_move", "before_stop"):
         for program, instance in running:
             command, setup_dir = hooks_of(program, move).get(hook), setup_dirs[instance.ident]
-            launch = equipped(launch_of(program, instance, has.data_dir, None, setup_dir), doc, instance)
+            image = image_at_hand(has, program, instance)
+            launch = equipped(launch_of(doc.with_env(program), instance, has.data_dir, image, setup_dir), doc, instance)
             if command and (failure := await _run(keeper, launch, command)):
                 detail = f"{hook} of {program.name} {failure}"
                 return Outcome(move.id, has.member, "postponed" if hook == "can_move" else "failed", detail=detail)

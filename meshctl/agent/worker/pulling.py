@@ -27,6 +27,7 @@ from meshctl.runtime.keeper.wire import LONGEST_CHECKPOINT_S
 from meshctl.sched.worker.hardware import equipped
 from meshctl.sched.worker.images import obtaining
 from meshctl.sched.worker.launch import launch_of
+from meshctl.sched.worker.trust import why_not_take_from
 from meshctl.transfer.peers import Connection, Receiver
 from meshctl.transfer.receiver import CannotReceive, PassResult
 
@@ -83,6 +84,8 @@ class Puller:
         inbound = self._inbound.setdefault(move.id, _Inbound())
         inbound.beat_at = trio.current_time()
         unit = doc.unit_in(move)
+        if why := why_not_take_from(doc, move.programs, move.source):
+            raise MeshError(why)
         for program, instance in unit:
             if move.phase == "copying" and (problem := await self._why_cannot_run(move, program, instance, inbound)):
                 raise MeshError(f"{program.name} cannot run on {name}: {problem}")
@@ -122,8 +125,8 @@ class Puller:
             setup_dir = await self._supplier.obtain(program, here, on_progress)
         except MeshError as error:
             return str(error)
-        launch = equipped(launch_of(program, here, self._copies.dirs.data_dir, image, setup_dir), doc, here)
-        return await keeper.why_cannot_run(launch, ports)
+        launch = launch_of(doc.with_env(program), here, self._copies.dirs.data_dir, image, setup_dir)
+        return await keeper.why_cannot_run(equipped(launch, doc, here), ports)
 
     async def _why_cannot_resume(self, move: Move, program: Program, instance: Instance) -> str | None:
         """One that goes back is taken as it is, as it has nowhere else to go."""

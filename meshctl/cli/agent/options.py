@@ -119,7 +119,7 @@ def _checks(base: Path | None) -> dict[str, Check[object]]:
         "data_dir": partial(_directory, base),
         "listen": _address,
         "advertise": partial(_address, needs_port=False),
-        "label": _labels,
+        "label": parse_labels,
         "cpus": _cpus,
         "mem": _memory,
         "watts": number(),
@@ -185,7 +185,7 @@ def _users(value: object) -> tuple[str, ...]:
     return tuple(sorted(set(names)))
 
 
-def _labels(value: object) -> dict[str, str]:
+def parse_labels(value: object) -> dict[str, str]:
     if isinstance(value, dict):
         value = [f"{key}={each if isinstance(each, str) else _scalar(key, each)}" for key, each in value.items()]
     labels: dict[str, str] = {}

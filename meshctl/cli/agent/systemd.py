@@ -1,15 +1,17 @@
 """Installing units, and moving the agent into the one that holds its programs."""
 
 import os
+import re
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from meshctl.cli.config import user_config_dir
-from meshctl.model.errors import MeshError
+from meshctl.model.errors import BadInput, MeshError
+from meshctl.model.names import shown
 from meshctl.runtime.keeper.cgroups import AGENT_LEAF
 
 SYSTEM_UNITS = Path("/etc/systemd/system")
@@ -21,8 +23,8 @@ def units_dir(*, user: bool) -> Path:
     return user_config_dir() / "systemd" / "user" if user else SYSTEM_UNITS
 
 
-def install(units: Mapping[str, str], name: str, *, user: bool) -> Path:
-    """Returns their directory. Programs that run under earlier units of this name run on."""
+def install(units: Mapping[str, str], then: Sequence[list[str]], *, user: bool) -> Path:
+    """`then` are commands for systemctl. Returns the units' directory."""
     directory = units_dir(user=user)
     try:
         directory.mkdir(parents=True, exist_ok=True)
@@ -32,7 +34,7 @@ def install(units: Mapping[str, str], name: str, *, user: bool) -> Path:
         raise MeshError(
             f"cannot write to {directory}: {'permission denied' if user else 'use sudo, or --user-units'}"
         ) from None
-    for words in (["daemon-reload"], ["enable", f"{name}.service"], ["restart", f"{name}-agent.service"]):
+    for words in (["daemon-reload"], *then):
         _run(["systemctl", *(["--user"] if user else []), *words], directory)
     return directory
 
@@ -45,6 +47,20 @@ def _run(command: list[str], directory: Path) -> None:
         cause = str(error)
     if cause:
         raise MeshError(f"the units are in {directory}, but `{' '.join(command)}` failed: {cause}")
+
+
+def command_line(words: Iterable[str]) -> str:
+    program, *arguments = words
+    # systemd has no way to write these in the first word.
+    through = ["/usr/bin/env"] if re.search(r"""[$"'\\]""", program) else []
+    return " ".join(quoted(word.replace("$", "$$")) for word in (*through, program, *arguments))
+
+
+def quoted(word: str) -> str:
+    if not word.isprintable():
+        raise BadInput(f"{shown(word)} cannot go in a unit: it has a control character or an invisible one")
+    escaped = re.sub(r'["\\]', r"\\\g<0>", word).replace("%", "%%")
+    return escaped if re.fullmatch(r"[\w%$/=:,.@+-]+", word) else f'"{escaped}"'
 
 
 def enter_unit(unit: str) -> None:

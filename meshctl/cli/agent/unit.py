@@ -103,7 +103,9 @@ def unit(install: bool, user_units: bool, unit_name: str) -> None:
     units = _units(unit_name, settings, user_units)
     if install:
         _refuse_a_second_set(settings.data_dir, systemd.units_dir(user=user_units) / f"{unit_name}-programs.service")
-        directory = systemd.install(units, unit_name, user=user_units)
+        # Programs that run under earlier units of this name run on.
+        then = ["enable", f"{unit_name}.service"], ["restart", f"{unit_name}-agent.service"]
+        directory = systemd.install(units, then, user=user_units)
         say(f"installed {', '.join(units)} in {directory}, and started the agent; check with `meshctl doctor`")
     else:
         print("\n".join(f"# {file}\n{text}" for file, text in units.items()), end="", flush=True)
@@ -135,8 +137,8 @@ def _units(name: str, settings: AgentSettings, user: bool) -> dict[str, str]:
         "name": name,
         "start": _command_line(start),
         "stop": _command_line(["agent", "stop", f"--data-dir={settings.data_dir}"]),
-        "data_dir": _quoted(str(settings.data_dir)),
-        "environment": "".join(f"Environment={_quoted(each)}\n" for each in variables),
+        "data_dir": systemd.quoted(str(settings.data_dir)),
+        "environment": "".join(f"Environment={systemd.quoted(each)}\n" for each in variables),
         "target": "default.target" if user else "multi-user.target",
         "needs": "" if user else _SYSTEM_NEEDS,
         # A weight counts only among siblings, and the owner's sessions are in a slice at the top.
@@ -180,14 +182,4 @@ def _agent_arguments(settings: AgentSettings) -> Iterator[str]:
 
 
 def _command_line(arguments: Iterable[str]) -> str:
-    # systemd has no way to write these in the first word.
-    through = ["/usr/bin/env"] if re.search(r"""[$"'\\]""", sys.executable) else []
-    words = [*through, sys.executable, "-P", "-m", "meshctl", *arguments]
-    return " ".join(_quoted(word.replace("$", "$$")) for word in words)
-
-
-def _quoted(word: str) -> str:
-    if not word.isprintable():
-        raise BadInput(f"{shown(word)} cannot go in a unit: it has a control character or an invisible one")
-    escaped = re.sub(r'["\\]', r"\\\g<0>", word).replace("%", "%%")
-    return escaped if re.fullmatch(r"[\w%$/=:,.@+-]+", word) else f'"{escaped}"'
+    return systemd.command_line([sys.executable, "-P", "-m", "meshctl", *arguments])

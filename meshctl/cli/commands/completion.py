@@ -67,5 +67,5 @@ async def _names(kind: str) -> list[str]:
         return []
     async with open_store(settings) as store:
         with trio.fail_after(_STORE_S):
-            doc = await MeshStore(store, mesh_name()).read(Member if kind == "member" else Program)
+            doc = await MeshStore(store, mesh_name(), settings).read(Member if kind == "member" else Program)
     return sorted([*doc.members, *(name for name, program in doc.programs.items() if not program.removed)])

@@ -1,4 +1,4 @@
-"""`recover`, `member forget` and `member accept`."""
+"""`recover`, and `member` with its commands."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -36,7 +36,7 @@ def recover(program: str, source: str | None, epoch: int | None, empty: bool, ye
 @click.group()
 @store_options()
 def member() -> None:
-    """Remove a member that is gone for good, or accept a copy in its place."""
+    """Remove a member that is gone, accept a copy in its place, or label one."""
 
 
 @member.command()
@@ -65,6 +65,17 @@ def accept(name: str, yes: bool) -> None:
     if not client().accept(name, partial(_consent, yes)):
         raise MeshError(f"nothing was changed; if nothing runs where {name} last was, repeat with --yes")
     say(f"the next agent that joins as {name} is accepted")
+
+
+@member.command()
+@click.argument("name")
+@click.argument("labels", metavar="[KEY=VALUE]...", nargs=-1)
+@store_options()
+def label(name: str, labels: Sequence[str]) -> None:
+    """In a mesh with roles, give a member these labels, in place of those it has."""
+    from meshctl.cli.commands.access import set_labels  # not at the top: the other commands start sooner
+
+    say(f"labelled {name}" if set_labels(name, labels) else f"{name} has these labels already")
 
 
 def _consent(yes: bool, losses: Sequence[str]) -> bool:

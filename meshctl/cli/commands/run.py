@@ -8,7 +8,7 @@ from typing import Any
 import click
 import msgspec
 
-from meshctl.cli.options import client, json_option, store_options
+from meshctl.cli.options import WithOwnUser, client, json_option, store_options
 from meshctl.cli.render.output import complain, say, say_json
 from meshctl.client.running import Submitted
 from meshctl.client.waiting import Goal
@@ -26,15 +26,10 @@ _STORIES = {
 }
 
 
-class _RunCommand(click.Command):
+class _RunCommand(WithOwnUser):
     """Insists on `--`, so that no option of the program is ever taken for one of ours."""
 
     allow_extra_args = True
-
-    def __init__(self, *arguments: Any, params: list[click.Parameter], **settings: Any) -> None:
-        # `--user` is the program's here. The store's goes before `run`.
-        own = [each for each in params if each.expose_value or each.name != "user"]
-        super().__init__(*arguments, params=own, **settings)  # type: ignore[misc]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
@@ -109,6 +104,7 @@ def run(
         raise BadInput(f"--set {both[0]}: {_option_of(both[0])} sets it too; give one of them")
     keys |= {**others, "kind": "service" if service else "job"}
     submitted = _submit(check_name("program", name), command, keys, others, stopped, out)
+    name = submitted.name
     if not as_json:
         say(_story(submitted) + (f"; it waits for `meshctl start {name}`" if stopped else ""))
     if follow:
@@ -180,7 +176,7 @@ def _submit(
         option = f"--set {path[0]}" if path[0] in by_set else _option_of(path[0])
         raise BadInput(f"{' '.join([option, *path[1:]])}: {error.cause}") from None
     for warning in submitted.warnings:
-        complain(f"warning: {warning.removeprefix(f'programs.{name}.')}")
+        complain(f"warning: {warning.removeprefix(f'programs.{submitted.name}.')}")
     return submitted
 
 

@@ -1,12 +1,12 @@
 """`status`: the mesh at a glance."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import click
 
-from meshctl.cli.options import client, json_option, store_options
+from meshctl.cli.options import client, json_option, store_options, store_settings
 from meshctl.cli.render.output import say, say_json
 from meshctl.cli.render.remarks import (
     COLOURS,
@@ -22,7 +22,7 @@ from meshctl.cli.render.remarks import (
 )
 from meshctl.cli.render.tables import Cell, fitted, show_table
 from meshctl.client.checks.standbys import standby_warnings
-from meshctl.client.narrowing import narrowed
+from meshctl.client.narrowing import narrowed, of_user
 from meshctl.client.values import GpuStatus, MemberStatus, MoveStatus, Resources, Status
 from meshctl.model.names import split_instance
 from meshctl.model.programs import instance_id
@@ -48,17 +48,20 @@ def _no_collections() -> Iterator[None]:
 @click.command()
 @click.argument("programs", metavar="[PROGRAM]...", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="List everything, however large the mesh, and each GPU.")
+@click.option("--mine", is_flag=True, help="Only your own programs, in a mesh with roles.")
 @json_option
 @store_options()
 @_no_collections()
-def status(programs: tuple[str, ...], everything: bool, as_json: bool) -> None:
+def status(programs: tuple[str, ...], everything: bool, mine: bool, as_json: bool) -> None:
     """Show the members, the programs and the moves in flight.
 
     A large mesh is counted, and only what needs attention is listed. Name programs to see only them and their members.
     An array is one line of counts, unless you give --all or name a task.
     """
-    wanted = [split_instance(each) for each in programs]
+    wanted = [split_instance(each) for each in _full_names(programs)]
     mesh = narrowed(client().status(), wanted) if wanted else client().status()
+    if mine:
+        mesh = of_user(mesh, _user())
     if as_json:
         say_json(mesh)
         return
@@ -76,6 +79,15 @@ def status(programs: tuple[str, ...], everything: bool, as_json: bool) -> None:
     _show_programs(lines_of(mesh, history=bool(wanted), singly=singly), everything or bool(wanted))
     _show_moves(mesh, everything)
     _show_warnings(mesh, everything)
+
+
+def _full_names(programs: Sequence[str]) -> Iterable[str]:
+    return map(client().full_name, programs) if programs and _user() else programs
+
+
+def _user() -> str | None:
+    login = store_settings().login
+    return login.name if login and login.role == "user" else None
 
 
 def _tell(text: str, colour: str | None = None) -> None:

@@ -69,7 +69,7 @@ def _by_last_write(ahead_s: float) -> Finding:
 
 def _certificate_fault(name: str, certificate: x509.Certificate, today: datetime) -> Finding | None:
     start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
-    renew = "issue a new one, as `scripts/make-certs --renew` does, and restart what uses it"
+    renew = "run `meshctl renew`; without roles, use `scripts/make-certs --renew`, and restart what uses it"
     if today < start:
         text = f"the certificate {name} is not valid before {start:%Y-%m-%d %H:%M} UTC"
         return Finding("clocks", "problem", text, "set the clock here, or where it was made")

@@ -46,13 +46,14 @@ class Seen:
     ahead_s: float | None = None  # of this machine's wall clock
     certificate: bytes | None = None
     refuses_compaction: bool = False
+    version: str | None = None
 
 
 async def look_at(settings: StoreSettings, mesh: str, seen: Seen) -> None:
     """Fills in `seen` as it goes, so that what was learnt survives a deadline."""
     alone = replace(settings, url=f"{settings.scheme}://{seen.address}")
     try:
-        async with open_store(alone) as store:
+        async with open_store(alone, alone=True) as store:
             await MeshStore(store, mesh).read(Leader)  # connects, and logs in
             seen.read_s = min([await _timed_read(MeshStore(store, mesh)) for _ in range(3)])
             seen.refuses_compaction = await _refuses_compaction(store)
@@ -127,6 +128,8 @@ def _read_pages(settings: StoreSettings, seen: Seen) -> None:
         metrics = _get(connection, "/metrics", seen)
         seen.size = _metric(metrics, "etcd_mvcc_db_total_size_in_bytes")
         seen.quota = _metric(metrics, "etcd_server_quota_backend_bytes")
+        if version := re.search(r'^etcd_server_version\{server_version="(\d+\.\d+\.\d+)', metrics, re.MULTILINE):
+            seen.version = version[1]
         if health := re.search(r'"health":\s*"(true|false)"', _get(connection, "/health", seen)):
             seen.healthy = health[1] == "true"
 

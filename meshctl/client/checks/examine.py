@@ -8,7 +8,7 @@ import trio
 
 from meshctl import __version__
 from meshctl.base.clock import boot_id
-from meshctl.client.checks import clocks, endpoints, members, standbys, surroundings, versions
+from meshctl.client.checks import clocks, endpoints, members, roles, standbys, surroundings, versions
 from meshctl.client.checks.endpoints import Seen
 from meshctl.client.checks.findings import Diagnosis, Finding
 from meshctl.model.document import Document
@@ -16,6 +16,7 @@ from meshctl.model.errors import MeshError, StoreUnreachable
 from meshctl.model.leading import Control, Leader, MeshTime, SchedulerFault
 from meshctl.model.members import Alive, Load, Member, Release
 from meshctl.model.programs import Program
+from meshctl.model.roles import Grant
 from meshctl.store.connect import open_store
 from meshctl.store.etcd.endpoint import tls_context
 from meshctl.store.interface import DEADLINE_S
@@ -36,7 +37,7 @@ class _Facts:
 async def examine(settings: StoreSettings, mesh: str) -> Diagnosis:
     if settings.scheme == "etcds":
         tls_context(settings)  # refuses a file that is no certificate
-    seen = [] if settings.scheme == "sqlite" else list(map(Seen, settings.endpoints))
+    seen = [] if settings.scheme == "sqlite" else list(map(Seen, settings.known_servers or settings.endpoints))
     facts = _Facts(seen, StoreUnreachable(f"cannot reach the store {settings.url}: no answer"))
     with trio.move_on_after(_WITHIN_S):
         async with trio.open_nursery() as nursery:
@@ -44,6 +45,8 @@ async def examine(settings: StoreSettings, mesh: str) -> Diagnosis:
             for each in seen:
                 nursery.start_soon(endpoints.look_at, settings, mesh, each)
     findings = [*_judge_store(settings, facts), *_judge_mesh(facts)]
+    if isinstance(facts.store, Document):
+        findings += roles.judge_roles(settings, facts.store, filter(None, (each.version for each in seen)))
     findings += clocks.judge_certificates(settings, seen, time.time())
     ok = all(finding.level != "problem" for finding in findings)
     return Diagnosis(settings.url, mesh, not isinstance(facts.store, StoreUnreachable), ok, findings)
@@ -55,11 +58,11 @@ async def _look_at_mesh(settings: StoreSettings, mesh: str, facts: _Facts) -> No
         return
     try:
         async with open_store(settings) as store:
-            facts.store = await MeshStore(store, mesh).read(
-                Control, Leader, MeshTime, SchedulerFault, Member, Release, Alive, Load, Program
+            facts.store = await MeshStore(store, mesh, settings).read(
+                Grant, Control, Leader, MeshTime, SchedulerFault, Member, Release, Alive, Load, Program
             )
             if any(each.spec.standbys for each in facts.store.programs.values()):
-                facts.store = await MeshStore(store, mesh).read()
+                facts.store = await MeshStore(store, mesh, settings).read()
     except MeshError as error:
         facts.store = error
         return

@@ -4,7 +4,9 @@ from typing import Literal
 
 from meshctl.client.values import Value
 
-Check = Literal["store", "leader", "versions", "sensors", "disks", "cgroups", "programs", "standbys", "peers", "clocks"]
+Check = Literal[
+    "store", "leader", "versions", "sensors", "disks", "cgroups", "programs", "standbys", "peers", "clocks", "roles"
+]
 
 
 class Finding(Value, frozen=True):

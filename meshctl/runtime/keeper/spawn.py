@@ -75,13 +75,18 @@ class Driver:
             if launch.get("yields"):
                 priority.demote(os.getpid())
         self._surround(account)
+        first, rest = _way_to_cwd(launch)
         with step(f"enter {launch['cwd']!r}"):
-            os.chdir(launch["cwd"])
+            os.chdir(first)
         if account:
             with step(f"become user {account.pw_name!r}"):
                 os.setgroups(groups)
                 os.setgid(account.pw_gid)
                 os.setuid(account.pw_uid)
+        if launch.get("confined"):
+            with step(f"enter {launch['cwd']!r}"):
+                linux.gain_no_privileges()
+                os.chdir(rest)
         if seen_at := launch.get("state_path"):
             with step(f"reach its state at {seen_at!r}"):
                 os.stat(seen_at)
@@ -93,6 +98,14 @@ class Driver:
 
     def _tie_to(self, parent: int) -> None:
         linux.die_with(parent)
+
+
+def _way_to_cwd(launch: Message) -> tuple[str, str]:
+    """The part that is entered with the keeper's rights, and the rest. A user's gets them only as far as its state."""
+    cwd, state = launch["cwd"], launch["env"].get("MESH_STATE_DIR", "/")
+    if not launch.get("confined"):
+        return cwd, "."
+    return (state, f"./{cwd.removeprefix(state)}") if mounts.is_under(cwd, [state]) else ("/", cwd)
 
 
 def read_secrets(launch: Message) -> dict[str, str]:

@@ -16,7 +16,7 @@ VERSION = 1  # of this protocol
 # What a key may need of the keeper beyond what 0.1.0's can do. Each name begins with "keeper.".
 _KEYS = (
     *("stop_scope", "env_file", "unhealthy_after", "state_path", "image", "hide"),
-    *("standbys", "setup", "time_limit", "memory"),
+    *("standbys", "setup", "time_limit", "memory", "confine"),
 )
 CAPABILITIES = tuple(f"keeper.{key}" for key in _KEYS)
 SOCKET_NAME = "socket"

@@ -12,8 +12,9 @@ from meshctl.model.meshfile import MeshFile, warnings
 from meshctl.model.names import shown
 from meshctl.model.program_input import related
 from meshctl.model.programs import Program
+from meshctl.model.roles import Env
 from meshctl.model.spec import MAX_GROUP_SIZE, MAX_UNIT_PROGRAMS, Spec
-from meshctl.sched.commands.operators import set_policy
+from meshctl.sched.commands.operators import set_policy, with_spec
 from meshctl.sched.placement.too_large import too_large
 from meshctl.sched.publishing import check_published
 from meshctl.sched.view.units import anchor_of, unit_of
@@ -72,15 +73,40 @@ def _unknown_relations(doc: Document, names: Iterable[str]) -> Iterator[str]:
 
 
 def _updated(doc: Document, name: str, spec: Spec, lineage: str, stopped: bool) -> Program:
-    old = doc.programs.get(name)
-    if old is None:
-        return Program(name, lineage, spec, stopped=stopped)
+    user = doc.user_of(name)
+    if (old := _as_given(doc, name)) is None:
+        return Program(name, lineage, spec, stopped=stopped, belongs_to=user.name if user else None)
     restart = old.removed or any(getattr(old.spec, key) != getattr(spec, key) for key in _NEED_RESTART)
     restart |= old.spec.keeps_memory != spec.keeps_memory
     stays_stopped = stopped or (old.stopped and not old.removed)
     if old.spec.user != spec.user:
         old = replace(old, former_user=old.spec.user)
-    return replace(old, spec=spec, generation=old.generation + restart, stopped=stays_stopped, removed=False)
+    return replace(with_spec(doc, old, spec), generation=old.generation + restart, stopped=stays_stopped, removed=False)
+
+
+def _as_given(doc: Document, name: str) -> Program | None:
+    return doc.with_env(doc.programs[name]) if name in doc.programs else None
+
+
+def put_programs(doc: Document, programs: Iterable[Program]) -> Edit:
+    """With roles, each one's `env` is stored apart."""
+    edit = Edit(doc)
+    for program in programs:
+        env = Env(program.name, program.spec.env)
+        if env.values and doc.has_roles:
+            edit.put(replace(program, spec=replace(program.spec, env={}))).overwrite(env)
+        else:
+            edit.put(program).drop(*[env.key] * (env.key in doc.entries))
+    return edit
+
+
+def programs_put(edit: Edit) -> Iterator[tuple[Program | None, Program]]:
+    """Each as it was given before, and as it is given now."""
+    for record in edit.writes.values():
+        if isinstance(record, Program):
+            env = edit.writes.get(Env.key_of(record.name))
+            given = replace(record, spec=replace(record.spec, env=env.values)) if isinstance(env, Env) else record
+            yield _as_given(edit.doc, record.name), given
 
 
 def _unit_edits(doc: Document, merged: Document, programs: Mapping[str, Program]) -> Iterator[Edit]:
@@ -90,8 +116,8 @@ def _unit_edits(doc: Document, merged: Document, programs: Mapping[str, Program]
         _check_size(merged, anchor)
         unit = unit_of(merged, anchor)
         _check_unit(anchor, {name: merged.programs[name].spec for name in unit})
-        changed = [programs[name] for name in unit if name in programs and programs[name] != doc.programs.get(name)]
-        edit = Edit(doc).put(*changed)
+        changed = [programs[name] for name in unit if name in programs and programs[name] != _as_given(doc, name)]
+        edit = put_programs(doc, changed)
         yield edit.expect(*map(Program.key_of, unit)) if changed else edit
 
 

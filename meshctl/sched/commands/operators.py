@@ -16,10 +16,14 @@ from meshctl.model.meshfile import check_policy
 from meshctl.model.moves import Request
 from meshctl.model.names import shown, split_instance, suggestion
 from meshctl.model.program_input import check_pin
-from meshctl.model.programs import Instance, Program
+from meshctl.model.programs import Bounds, Instance, Program, ProgramHistory, program_of
 from meshctl.model.record import Record
+from meshctl.model.roles import Env, prefix_of
+from meshctl.model.spec import Spec
 from meshctl.sched import pause
 from meshctl.sched.view.units import anchor_of, unit_of, why_immovable
+
+MAX_FORMER_BOUNDS = 8
 
 
 def find_program(doc: Document, name: str) -> Program:
@@ -149,6 +153,17 @@ def remove(doc: Document, name: str) -> Edit:
     return _change(doc, program, replace(program, removed=True, spec=without_needs(program.spec)))
 
 
+def sweep(doc: Document, user: str | None) -> list[Edit]:
+    """With roles: deletes removed programs that the leader has done with. A user sweeps only their own."""
+    known = {*doc.all_ids(ProgramHistory), *map(program_of, doc.all_ids(Instance))}
+    removed = (each for each in doc.programs.values() if each.removed and each.name not in known)
+    return [
+        Edit(doc).delete(each.key).drop(Env.key_of(each.name)).expect(ProgramHistory.key_of(each.name))
+        for each in removed
+        if user in (None, prefix_of(each.name))
+    ]
+
+
 def move(doc: Document, reference: str, target: str, id: str) -> Edit:
     """Naming the present holder withdraws a request that is still waiting."""
     instance = find_instance(doc, reference)
@@ -190,7 +205,15 @@ def pin(doc: Document, name: str, members: Sequence[str]) -> Edit:
     if names and (anchor := anchor_of(doc, name)) != name:
         raise MeshError(f"{name} goes wherever {anchor} goes: pin {anchor} instead")
     check_pin(spec := replace(program.spec, pin=names))
-    return _change(doc, program, replace(program, spec=spec))
+    return _change(doc, program, with_spec(doc, program, spec))
+
+
+def with_spec(doc: Document, program: Program, spec: Spec) -> Program:
+    """With roles, a member takes state only from one that may hold it, so the earlier bounds are kept."""
+    former, bounds = program.former_bounds, Bounds.of(program.spec)
+    if doc.has_roles and bounds != Bounds.of(spec):
+        former = tuple(dict.fromkeys((bounds, *former)))[:MAX_FORMER_BOUNDS]
+    return replace(program, spec=spec, former_bounds=former)
 
 
 def cordon(doc: Document, member: str) -> Edit:

@@ -13,9 +13,11 @@ from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError
 from meshctl.model.groups import RoundTrips
-from meshctl.model.members import Alive, Load, Marks, Member, Release, Report, Site, Standing
+from meshctl.model.members import Alive, Leftover, Load, Marks, Member, Release, Report, Site, Standing
 from meshctl.model.moves import Move
 from meshctl.model.programs import Instance, Origin, Program, Recall, instance_id
+from meshctl.model.standbys import Standby
+from meshctl.sched.batches import batches
 from meshctl.sched.commands.operators import find_index, find_member
 from meshctl.sched.members.sites import known_site
 from meshctl.sched.placement.survivors import describe_copy, newest_survivor
@@ -121,6 +123,10 @@ def forget(doc: Document, member: str, id: str, wall: float | None = None) -> Re
             edit, loss = _restart(doc, program, instance, _newest(doc, instance, copies), f"{id}-{number}", wall)
             recovery.edits.append(edit)
             recovery.losses.append(loss)
+    if doc.has_roles:  # otherwise the leader does it
+        listings: list[Leftover | Standby] = [*doc.leftovers.values(), *doc.table(Standby).values()]
+        keys = [each.key for each in listings if each.member == member]
+        recovery.edits.extend(batches(Edit(doc).drop(key).expect(Alive.key_of(member)) for key in keys))
     edit = Edit(doc).delete(Member.key_of(member)).expect(Alive.key_of(member))
     edit.drop(*(kind.key_of(member) for kind in (Release, Site, Marks, Standing, Load, Report, RoundTrips)))
     recovery.edits.append(edit.leave_note(id, "removed", f"an operator removed {member} from the mesh", member=member))

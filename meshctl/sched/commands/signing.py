@@ -9,13 +9,9 @@ from meshctl.model.edit import Edit
 from meshctl.model.groups import Group
 from meshctl.model.members import Marks, Member, OwnerClaim, Site
 from meshctl.model.moves import Request
-from meshctl.model.notes import Note, PendingNote, command_text
+from meshctl.model.notes import MAX_CHARACTERS, MAX_PROGRAMS, Note, PendingNote, command_text
 from meshctl.model.programs import Instance, Program
 from meshctl.model.quantities import format_duration
-
-# The leader publishes over a hundred pending notes in one transaction, so each must be small.
-MAX_CHARACTERS = 800
-MAX_PROGRAMS = 40
 
 
 class Signature(NamedTuple):

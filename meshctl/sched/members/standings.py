@@ -93,11 +93,14 @@ def _record(tick: Tick, old: Standing, new: Standing) -> None:
 
 
 def _with_claim(edit: Edit, standing: Standing, marks: Marks, now: float) -> Standing:
-    """Operators write a duration; the leader turns it into mesh time, and lifts the claim when that comes."""
+    """Operators write a duration; the leader turns it into mesh time, and lifts the claim when that comes.
+
+    With roles only the member itself may lift it, which it does by its own clock.
+    """
     claim = marks.claim
     if claim and claim.id != standing.claim:
         return replace(standing, claim=claim.id, claim_until=None if claim.for_s is None else now + claim.for_s)
-    if claim and (standing.claim_until is None or now < standing.claim_until):
+    if claim and (standing.claim_until is None or now < standing.claim_until or edit.doc.has_roles):
         return standing
     if claim:
         edit.put(replace(marks, claim=None))

@@ -100,7 +100,7 @@ def _mover(tick: Tick, resident: Resident, leaves_anyway: _LeavesAnyway) -> _Mov
     if leaves_anyway(resident) and not is_rank:  # a rank may wait long for its re-form
         return _Mover(_Cost(), seeker)
     unwilling = sum(spec.kind == "job" or not spec.rebalance for spec in specs)
-    priority = max(spec.priority for spec in specs)
+    priority = max(map(tick.view.priority_of, resident.programs))
     return _Mover(_Cost(is_rank, len(specs), unwilling, priority, seeker.replica.amounts.disk), seeker)
 
 

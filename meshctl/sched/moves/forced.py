@@ -50,6 +50,8 @@ def _serve(tick: Tick, request: Request) -> None:
         _close(tick, request, f"the move of {request.instance} is dropped: it is no longer placed")
     elif (anchor := anchor_of(doc, instance.program)) in tick.view.lockstep:
         _close(tick, request, f"the move of {request.instance} is dropped: a rank never moves singly")
+    elif request.id in doc.moves:
+        _close(tick, request, f"the move of {request.instance} is dropped: another move has its id")
     elif instance.holder == request.target and instance.ident not in doc.move_of:
         _close(tick, request, f"{request.instance} is already on {request.target}", done=True)
     else:

@@ -41,7 +41,8 @@ def age_state(tick: Tick) -> None:
             tick.attempt(_purge, tick, name, down)
         for _, erasure in sorted(doc.erasures.items()):
             _settle_erasure(tick, erasure)
-    _drop_leftovers_of_former_members(tick)
+    if not doc.has_roles:  # then `member forget` does it
+        _drop_leftovers_of_former_members(tick)
 
 
 def _drop_leftovers_of_former_members(tick: Tick) -> None:
@@ -117,7 +118,11 @@ def _purge(tick: Tick, name: str, down: list[str]) -> None:
             edit.put(_erasure(doc, instance, absent))
         if not tick.stage(edit.overwrite(replace(doc.budget, epoch_floor=floor))):
             return
-    tick.stage(tick.edit().delete(Program.key_of(name)).drop(ProgramHistory.key_of(name), Group.key_of(name)))
+    edit = tick.edit().drop(ProgramHistory.key_of(name), Group.key_of(name))
+    if not doc.has_roles:
+        tick.stage(edit.delete(Program.key_of(name)))
+    elif name in doc.histories or name in doc.groups:  # no member may delete a program: `operators.sweep` does
+        tick.stage(edit.expect(Program.key_of(name)))
 
 
 def _may_have_state(doc: Document, member: str, program: str) -> bool:

@@ -15,6 +15,7 @@ from meshctl.sched.view.units import anchor_of, unit_of
 from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.holder import current_copy
 from meshctl.sched.worker.supplies import is_to_be_thinned
+from meshctl.sched.worker.trust import may_stand_by
 
 # What a sync costs the program, or an owner, is held to this share of the time.
 COST_SHARE = 0.01
@@ -57,7 +58,8 @@ def _plans_with(doc: Document, has: LocalState, instance: Instance) -> Iterator[
     if instance not in parts or not all(_can_be_read(doc, has, part) for part in parts):
         return
     for standby in instance.standbys:
-        if doc.is_up(standby) and standby not in instance.synced and all(standby in part.standbys for part in parts):
+        is_named = all(standby in part.standbys for part in parts) and may_stand_by(doc, instance.program, standby)
+        if is_named and doc.is_up(standby) and standby not in instance.synced:
             yield Plan(standby, tuple(State(p.ident, p.lineage, p.epoch) for p in parts), writers)
 
 

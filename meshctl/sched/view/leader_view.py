@@ -1,6 +1,6 @@
 """The leader's view: the document, and all that is derived from it, updated by the change."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -12,9 +12,10 @@ from meshctl.model.members import Alive, Failing, Load, Marks, Member, Report, S
 from meshctl.model.moves import Move
 from meshctl.model.programs import Instance, Program, ProgramHistory, Reservation, program_of
 from meshctl.model.record import Record
+from meshctl.model.roles import Grant
 from meshctl.model.standbys import Standby
 from meshctl.sched.hardware.allotting import Lack, allot
-from meshctl.sched.view.books import Booking, Books
+from meshctl.sched.view.books import MIN_DEMAND_MILLICORES, Booking, Books
 from meshctl.sched.view.lines import Lines
 from meshctl.sched.view.member_table import MemberTable
 from meshctl.sched.view.unit_replica import UnitReplica
@@ -25,9 +26,10 @@ _OF_A_MEMBER = {kind.TABLE for kind in (Member, Alive, Marks, Standing, Load, Re
 
 
 class Turn(NamedTuple):
-    """Sorts units: by priority, then by when they were last applied or started, then by number and name."""
+    """Sorts units: by priority, by the cores that their user has, by when they were applied or started, by name."""
 
     rank: int
+    millicores: int  # all admins count as one user; without roles it is 0
     revision: int
     task: int
     anchor: str
@@ -56,6 +58,7 @@ class LeaderView:
         self.silent: set[str] = set()  # members whose load is stale
         self.version = 0  # rises with each change that bears on where a program fits, other than in load
         self._books = Books()
+        self._millicores: Counter[str | None] | None = None  # reserved, by user
         self._table: MemberTable | None = None
         self._units: dict[str, tuple[str, ...]] = {}
         self._to_rebook: set[str] = set()
@@ -90,9 +93,28 @@ class LeaderView:
         return anchor if anchor in programs else programs[0]
 
     def turn(self, anchor: str) -> Turn:
-        priority = max(self.doc.programs[name].spec.priority for name in self.unit(anchor))
-        task = self.doc.programs[anchor].spec.task or 0
-        return Turn(-priority, self.doc.revision_of(Program.key_of(anchor)), task, anchor)
+        program = self.doc.programs[anchor]
+        priority = max(self.priority_of(name) for name in self.unit(anchor))
+        millicores = self._millicores_of(program.belongs_to) if self.doc.grants else 0
+        return Turn(-priority, millicores, self.doc.revision_of(program.key), program.spec.task or 0, anchor)
+
+    def priority_of(self, name: str) -> int:
+        program = self.doc.programs[name]
+        priority = program.spec.priority
+        return min(priority, self.doc.policy.user_priority) if program.belongs_to else priority
+
+    def _millicores_of(self, user: str | None) -> int:
+        if self._millicores is None:
+            self._millicores = Counter()
+            for instance in self.doc.instances.values():
+                self._count(instance, 1)
+        return self._millicores[user]
+
+    def _count(self, record: Record | None, sign: int) -> None:
+        """One that reserves nothing counts a little, so that turns are also taken at GPUs and memory."""
+        if self._millicores is not None and isinstance(record, Instance) and record.reservation:
+            user, millicores = self.doc.user_of(record.program), round(record.reservation.cpu * 1000)
+            self._millicores[user.name if user else None] += sign * max(millicores, MIN_DEMAND_MILLICORES)
 
     def queues(self, anchor: str) -> bool:
         """Whether it waits in line for room. A service takes what there is."""
@@ -174,9 +196,11 @@ class LeaderView:
             self._history_changed(ident, old, new)
             return undo
         if old is not None:
+            self._count(old, -1)
             self._unindex(old)
             self._touch(old)
         if new is not None:
+            self._count(new, 1)
             self._index(new)
             self._touch(new)
         return undo
@@ -224,6 +248,8 @@ class LeaderView:
                 if record.sensed:  # some may be evicted
                     self.unsettled.update(map(program_of, self.doc.in_use_on(record.name)))
                     self._touch_counted(self.doc.in_use_on(record.name))
+            case Grant():
+                self._millicores = None
             case Control():
                 self._table = None
             case Failing(shunned_until=float()):

@@ -211,7 +211,7 @@ def _start(doc: Document, has: LocalState, program: Program, instance: Instance)
         return None if is_leaving or not has.allows_user(program.spec.user) else obtaining(program, instance)
     if _waits_for_fed(doc, has, program, instance):
         return None
-    launch = launch_of(program, instance, has.data_dir, image, has.supplied.get(program.spec.supplies))
+    launch = launch_of(doc.with_env(program), instance, has.data_dir, image, has.supplied.get(program.supplies))
     return Start(id, equipped(launch, doc, instance), program.former_user, program.spec.files)
 
 

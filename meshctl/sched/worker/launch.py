@@ -64,6 +64,7 @@ def launch_of(
         spent=instance.spent_by(program),
         keeps_memory=spec.keeps_memory,
         may_begin_again=spec.keeps_memory and spec.on_loss == "replace" and not spec.standbys,
+        confined=program.belongs_to is not None,
     )
 
 
@@ -92,6 +93,7 @@ def setup_launch(program: Program, instance: Instance, name: str, setup_dir: str
         env_file=None if not spec.env_file or any(part in spec.env_file for part in in_state) else spec.env_file,
         setup_dir=setup_dir,
         setup_for=instance.ident,
+        confined=program.belongs_to is not None,
     )
 
 

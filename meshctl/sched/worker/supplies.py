@@ -13,7 +13,7 @@ from meshctl.sched.worker.yielding import reaction_here
 
 
 def awaits_supplies(has: LocalState, program: Program) -> bool:
-    return (supplies := program.spec.supplies) is not None and supplies not in has.supplied
+    return (supplies := program.supplies) is not None and supplies not in has.supplied
 
 
 def prepare_steps(doc: Document, has: LocalState, ids: Iterable[str]) -> list[Prepare]:
@@ -22,7 +22,7 @@ def prepare_steps(doc: Document, has: LocalState, ids: Iterable[str]) -> list[Pr
     return [
         Prepare(instance.ident, supplies, program.generation)
         for program, instance in pairs
-        if program and (supplies := program.spec.supplies) and _is_to_prepare(doc, has, program, instance)
+        if program and (supplies := program.supplies) and _is_to_prepare(doc, has, program, instance)
     ]
 
 
@@ -30,7 +30,7 @@ def failed_setup(has: LocalState, program: Program, instance: Instance) -> Proce
     """For a job that is to start: how its setup has ended, as if that were its own run."""
     if not has.failed_setups or not _needs_them_now(has, program, instance):
         return None
-    failed = has.failed_setups.get((program.spec.supplies, program.lineage, program.generation))
+    failed = has.failed_setups.get((program.supplies, program.lineage, program.generation))
     return failed and replace(failed, id=instance.ident, lineage=instance.lineage, epoch=instance.epoch)
 
 

@@ -36,9 +36,9 @@ Span = tuple[bytes, bytes]
 
 
 class EtcdStore:
-    def __init__(self, settings: StoreSettings) -> None:
+    def __init__(self, settings: StoreSettings, *, alone: bool = False) -> None:
         self.name = settings.url
-        self._client = EtcdClient(settings)
+        self._client = EtcdClient(settings, alone=alone)
 
     async def range(self, start: str, end: str, *, limit: int = 0, reverse: bool = False) -> Snapshot:
         return await self._read([encode_span(start, end)], limit, reverse)

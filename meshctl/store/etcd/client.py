@@ -1,17 +1,18 @@
 """Calls to an etcd cluster: one deadline, failing over between members, and logging in."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import trio
 
-from meshctl.model.errors import MeshError, StoreUnreachable
+from meshctl.model.errors import BadInput, MeshError, StoreUnreachable
 from meshctl.store.etcd.endpoint import Endpoint, Failure, Stream, load_credentials
 from meshctl.store.etcd.failures import brief, is_transient, needs_login, never_applied, refusal
 from meshctl.store.etcd.rpc import quiet_start, rpc
 from meshctl.store.etcd.tls import tls_fault
 from meshctl.store.interface import DEADLINE_S
+from meshctl.store.logins import stamp_of
 from meshctl.store.settings import StoreSettings
 
 # How long one member of several may keep silent. A write gets longer, since giving up leaves it unsettled.
@@ -22,12 +23,12 @@ _ROUND_PAUSE_S = 0.1
 
 
 class EtcdClient:
-    def __init__(self, settings: StoreSettings) -> None:
-        self._settings = settings
-        with quiet_start():
-            credentials = load_credentials(settings)
-        self._endpoints = [Endpoint(address, credentials) for address in settings.endpoints]
+    def __init__(self, settings: StoreSettings, *, alone: bool = False) -> None:
+        self._settings, self._login, self._alone = settings, settings.login, alone
+        self._stamp = self._stamp_of_files()
+        self._endpoints = self._connect()
         self._current = self._endpoints[0]
+        self._outdated: Endpoint | None = None
         self._token: str | None = None  # None: not logged in; empty: the cluster asks for no login
 
     async def call(self, method: str, request: Any) -> Any:
@@ -51,7 +52,28 @@ class EtcdClient:
         for endpoint in self._endpoints:
             endpoint.close()
 
+    def _connect(self) -> list[Endpoint]:
+        with quiet_start():
+            credentials = load_credentials(self._settings)
+        addresses = dict.fromkeys([*([] if self._alone else self._settings.known_servers), *self._settings.endpoints])
+        return [Endpoint(address, credentials) for address in addresses]
+
+    def _stamp_of_files(self) -> object:
+        return stamp_of(self._settings.cert) if self._login and self._settings.cert else None
+
+    def _follow_files(self) -> None:
+        """A renewed certificate and a new server count without a restart. A connection that works is kept."""
+        if (stamp := self._stamp_of_files()) == self._stamp:
+            return
+        with suppress(BadInput):  # the certificate and its key are being replaced
+            fresh, self._stamp = self._connect(), stamp
+            for each in [*self._endpoints]:
+                if each is not self._current:
+                    each.close()
+            self._endpoints, self._outdated = [self._current, *fresh], self._current
+
     async def _call(self, method: str, request: Any, deadline: float, *, repeatable: bool) -> Any:
+        self._follow_files()
         causes: dict[str, str] = {}
         tls_faults: dict[str, str | None] = {}
         failures = 0
@@ -61,7 +83,7 @@ class EtcdClient:
                 return await self._attempt(endpoint, method, request, deadline, repeatable)
             except Failure as failure:
                 if not is_transient(failure):
-                    raise refusal(self._settings.url, method, failure) from None
+                    raise refusal(self._settings.url, method, failure, self._login) from None
                 self._leave(endpoint, failure)
                 causes[endpoint.address] = brief(failure)
                 await self._diagnose(endpoint.address, failure, tls_faults)
@@ -113,6 +135,9 @@ class EtcdClient:
         self._current = self._endpoints[(self._endpoints.index(endpoint) + 1) % len(self._endpoints)]
         if failure.code == "DEADLINE_EXCEEDED":  # its watches would stay silent until a keepalive ping fails
             endpoint.break_streams()
+        if endpoint is self._outdated:
+            self._endpoints.remove(endpoint)
+            endpoint.close()
 
     async def _diagnose(self, address: str, failure: Failure, faults: dict[str, str | None]) -> None:
         """Raise once TLS has failed with every member. One bad certificate is only a member to avoid."""

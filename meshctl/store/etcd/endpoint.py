@@ -135,6 +135,10 @@ class Endpoint:
             with suppress(trio.RunFinishedError):
                 trio_token.run_sync_soon(done.set)
 
+        if method not in self._methods:
+            from meshctl.store.etcd.managing import method_on  # not at the top: few commands need them
+
+            self._methods[method] = method_on(self._channel, method)
         future = self._methods[method].future(request, timeout=timeout_s, metadata=_metadata(token))
         future.add_done_callback(wake)
         try:

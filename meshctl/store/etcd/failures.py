@@ -2,7 +2,8 @@
 
 import re
 
-from meshctl.model.errors import MeshError, StoreFull
+from meshctl.model.errors import Forbidden, MeshError, StoreFull
+from meshctl.model.roles import Login
 from meshctl.store.etcd.endpoint import Failure
 from meshctl.store.interface import LeaseGone
 
@@ -16,6 +17,9 @@ _NEVER_APPLIED = (
     "etcdserver: too many requests",
     "raft proposal dropped",
     "not supported for learner",
+    # Someone's rights changed at that moment.
+    "revision of auth store is old",
+    "revision in header is old",
 )
 _STALE_TOKEN = (
     "invalid auth token",
@@ -64,7 +68,7 @@ def brief(failure: Failure) -> str:
     return known[0].lower() if known else failure.details.rpartition("last error: ")[2]
 
 
-def refusal(store: str, method: str, failure: Failure) -> MeshError:
+def refusal(store: str, method: str, failure: Failure, login: Login | None = None) -> MeshError:
     if method == "Compact" and "permission denied" in failure.details:
         return MayNotCompact(f"the store {store} lets only the root role compact, so it will fill; {COMPACT_OTHERWISE}")
     if "lease not found" in failure.details:
@@ -75,6 +79,10 @@ def refusal(store: str, method: str, failure: Failure) -> MeshError:
         return StoreFull(
             f"the store {store} is full; run `etcdctl compact REVISION`, `etcdctl defrag --cluster` and "
             "`etcdctl alarm disarm`, or raise etcd's --quota-backend-bytes and then disarm the alarm"
+        )
+    if login and "permission denied" in failure.details:
+        return Forbidden(
+            f"the store {store} refuses {login.name}: this access has been revoked, or is for another mesh"
         )
     cause = next((cause for words, cause in _REFUSALS.items() if words in failure.details), failure.details)
     return MeshError(f"the store {store} refused: {cause}")

@@ -17,7 +17,8 @@ from typing import BinaryIO
 
 from meshctl.base.files import make_directories, sync_directory, write_durably
 from meshctl.base.tree_sync import sync_tree
-from meshctl.model.bundles import Item, Manifest, bundle_of, digest_of, read_manifest
+from meshctl.model.bundles import Item, Manifest, bundle_of, digest_of, is_of_user, read_manifest, short
+from meshctl.model.errors import MeshError
 from meshctl.transfer.bundles.reading import Differs, checked_chunks
 from meshctl.transfer.bundles.spares import Spares
 from meshctl.transfer.tree import remove_tree
@@ -39,6 +40,10 @@ class BundleDir:
 
     def manifest(self, bundle: str) -> Manifest | None:
         return None if (data := self.manifest_data(bundle)) is None else read_manifest(data)
+
+    def check_user(self, bundle: str, user: str) -> None:
+        if not ((data := self.manifest_data(bundle)) and is_of_user(data, user)):
+            raise MeshError(f"the files {short(bundle)} were not submitted for {user}; give their folder")
 
     def whole(self, bundle: str) -> Manifest | None:
         manifest = self.manifest(bundle)

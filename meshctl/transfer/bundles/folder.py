@@ -37,7 +37,7 @@ class _Found(NamedTuple):
 
 
 class Folder:
-    def __init__(self, root: Path, besides: Path | None = None) -> None:
+    def __init__(self, root: Path, besides: Path | None = None, user: str | None = None) -> None:
         """`besides` is left out if it lies inside. Raises BadInput, before any file is read if it is too large."""
         self.root, self.warnings = root.resolve(), list[str]()
         self._besides = os.fsencode(os.path.relpath(besides.resolve(), self.root)) if besides else None
@@ -48,7 +48,7 @@ class Folder:
                 items = [item for each in found if (item := self._item(tree, each))]
         except OSError as error:
             raise BadInput(f"cannot read {root / shown(self._at)}: {error.strerror}") from None
-        self.manifest = write_manifest(items)
+        self.manifest = write_manifest(items, user)
         if len(self.manifest) > MAX_MANIFEST_BYTES:
             raise BadInput(f"the paths in {root} take more than the limit of {format_size(MAX_MANIFEST_BYTES)}")
         self.bundle = bundle_of(hashlib.sha256(self.manifest).digest())

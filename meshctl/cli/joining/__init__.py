@@ -1,0 +1,1 @@
+"""Making a mesh with roles, and setting a machine or an account up from an invitation."""

@@ -1,0 +1,66 @@
+"""With roles, which members a member exchanges state with. Any member can write a move or name a standby, so this
+rests only on what an admin, or the program's own user, has written."""
+
+from collections.abc import Iterable
+
+from meshctl.model.document import Document
+from meshctl.model.members import Member
+from meshctl.model.programs import Bounds, Program
+from meshctl.model.roles import OWN_LABELS
+from meshctl.sched.standbys.wishes import wishes_for
+from meshctl.sched.view.units import anchor_of, unit_of
+
+
+def labels_of(doc: Document, member: Member) -> dict[str, str]:
+    if (grant := doc.grants.get(member.name)) is None:
+        return member.labels
+    return {key: value for key, value in member.labels.items() if key in OWN_LABELS} | grant.labels
+
+
+def why_not_move_to(doc: Document, programs: Iterable[str], target: str) -> str | None:
+    if not doc.has_roles:
+        return None
+    labels = _labels(doc, target)
+    for name in sorted({each for program in programs for each in unit_of(doc, anchor_of(doc, program))}):
+        program = doc.programs.get(name)
+        if program is None or labels is None or not _is_within(Bounds.of(program.spec), target, labels):
+            return f"the pin or require of {name} rules out {target}, by the labels that an admin gave it"
+    return None
+
+
+def may_stand_by(doc: Document, program: str, member: str) -> bool:
+    return not doc.has_roles or _can_stand_by(doc, program, _labels(doc, member))
+
+
+def why_not_take_from(doc: Document, programs: Iterable[str], source: str) -> str | None:
+    """State can decide what a program does, so it comes only from a member that may hold it, or once might."""
+    if not doc.has_roles:
+        return None
+    if (labels := _labels(doc, source)) is not None:
+        labels.update(doc.grants[source].former_labels)
+    for name in programs:
+        program = doc.programs.get(name)
+        if not (program and labels and (_may_have_held(program, source, labels) or _can_stand_by(doc, name, labels))):
+            return f"the pin or require of {name} has never let {source} hold it, by the labels that an admin gave it"
+    return None
+
+
+def _labels(doc: Document, name: str) -> set[str] | None:
+    """As "label=value". None if it is no member that an admin has let in."""
+    member, grant = doc.members.get(name), doc.grants.get(name)
+    if member is None or grant is None or grant.revoked:
+        return None
+    return {f"{key}={value}" for key, value in (labels_of(doc, member) | {"name": name}).items()}
+
+
+def _is_within(bounds: Bounds, member: str, labels: set[str]) -> bool:
+    return (not bounds.pin or member in bounds.pin) and labels.issuperset(bounds.require)
+
+
+def _may_have_held(program: Program, member: str, labels: set[str]) -> bool:
+    return any(_is_within(each, member, labels) for each in (Bounds.of(program.spec), *program.former_bounds))
+
+
+def _can_stand_by(doc: Document, program: str, labels: set[str] | None) -> bool:
+    wishes = wishes_for(doc, program)
+    return labels is not None and wishes.standbys > 0 and labels.issuperset(wishes.require)
