@@ -11,7 +11,7 @@ from meshctl.client.calling import Tickets, find_stand_in
 from meshctl.client.log_reader import PASSING, RETRY_S, LogReader, pause
 from meshctl.client.program_watch import Watched, tasks_span, watching, watching_array
 from meshctl.model.document import Document
-from meshctl.model.errors import BadInput, Forbidden, MeshError, StoreUnreachable, unwrapped
+from meshctl.model.errors import BadInput, MeshError, StoreUnreachable, unwrapped
 from meshctl.model.frozen import Frozen
 from meshctl.model.members import Leftover, Report
 from meshctl.model.names import split_instance
@@ -195,8 +195,6 @@ class _Session:
             try:
                 await reader.read(member)
                 heard_at, told = trio.current_time(), False
-            except Forbidden:
-                raise
             except PASSING as error:
                 if trio.current_time() - began > PATIENCE_S:
                     heard_at, told = trio.current_time(), False

@@ -17,7 +17,7 @@ DEFAULT_TICK = {"tick": "1s"}
 
 class Rig(NamedTuple):
     mesh: Mesh
-    etcd: EtcdCluster
+    etcd: EtcdCluster | None  # a mesh with roles has its own
     ledger: Ledger
 
     def counter(self, **keys: object) -> dict[str, object]:

@@ -4,6 +4,7 @@
 `records.json` is every field of every record in that store, defaults included.
 `groups.tar.gz` and `groups.json` are the same for a mesh of groups and jobs; `record.py` describes and makes them.
 `record_standbys.py` does so for `standbys.tar.gz` and `standbys.json`, and `record_files.py` for `files.*`.
+`record_roles.py` makes `roles.json`.
 """
 
 import json
@@ -12,9 +13,16 @@ from pathlib import Path
 
 import pytest
 
+from meshctl.access.certificates import new_authority
+from meshctl.access.invitation import read_invitation
+from meshctl.cli.joining.etcd_server import server_in
 from meshctl.model import codec
+from meshctl.model.bundles import is_of_user, read_manifest
+from meshctl.model.roles import Grant
+from meshctl.model.screening import Screen
 from meshctl.sched.standbys.keeping import unheard_standby
-from tests.formats.record import records_of
+from meshctl.store.settings import StoreSettings
+from tests.formats.record import all_fields, records_of
 from tests.support.mesh import Mesh, wait_for
 
 HERE = Path(__file__).parent
@@ -114,6 +122,21 @@ def test_bundles_setups_and_receipts_are_used_as_they_are(old, tmp_path):
     mesh.cli("state", "get", "sweep", tmp_path / "results", "--changed")
     assert [path.read_text() for path in (tmp_path / "results").glob("*/*")] == ["data\ntool\n" * 2] * 2
     assert len(list(mesh.data_dir("a").glob("setups/*"))) == 1
+
+
+def test_the_records_and_files_of_a_mesh_with_roles_read_as_they_were_written(tmp_path):
+    fixture, screen = json.loads((HERE / "v2" / "roles.json").read_text()), Screen(has_roles=True)
+    for key, (raw, fields) in sorted(fixture["records"].items()):
+        if key.startswith(Grant.key_of()):
+            screen.learn(key, bytes.fromhex(raw))
+        assert as_known_to(fields, all_fields(screen.read(key, bytes.fromhex(raw), 1).record)) == fields
+    for name, text in fixture["files"].items():
+        (tmp_path / name).write_text(text.replace('"""\nKEY', f'"""\n{new_authority().ca_key}'))
+    settings = StoreSettings("etcds://127.0.0.1:1", cert=tmp_path / "cert.pem", key=tmp_path / "cert.pem")
+    assert settings.login[:2] == ("member", "hub") and settings.known_servers == [server_in(tmp_path).address]
+    assert read_invitation(tmp_path / "invitation").login[:2] == ("user", "ana")
+    manifest = bytes.fromhex(fixture["manifest"])
+    assert is_of_user(manifest, "ana") and [item.path for item in read_manifest(manifest)] == [b"job"]
 
 
 @pytest.mark.parametrize("old", ["v2/groups.tar.gz"], indirect=True)

@@ -56,7 +56,8 @@ def test_a_users_program_that_no_command_would_write_is_refused(keys):
 @pytest.mark.parametrize(
     "keys",
     [
-        {}, {"image": "redis", "state_path": "/data"}, {"cpu_limit": 0.3, "mem": "1.5GiB", "time_limit": "90.5s", "kind": "job"},
+        {}, {"image": "redis", "state_path": "/data"},
+        {"cpu_limit": 0.3, "mem": "1.5GiB", "time_limit": "90.5s", "kind": "job"},
         {"array": "0-3", "files": f"sha256:{'0' * 64}", "setup": "make", "standbys": 0}, {"migrate": "stateless"},
         {"lockstep": True, "group_size": 2}, {"migrate": "memory", "ready": {"command": "true"}, "feeds": ["ana.y"]},
     ],
@@ -97,7 +98,8 @@ def test_programs_stay_a_users_when_the_grant_is_revoked_or_damaged_and_an_admin
         replace(INSTANCE, fresh_start=FreshStart(1, Origin("..", 1))), replace(INSTANCE, arrived_by="a b"),
         replace(INSTANCE, call=Call(1, 2, "$(reboot)", 1)), replace(INSTANCE, call=Call(1, 2, "-oProxy", 1)),
         replace(INSTANCE, allocation=Allocation(gpus=("x,/dev/sda",))), replace(INSTANCE, image=Image("x", "--rm")),
-        Move("m1", ("../x",), 0, "a", "b"), Move("m1", ("db",), 0, "a", "b", on_target={"db:0": Allocation(gpus=(";",))}),
+        Move("m1", ("../x",), 0, "a", "b"),
+        Move("m1", ("db",), 0, "a", "b", on_target={"db:0": Allocation(gpus=(";",))}),
         Erasure("..:0", "L", 1, ()), Member("a", "id", 1, 1, address="a;b:1"), Request("ana.x:0", "m7", "a"),
         Env("ana.x", {"A=B": "c"}), Env("ana.x", {"A": "\0"}), Env("ana.x", {"A": "x" * 20_000}),
         Program("ana..x", "L", SPEC), Program("ana.x", "../L", SPEC), Program("ana.x", "L", SPEC, generation=0),

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from meshctl.model.edit import Edit
 from meshctl.model.moves import Move, Ticket
+from meshctl.model.programs import Instance, Reservation
 from meshctl.peer.calls import Fetch, GetBundle, GetState, ListLog, LogListing
 from meshctl.peer.channel import PeerError, dial
 from meshctl.peer.identity import digest, load_identity
@@ -53,6 +54,19 @@ def test_state_goes_only_where_an_admins_labels_allow(lab, tmp_path):
     lab.cli("member", "label", "safe")
     lab.running("db", on="desk")
     ledger.assert_counts_by_one()
+
+
+def test_a_member_cannot_have_a_program_run_where_its_pin_rules_it_out(lab, tmp_path):
+    lab.init("hub")
+    lab.add_member("desk")
+    lab.apply()
+    lab.start("hub")
+    lab.cli("run", "wipe", "--pin=desk", "--", "touch", tmp_path / "ran")
+    program = lab.doc().programs["wipe"]
+    placed = Instance("wipe", 0, program.lineage, "hub", 1, reservation=Reservation(), generation=1)
+    lab.as_("desk").edit(_put, placed)
+    wait_for(lambda: "has never allowed hub" in lab.logs())
+    assert not (tmp_path / "ran").exists()
 
 
 def test_a_member_answers_no_caller_beyond_their_role_and_none_that_is_revoked(lab):

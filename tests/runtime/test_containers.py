@@ -19,6 +19,7 @@ from meshctl.runtime.keeper import cgroups
 from meshctl.runtime.terms import Terms
 from tests.runtime.rig import TICK
 from tests.runtime.test_limits import MIB, cpu_cgroup, priorities
+from tests.support.podman import Registry
 from tests.support.processes import alive, forebear, until
 
 STUBBORN = f"trap '' TERM; {TICK}"
@@ -227,6 +228,15 @@ async def test_an_image_is_found_again_by_its_digest_or_not_at_all(opened):
         for _ in range(2):
             with pytest.raises(MeshError, match="it is for s390x"):
                 await box.obtain(Image(box.registry.push("other", architecture="s390x")))
+
+
+async def test_another_members_word_chooses_no_image_that_the_name_does_not_allow(opened):
+    async with opened() as (_, box):
+        own = await box.obtain(Image(box.registry.push()))
+        with Registry() as elsewhere:
+            other = await box.obtain(Image(elsewhere.push(files={"/version": "2"})))
+            with pytest.raises(MeshError, match="cannot pull"):
+                await box.obtain(replace(other, name=own.name))
 
 
 async def test_a_pull_that_falls_silent_is_given_up(opened, monkeypatch):

@@ -42,14 +42,17 @@ class Mesh:
         self.operator_link = Link(time, self.server)
         self.before_step = None  # while there are traps, is told the member and the step's name
         self._operator = MeshStore(FakeStore(self.operator_link, Life(time, OPERATOR)), MESH)
-        self.has_backup = False
+        self.has_backup = self.has_roles = False
         self._tokens = 0
         for machine in self.machines.values():
             machine.start_agent()
 
     def token(self):
         self._tokens += 1
-        return f"t{self._tokens}"
+        return f"{self._tokens:016x}" if self.has_roles else f"t{self._tokens}"
+
+    def watch_commits(self, auditor):
+        self._records.auditors.append(auditor)
 
     def operate(self, *edits):
         """Commits in order, as far as the first conflict or timeout."""

@@ -24,10 +24,11 @@ from tests.simulator.files import pick_file
 from tests.simulator.ledger import BeyondThePromise, Violation
 from tests.simulator.mesh import Mesh
 from tests.simulator.plan import Plan
+from tests.simulator.roles import give_roles
 from tests.simulator.themes import GANG_THEMES, MEMORY_THEMES, THEMES
 
 CRASH = "no crash"
-GANGS_EVERY, MEMORY_EVERY = 4, 12  # seeds
+GANGS_EVERY, MEMORY_EVERY, ROLES_EVERY = 4, 12, 7  # seeds
 
 
 class Result(NamedTuple):
@@ -55,6 +56,9 @@ def run_seed(seed, theme=None, patience_s=PATIENCE_S):
         async with trio.open_nursery() as nursery:
             time.on_error = lambda error: (errors.append(error), nursery.cancel_scope.cancel())
             mesh = Mesh(time, nursery, members)
+            if theme is None and seed % ROLES_EVERY == ROLES_EVERY - 1:
+                give_roles(mesh)
+                await time.sleep(0.2)
             await _strike(mesh, rng, theme or rng.choice(GANG_THEMES if gangs else themes))
             await converge(mesh, patience_s)
             time.on_error = lambda error: None  # what is still planned has no mesh to strike

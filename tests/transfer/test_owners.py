@@ -6,8 +6,9 @@ import struct
 import pytest
 
 from meshctl.agent.disk.system import SystemDisk
+from meshctl.transfer.attributes import apply_attributes
 from meshctl.transfer.hand_over import hand_over
-from meshctl.transfer.messages import Offer
+from meshctl.transfer.messages import Attributes, Offer
 from meshctl.transfer.owners import Owners
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs the right to give files away")
@@ -31,6 +32,23 @@ def test_only_the_programs_user_changes_number_and_no_two_users_merge():
     assert [there.local(*each) for each in files] == [(20, 21), (10, 11), (0, 0), (20, 0), (30, 31)]
     assert [back.local(*there.local(*each)) for each in files] == files
     assert owners(None, (20, 21)).local(10, 11) == (10, 11)
+
+
+@pytest.mark.parametrize(
+    ("sent_by", "account", "sole", "keeps"),
+    [((10, 11), (20, 21), None, True), ((0, 0), (20, 21), None, False), ((10, 0), (20, 21), None, False),
+     ((0, 0), None, (0, 0), False), ((10, 11), None, (20, 21), False)],
+)  # fmt: skip
+def test_with_roles_no_file_arrives_that_gives_more_rights_than_the_programs_user_has(
+    tmp_path, sent_by, account, sole, keeps
+):
+    offer = Offer(b"", True, 0, 0, 0, (0, 0), [], [], (10, 11))
+    sets_uid = struct.pack("<5I", 0x2000001, 1 << 7, 0, 0, 0)
+    wanted = Attributes(0o6755, *sent_by, (0, 0), (0, 0), {b"security.capability": sets_uid})
+    with open(tmp_path / "tool", "w") as file:
+        apply_attributes(file.fileno(), os.fstat(file.fileno()), wanted, Owners.of(offer, sole, account, True))
+    assert (tmp_path / "tool").stat().st_mode & 0o7777 == (0o6755 if keeps else 0o755)
+    assert "security.capability" not in os.listxattr(tmp_path / "tool")
 
 
 def test_an_acl_names_the_same_user():

@@ -15,9 +15,12 @@ from meshctl.agent.worker.hooks import run_hooks
 from meshctl.agent.worker.obtaining import Obtainer
 from meshctl.agent.worker.outcomes import Outcomes
 from meshctl.agent.worker.pulling import Puller
+from meshctl.model.errors import MeshError
+from meshctl.model.programs import program_of
 from meshctl.runtime.interface import Keeper
 from meshctl.sched.worker import actions as do
 from meshctl.sched.worker.actions import Action, LocalState
+from meshctl.sched.worker.trust import why_not_run_on
 
 # How long an action is given to show its effect, before it is decided again.
 SETTLE_S = 0.5
@@ -43,6 +46,8 @@ class Performer:
     async def perform(self, action: Action, revision: int) -> None:
         """`revision` is that of the view in which it was decided."""
         view = self._view
+        if isinstance(action, do.Start | do.Prepare):
+            self._check_may_run(action.id)
         match action:
             case do.Write(edit=edit):
                 committed = await view.mesh.commit(edit)
@@ -64,6 +69,10 @@ class Performer:
                 await self._tell_keeper(action)
             case do.OnInstance():
                 await self._tell_disk(action)
+
+    def _check_may_run(self, id: str) -> None:
+        if why := why_not_run_on(self._view.doc, program_of(id), self._view.member):
+            raise MeshError(why)
 
     async def _tell_disk(self, action: do.OnInstance) -> None:
         copies = self._copies

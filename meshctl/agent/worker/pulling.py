@@ -27,7 +27,7 @@ from meshctl.runtime.keeper.wire import LONGEST_CHECKPOINT_S
 from meshctl.sched.worker.hardware import equipped
 from meshctl.sched.worker.images import obtaining
 from meshctl.sched.worker.launch import launch_of
-from meshctl.sched.worker.trust import why_not_take_from
+from meshctl.sched.worker.trust import why_not_run_on, why_not_take_from
 from meshctl.transfer.peers import Connection, Receiver
 from meshctl.transfer.receiver import CannotReceive, PassResult
 
@@ -107,7 +107,7 @@ class Puller:
 
     async def _why_cannot_run(self, move: Move, program: Program, instance: Instance, inbound: _Inbound) -> str | None:
         name, doc, keeper = self._view.member, self._view.doc, self._machine.keeper
-        if refusal := keeper.terms.why_not_as(program.spec.user):
+        if refusal := keeper.terms.why_not_as(program.spec.user) or why_not_run_on(doc, program.name, name):
             return refusal
         if not instance.wanted(program):
             return None

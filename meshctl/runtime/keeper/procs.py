@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+ON_A_CPU = b"running"
 _PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 # clone, vfork and clone3, where they do not have the numbers that newer architectures share.
 _FORKS = {"x86_64": (b"56", b"58", b"435"), "ppc64le": (b"120", b"189", b"435"), "s390x": (b"120", b"190", b"435")}
@@ -52,10 +53,14 @@ def is_stopped(pid: int) -> bool:
     return all(read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2][:1] in b"TtZX" for thread in threads(pid))
 
 
-def is_forking(pid: int) -> bool:
-    """Whether one of its threads, which must stand still, is in a system call that makes a process."""
-    calls = (read(f"/proc/{pid}/task/{thread}/syscall").partition(b" ")[0] for thread in threads(pid))
-    return any(call in _FORKS.get(os.uname().machine, (b"220", b"435")) for call in calls)
+def system_calls(pids: Iterable[int]) -> set[bytes]:
+    """The numbers of those that their threads are in, and ON_A_CPU if one has yet to fall asleep."""
+    files = (read(f"/proc/{pid}/task/{thread}/syscall") for pid in pids for thread in threads(pid))
+    return {word for file in files for word in file.split()[:1]}
+
+
+def has_a_fork(calls: set[bytes]) -> bool:
+    return not calls.isdisjoint(_FORKS.get(os.uname().machine, (b"220", b"435")))
 
 
 def pid_depth(pid: int) -> int:

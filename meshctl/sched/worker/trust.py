@@ -1,11 +1,11 @@
-"""With roles, which members a member exchanges state with. Any member can write a move or name a standby, so this
-rests only on what an admin, or the program's own user, has written."""
+"""With roles, where a program may run and its state may go. Any member can write a placement, a move or a standby,
+so this rests only on what an admin, or the program's own user, has written."""
 
 from collections.abc import Iterable
 
 from meshctl.model.document import Document
 from meshctl.model.members import Member
-from meshctl.model.programs import Bounds, Program
+from meshctl.model.programs import Bounds
 from meshctl.model.roles import OWN_LABELS
 from meshctl.sched.standbys.wishes import wishes_for
 from meshctl.sched.view.units import anchor_of, unit_of
@@ -36,13 +36,20 @@ def why_not_take_from(doc: Document, programs: Iterable[str], source: str) -> st
     """State can decide what a program does, so it comes only from a member that may hold it, or once might."""
     if not doc.has_roles:
         return None
-    if (labels := _labels(doc, source)) is not None:
-        labels.update(doc.grants[source].former_labels)
-    for name in programs:
-        program = doc.programs.get(name)
-        if not (program and labels and (_may_have_held(program, source, labels) or _can_stand_by(doc, name, labels))):
-            return f"the pin or require of {name} has never let {source} hold it, by the labels that an admin gave it"
-    return None
+    labels = _labels_ever(doc, source)
+    refusals = (why_not_run_on(doc, name, source) for name in programs if not _can_stand_by(doc, name, labels))
+    return next(filter(None, refusals), None)
+
+
+def why_not_run_on(doc: Document, name: str, member: str) -> str | None:
+    """Or any member that leads could have an admin's command run on a machine that it was not meant for."""
+    if not doc.has_roles:
+        return None
+    program, labels = doc.programs.get(name), _labels_ever(doc, member)
+    every = (Bounds.of(program.spec), *program.former_bounds) if program else ()
+    if labels and any(_is_within(bounds, member, labels) for bounds in every):
+        return None
+    return f"the pin or require of {name} has never allowed {member}, by the labels that an admin gave it"
 
 
 def _labels(doc: Document, name: str) -> set[str] | None:
@@ -53,12 +60,13 @@ def _labels(doc: Document, name: str) -> set[str] | None:
     return {f"{key}={value}" for key, value in (labels_of(doc, member) | {"name": name}).items()}
 
 
+def _labels_ever(doc: Document, name: str) -> set[str] | None:
+    labels = _labels(doc, name)
+    return labels and labels.union(doc.grants[name].former_labels)
+
+
 def _is_within(bounds: Bounds, member: str, labels: set[str]) -> bool:
     return (not bounds.pin or member in bounds.pin) and labels.issuperset(bounds.require)
-
-
-def _may_have_held(program: Program, member: str, labels: set[str]) -> bool:
-    return any(_is_within(each, member, labels) for each in (Bounds.of(program.spec), *program.former_bounds))
 
 
 def _can_stand_by(doc: Document, program: str, labels: set[str] | None) -> bool:

@@ -16,8 +16,8 @@ def units(mesh: Mesh) -> Iterator[Finding]:
     yield _is("the six units", set(mesh.sh(f"systemctl is-active {' '.join(names)}", None).split()), {"active"})
     for name, member in mesh.json("status")["members"].items():
         yield _is(f"{name}'s containment", [member["containment"], *member["unenforced"]], ["cgroup2"])
-    # The members' disks are small, and the emulated store is slow.
-    findings = [each for each in mesh.json("doctor")["findings"] if each["check"] not in ("sensors", "store")]
+    # The members' disks are small, and the emulated store is slow and has no roles.
+    findings = [each for each in mesh.json("doctor")["findings"] if each["check"] not in ("sensors", "store", "roles")]
     yield _is("what doctor minds", [each["text"] for each in findings if each["level"] != "ok"], [])
     said = mesh.meshctl("agent unit --install --name a --data-dir /srv/a/meshctl --unit-name third", None)
     yield Finding("a second set of units for one data directory is refused", "give a second member its own" in said)

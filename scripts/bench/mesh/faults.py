@@ -19,7 +19,7 @@ def takeover() -> Iterator[Finding]:
         bench.mesh.start("a", "b", "c", "d")
         bench.mesh.apply(policy=DEFAULT_TICK, count=bench.counter())
         for number, target_s in ((signal.SIGKILL, 6), (signal.SIGTERM, 1)):
-            times = [_takeover_s(bench, number) for _ in range(ROUNDS)]
+            times = [takeover_s(bench, number) for _ in range(ROUNDS)]
             yield at_most(
                 f"{number.name} in a handoff to its resumption, worst of {ROUNDS}", max(times), target_s, " s"
             )
@@ -27,7 +27,7 @@ def takeover() -> Iterator[Finding]:
         yield Finding(f"each successor ended the same move; {bench.ledger.last().count} steps, none lost", True)
 
 
-def _takeover_s(bench: Rig, number: signal.Signals) -> float:
+def takeover_s(bench: Rig, number: signal.Signals) -> float:
     mesh = bench.mesh
     leader = mesh.until(lambda doc: doc.leader).leader.name
     others = [name for name in mesh.agents if name != leader]

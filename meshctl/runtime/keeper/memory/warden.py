@@ -124,7 +124,9 @@ class MemoryWarden(Warden):
         is_patient = boottime() < self._began + _SETTLES_WITHIN_S
         may_run = order["may_stir"] and (order["deadline"] is None or boottime() + _STEP_S < order["deadline"])
         is_still = enclosure.is_still()
-        if is_patient and is_still and may_run and any(map(procs.is_forking, enclosure.pids())):
+        calls = procs.system_calls(enclosure.pids()) if is_still else set()
+        is_still &= procs.ON_A_CPU not in calls  # the freezer counts a thread a moment before it sleeps
+        if is_patient and is_still and may_run and procs.has_a_fork(calls):
             enclosure.thaw()
         elif is_still or not is_patient:
             self._ask_init()
