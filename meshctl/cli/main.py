@@ -18,29 +18,43 @@ from meshctl.cli.render.output import complain, prepare_streams
 from meshctl.model.errors import MeshError
 from meshctl.model.names import shown, suggestion
 
-# By module, which is imported only when one of its commands is used.
+# Under each heading of `--help`, in its order: modules, and their commands. A module is imported only when it is used.
 _COMMANDS = {
-    "demo": ["demo"],
-    "agent.command": ["agent"],
-    "commands.run": ["run"],
-    "commands.programs": ["apply", "stop", "start", "restart", "rm", "wait"],
-    "commands.export": ["export"],
-    "commands.status": ["status"],
-    "top.command": ["top"],
-    "commands.logs": ["logs"],
-    "commands.reaching": ["where", "proxy"],
-    "commands.notes": ["notes"],
-    "commands.moves": ["move", "pin", "unpin"],
-    "commands.members": ["cordon", "uncordon", "drain", "owner"],
-    "commands.sched": ["sched"],
-    "commands.groups": ["group"],
-    "commands.state": ["state"],
-    "commands.recovery": ["recover", "member"],
-    "commands.sim": ["sim"],
-    "commands.doctor": ["doctor"],
-    "commands.completion": ["completion"],
+    "Try it out": {
+        "demo": ["demo"],
+        "commands.sim": ["sim"],
+    },
+    "Set up machines": {
+        "agent.command": ["agent"],
+        "commands.doctor": ["doctor"],
+        "commands.completion": ["completion"],
+    },
+    "Run programs": {
+        "commands.run": ["run"],
+        "commands.programs": ["apply", "wait", "stop", "start", "restart", "rm"],
+    },
+    "Watch the mesh": {
+        "commands.status": ["status"],
+        "top.command": ["top"],
+        "commands.logs": ["logs"],
+        "commands.notes": ["notes"],
+    },
+    "Reach a program": {
+        "commands.reaching": ["where", "proxy"],
+    },
+    "Steer where programs run": {
+        "commands.moves": ["move", "pin", "unpin"],
+        "commands.members": ["cordon", "uncordon", "drain", "owner"],
+        "commands.sched": ["sched"],
+        "commands.groups": ["group"],
+    },
+    "Back up and recover": {
+        "commands.export": ["export"],
+        "commands.state": ["state"],
+        "commands.recovery": ["recover", "member"],
+    },
 }
-_MODULE_OF = {name: module for module, names in _COMMANDS.items() for name in names}
+_MODULE_OF = {name: module for modules in _COMMANDS.values() for module, names in modules.items() for name in names}
 
 
 class _LazyGroup(click.Group):
@@ -57,6 +71,15 @@ class _LazyGroup(click.Group):
 
             attach_completions(command, name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULE_OF))  # of all names, so that the sections line up
+        room = formatter.width - width - 6
+        for heading, modules in _COMMANDS.items():
+            found = {name: self.get_command(ctx, name) for names in modules.values() for name in names}
+            rows = [(name.ljust(width), each.get_short_help_str(room)) for name, each in found.items() if each]
+            with formatter.section(heading):
+                formatter.write_dl(rows)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

@@ -1,4 +1,4 @@
-"""Examples and completion."""
+"""The list of commands, their examples, and completion."""
 
 import os
 import re
@@ -25,6 +25,15 @@ def commands(group=meshctl, words=""):
             yield f"{words}{name}", command
         if isinstance(command, click.Group):
             yield from commands(command, f"{words}{name} ")
+
+
+def test_the_help_lists_each_command_once_under_its_job(cli):
+    sections = dict(re.findall(r"^(\w[\w ]*):\n((?:  .*\n)+)", cli.ok("--help"), re.MULTILINE))
+    del sections["Options"]
+    jobs = {heading: re.findall(r"^  (\S+) +\S", rows, re.MULTILINE) for heading, rows in sections.items()}
+    assert [name for names in jobs.values() for name in names] == meshctl.list_commands(None)
+    assert next(iter(jobs.values()))[0] == "demo"
+    assert {"run", "apply"} <= set(jobs["Run programs"]) and {"status", "logs"} <= set(jobs["Watch the mesh"])
 
 
 def test_every_command_shows_examples_that_it_accepts(cli, monkeypatch):
