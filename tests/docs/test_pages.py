@@ -10,10 +10,12 @@ import pytest
 from meshctl.cli.main import meshctl
 from meshctl.model.document import _KINDS as KINDS
 from meshctl.model.meshfile import parse_mesh_file
+from meshctl.model.policy import Policy
+from meshctl.model.spec import Spec
 from meshctl.sim.reading import read_scenario
 from tests.support.manual import PAGES, ROOT, blocks
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def command_lines(page):
@@ -67,8 +69,25 @@ def test_links(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+def test_the_index_lists_every_page():
+    index = ROOT / "docs" / "README.md"
+    assert [page.name for page in PAGES[1:] if page != index and f"]({page.name})" not in index.read_text()] == []
+
+
+def test_the_readme_begins_with_the_demo_and_the_tests():
+    first = blocks(ROOT / "README.md", "sh", "console")[0]
+    assert shlex.split(first, comments=True) == ["scripts/demo", "scripts/test"]
+
+
+@each_page
+def test_nothing_is_installed_from_pypi_by_the_name_meshctl(page):
+    assert not re.search(r"pip install ['\"]?meshctl", page.read_text())
+
+
+@pytest.mark.parametrize("keys", [Spec, Policy])
+def test_every_key_is_described(keys):
+    page = (ROOT / "docs" / "mesh-file.md").read_text()
+    assert [key for key in keys.__struct_fields__ if f"`{key}`" not in page] == []
 
 
 def test_the_architecture_names_every_record_and_only_files_that_are_there():

@@ -26,17 +26,15 @@ from tests.support.wheels import write_wheel
 DOCS = ROOT / "docs"
 # On a loaded machine every member is crowded. This rules relief out, and still lets a guest leave an owner.
 NO_RELIEF = 1.4
-ON_ONE_MACHINE = [ROOT / "README.md", DOCS / "getting-started.md"]
 
 
 def test_every_session_is_played():
-    played = {*ON_ONE_MACHINE, DOCS / "homelab.md", DOCS / "lab.md", DOCS / "simulator.md"}
+    played = {DOCS / "getting-started.md", DOCS / "homelab.md", DOCS / "lab.md", DOCS / "simulator.md"}
     assert {page for page in PAGES if blocks(page, "console")} == played
 
 
-@pytest.mark.parametrize("page", ON_ONE_MACHINE, ids=lambda page: page.stem)
-def test_on_one_machine(page, tmp_path):
-    state = tmp_path / "state" / "meshctl"
+def test_getting_started(tmp_path):
+    page, state = DOCS / "getting-started.md", tmp_path / "state" / "meshctl"
     mesh = Mesh(f"sqlite://{state}/store.db", tmp_path, "default")
     mesh.ignore_real_load(min_gain=NO_RELIEF)
     for text in blocks(page, "toml"):
