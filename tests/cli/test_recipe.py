@@ -1,4 +1,4 @@
-"""docs/setup.md as it is written, with other addresses and paths; and the script that it uses."""
+"""docs/setup-by-hand.md as it is written, with other addresses and paths; and the script that it uses."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from tests.support.etcd import require_etcd
 from tests.support.mesh import MESHCTL, wait_for
 
 ROOT = Path(__file__).parents[2]
-BLOCKS = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs" / "setup.md").read_text(), re.DOTALL)
+BLOCKS = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs" / "setup-by-hand.md").read_text(), re.DOTALL)
 
 
 def block(start):
