@@ -20,6 +20,7 @@ from meshctl.model.errors import BadInput, MeshError
 UNIT = "meshctl-etcd.service"
 _OLDEST = (3, 4)  # which brought learners
 _GET_IT = "on Debian or Ubuntu, run `apt install etcd-server etcd-client`; on Fedora, `dnf install etcd`"
+_STOP_THE_OTHER = "run `systemctl disable --now etcd` if it is the package's own etcd and nothing uses that"
 _UNIT = """\
 [Unit]
 Description=meshctl store: this machine's etcd
@@ -75,7 +76,11 @@ class EtcdServer(NamedTuple):
                 socket.create_server((self._listen_host, port), family=family).close()
             except OSError as error:
                 cause = os.strerror(error.errno or 0).lower()
-                mend = f"choose another {option}" if "in use" in cause else "name an address of this machine"
+                mend = (
+                    f"choose another {option}, or {_STOP_THE_OTHER}"
+                    if "in use" in cause
+                    else "name an address of this machine"
+                )
                 raise MeshError(
                     f"etcd cannot listen at {join_address(self._listen_host, port)}: {cause}; {mend}"
                 ) from None

@@ -19,7 +19,12 @@ def judge_roles(settings: StoreSettings, doc: Document, versions: Iterable[str])
     if not doc.control.roles:
         text = "the mesh has no roles, so any member's key can run commands on every member"
         first_invite = "run the first `meshctl invite`" if settings.login else None
-        yield Finding("roles", "warning", text, first_invite or "if machines belong to others, follow docs/roles.md")
+        yield Finding(
+            "roles",
+            "warning",
+            text,
+            first_invite or 'if machines belong to others, see "From a mesh without roles" in docs/roles.md',
+        )
         return
     flaws = [flaw for version in sorted(set(versions)) if (flaw := etcd_flaw(version))]
     yield from flaws or [Finding("roles", "ok", "etcd keeps members and users to their roles")]
