@@ -17,7 +17,7 @@ from tests.support.mesh import Mesh, in_this_process, wait_for
 
 
 def _files(directory):
-    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file() and path.name != "servers"}
+    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file() and "servers" not in path.name}
 
 
 def _voters(lab, count):

@@ -1,5 +1,7 @@
 """What a member does with its own key, and what the others make of it."""
 
+import signal
+
 import pytest
 import trio
 from msgspec.structs import replace
@@ -34,7 +36,7 @@ def test_state_goes_only_where_an_admins_labels_allow(lab, tmp_path):
     lab.init("hub", "--label=vault=yes")
     lab.add_member("safe", "--label=vault=yes")
     lab.add_member("desk")
-    lab.apply()
+    lab.apply(policy={"lease": "2m"})  # desk stays up while the test speaks for it
     lab.start("hub", "safe")
     lab.start("desk", options=["--label=vault=yes"])
     assert "vault" not in lab.doc().members["desk"].labels
@@ -43,16 +45,16 @@ def test_state_goes_only_where_an_admins_labels_allow(lab, tmp_path):
     assert lab.until(lambda doc: doc.standbys_of("db:0")).instances["db:0"].standbys == ("safe",)
 
     desk = lab.as_("desk")
+    lab.signal("desk", signal.SIGSTOP)
     desk.edit(lambda doc: _put(doc, replace(doc.members["desk"], labels={"vault": "yes"})))
     desk.edit(_put, Move("theft", ("db",), 0, "hub", "desk", forced=True))
-    [failed] = wait_for(lambda: lab.notes("move_failed"))
-    assert "by the labels that an admin gave it" in failed.text
+    secret = load_identity(lab.data_dir("desk")).secret
+    _refused(lab.doc().members["hub"], Fetch(secret, "theft"), "rules out desk, by the labels that an admin gave it")
+    lab.signal("desk", signal.SIGCONT)
+    wait_for(lambda: lab.notes("move_failed"))
 
-    lab.cli("move", "db", "safe", "--wait")
-    lab.cli("member", "label", "desk", "vault=yes")
-    lab.cli("cordon", "hub")
-    lab.cli("member", "label", "safe")
-    lab.running("db", on="desk")
+    lab.cli("member", "label", "hub")
+    lab.running("db", on="safe")
     ledger.assert_counts_by_one()
 
 

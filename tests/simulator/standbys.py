@@ -42,6 +42,7 @@ class StandbyAudit:
             require(not goes_back, NO_LOST_STATE, f"{which} is displaced by an older one")
             instant, program = ledger.instants.get(content), self._doc.programs.get(id.partition(":")[0])
             is_due = instant and program and program.spec.keeps_memory and not self._doc.instances[id].finished(program)
+            is_due = is_due and instant.generation >= program.generation  # an earlier run is never resumed
             require(not is_due or instant.is_whole, NO_LOST_STATE, f"{which} has no checkpoint")
             kept.last_write = content
 

@@ -77,4 +77,4 @@ def _are_active(machine: Mesh, after: str) -> Finding:
 
 def _output_of(machine: Mesh, member: str, command: str) -> str:
     machine.sh(f"until meshctl {_ANA} run on-{member} --pin {member} --wait -- {command}; do [ $? = 3 ]; done")
-    return machine.meshctl(f"{_ANA} logs on-{member}").strip()
+    return machine.sh(f"meshctl {_ANA} logs on-{member}").strip()
