@@ -13,6 +13,7 @@ from meshctl.model.frozen import Frozen
 from meshctl.model.leading import MeshTime
 from meshctl.model.members import Alive, Load, Report
 from meshctl.model.programs import Instance, Program, ProgramHistory, Result
+from meshctl.model.screening import Screen
 from meshctl.model.spec import Spec
 from tests.support.seeding import write_all
 
@@ -75,7 +76,9 @@ def writes_of_a_job(mesh, name):
             await anext(updates)
             await trio.to_thread.run_sync(partial(mesh.cli, "run", name, "--", "true"))
             async for update in updates:
-                for entry, change in zip(update.entries, store._changes(update.entries), strict=True):
+                for entry, change in zip(
+                    update.entries, store._changes(Screen(has_roles=False), update.entries), strict=True
+                ):
                     sizes[change.key.rpartition("/")[0]].append(len(entry.key) + len(entry.value or b""))
                     doc.apply(change)
                 instance = doc.instances.get(f"{name}:0")
