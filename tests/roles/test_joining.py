@@ -149,9 +149,30 @@ def _files_named(lab, pattern):
     return {path: path.read_bytes() for path in lab.directory.glob(f"config/**/{pattern}")}
 
 
-def test_a_mesh_that_was_set_up_by_hand_gets_roles_while_its_programs_run(lab, own_etcd):
+def _save(path, endpoint, *options):
     if not shutil.which("etcdctl"):
-        pytest.skip("THE WAY TO ROLES NOT TESTED: there is no `etcdctl` on PATH")
+        pytest.skip("SNAPSHOTS NOT TESTED: there is no `etcdctl` on PATH")
+    command = ["etcdctl", f"--endpoints={endpoint}", *options, "snapshot", "save", path]
+    subprocess.run(command, check=True, capture_output=True)
+
+
+def test_a_snapshot_brings_a_store_back_with_its_roles(lab):
+    lab.init("hub")
+    ana, admin, snapshot = lab.add_person("ana"), lab._settings, lab.directory / "snapshot"
+    _save(
+        snapshot, f"https://{admin.endpoints[0]}", f"--cacert={admin.ca}", f"--cert={admin.cert}", f"--key={admin.key}"
+    )
+    again = "init", *lab._where("hub"), "--snapshot", snapshot
+    assert "is left alone" in lab.on("hub", *again, status=1)
+    lab.kill_etcd("hub")
+    shutil.rmtree(lab.data_dir("hub") / "etcd")
+    lab.on("hub", *again)
+    lab.start_etcd("hub")
+    wait_for(lab._answers)
+    assert "needs the admin role" in ana.cli("sched", "pause", status=1) and lab.invite("desk").exists()
+
+
+def test_a_mesh_that_was_set_up_by_hand_gets_roles_while_its_programs_run(lab, own_etcd):
     with Mesh(own_etcd.url, lab.directory, "default") as old:
         old.apply()
         old.start("hub", "desk")
@@ -162,8 +183,7 @@ def test_a_mesh_that_was_set_up_by_hand_gets_roles_while_its_programs_run(lab, o
         old.cli("sched", "pause")
         for name in ("hub", "desk"):
             old.signal(name, 15)
-        save = ["etcdctl", f"--endpoints={own_etcd.endpoints[0]}", "snapshot", "save", lab.directory / "snapshot"]
-        subprocess.run(save, check=True, capture_output=True)
+        _save(lab.directory / "snapshot", own_etcd.endpoints[0])
         own_etcd.kill()
 
         lab.init("hub", "--snapshot", lab.directory / "snapshot")
