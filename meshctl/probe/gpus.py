@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from meshctl.model.extras import how_to_install
 from meshctl.model.hardware import Gpu
 
 LIBRARY = "libnvidia-ml.so.1"
@@ -74,7 +75,7 @@ def open_nvml() -> Nvml | None:
     except OSError:
         return None
     except ImportError:
-        log.warning("no GPU is offered, though there is an NVIDIA driver: install meshctl[gpu]")
+        log.warning("no GPU is offered, though there is an NVIDIA driver: %s", how_to_install("gpu"))
         return None
     try:
         pynvml.nvmlInit()

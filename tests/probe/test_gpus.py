@@ -35,7 +35,8 @@ def test_no_library_is_silent_and_no_binding_is_named(driver, monkeypatch, caplo
     assert not caplog.messages
     monkeypatch.setitem(sys.modules, "pynvml", None)
     assert open_nvml() is None
-    assert caplog.messages == ["no GPU is offered, though there is an NVIDIA driver: install meshctl[gpu]"]
+    (message,) = caplog.messages
+    assert message.startswith("no GPU is offered, though there is an NVIDIA driver: run `pip install '.[gpu]'`")
 
 
 def test_a_failing_driver_gets_one_line(driver, caplog):

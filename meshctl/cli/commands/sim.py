@@ -10,6 +10,7 @@ from meshctl.cli.inputs import read_input
 from meshctl.cli.options import json_option, store_options
 from meshctl.cli.render.output import say, say_json
 from meshctl.model.errors import BadInput, MeshError
+from meshctl.model.extras import how_to_install
 from meshctl.sim.reading import read_scenario
 from meshctl.sim.result import Result, to_json
 from meshctl.sim.timeline import story
@@ -61,5 +62,5 @@ def _painter(out: Path, count: int) -> Callable[[Sequence[Result], Path], None]:
     try:
         from meshctl.sim.plot import draw
     except ImportError as error:
-        raise MeshError(f"--plot needs matplotlib ({error}): pip install 'meshctl[plot]'") from None
+        raise MeshError(f"--plot needs matplotlib ({error}): {how_to_install('plot')}") from None
     return draw
