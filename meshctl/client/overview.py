@@ -7,12 +7,14 @@ from typing import NoReturn
 import trio
 
 from meshctl.client.sched_status import sched_status_of
-from meshctl.client.status import status_of
+from meshctl.client.status_cache import StatusCache
 from meshctl.client.values import SchedStatus, Status, Value
 from meshctl.client.waiting import watching
-from meshctl.model.document import Document
+from meshctl.model.document import Change, Document
 from meshctl.model.errors import BadInput, MeshError
+from meshctl.model.members import Alive, Load
 from meshctl.model.notes import Note
+from meshctl.model.programs import Instance
 from meshctl.store.mesh import MeshStore
 
 LATEST_NOTES = 50
@@ -42,12 +44,12 @@ async def follow_overview(mesh: MeshStore, each: Callable[[Overview], object], e
     pulse = _Pulse(mesh)
     await pulse.take()
     async with watching(mesh) as watch:
-        unreachable = None
+        unreachable, composer = None, Composer(watch.doc, mesh.store.name, mesh.mesh)
         while True:
-            each(_overview(mesh, watch.doc, pulse, unreachable))
+            each(composer.overview(pulse.time, unreachable, pulse.notes))
             with trio.move_on_after(every_s):
                 while True:
-                    await watch.advance()
+                    await watch.advance(composer.changed)
             try:
                 await pulse.take()
                 unreachable = None
@@ -69,22 +71,40 @@ class _Pulse:
         self._seq, self.time = seq, time.time()
 
 
-def _overview(mesh: MeshStore, doc: Document, pulse: _Pulse, unreachable: str | None) -> Overview:
-    uses = {name: load.use for name, load in doc.loads.items() if doc.is_up(name)}
-    return Overview(
-        time=pulse.time,
-        unreachable=unreachable,
-        status=status_of(doc, mesh.store.name, mesh.mesh, pulse.time),
-        sched=sched_status_of(doc, pulse.time),
-        member_use={
-            name: InUse(round(sum(each.cpu for each in use.values()), 3), sum(each.mem for each in use.values()))
-            for name, use in uses.items()
-        },
-        instance_use={
-            id: InUse(each.cpu, each.mem)
-            for name, use in uses.items()
-            for id, each in use.items()
-            if id in doc.held_by(name)
-        },
-        notes=pulse.notes,
-    )
+class Composer:
+    """Makes overviews of a document that keeps changing."""
+
+    def __init__(self, doc: Document, store: str, mesh: str) -> None:
+        self._doc, self._statuses = doc, StatusCache(doc, store, mesh)
+        self._member_use: dict[str, InUse] = {}
+        self._instance_use: dict[str, InUse] = {}
+        self._measured: dict[str, dict[str, InUse]] = {}  # what each member has added to that
+        self._stale = set(doc.loads)
+
+    def changed(self, change: Change, undo: Change) -> None:
+        self._statuses.changed(change, undo)
+        if change.error or undo.error:
+            self._stale.update(self._doc.loads)
+        for record in (change.record, undo.record):
+            match record:
+                case Load(name=name) | Alive(name=name) | Instance(holder=str(name)):
+                    self._stale.add(name)
+
+    def overview(self, wall: float, unreachable: str | None, notes: tuple[Note, ...]) -> Overview:
+        self._renew_use()
+        status, sched = self._statuses.status(wall), sched_status_of(self._doc, wall)
+        return Overview(wall, unreachable, status, sched, self._member_use.copy(), self._instance_use.copy(), notes)
+
+    def _renew_use(self) -> None:
+        doc, stale, self._stale = self._doc, sorted(self._stale), set()
+        for name in stale:  # first, as an instance may have gone from one of them to another
+            self._member_use.pop(name, None)
+            for id in self._measured.pop(name, ()):
+                del self._instance_use[id]
+        for name in stale:
+            if doc.is_up(name) and (load := doc.loads.get(name)):
+                uses, held = load.use.values(), doc.held_by(name)
+                cpu, mem = sum(each.cpu for each in uses), sum(each.mem for each in uses)
+                self._member_use[name] = InUse(round(cpu, 3), mem)
+                self._measured[name] = {id: InUse(each.cpu, each.mem) for id, each in load.use.items() if id in held}
+                self._instance_use |= self._measured[name]

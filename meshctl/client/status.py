@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -44,9 +44,22 @@ from meshctl.sched.worker.images import awaits_image
 
 def status_of(doc: Document, store: str, mesh: str, wall: float | None = None) -> Status:
     booked, wall = _bookings_by_member(doc), time.time() if wall is None else wall
-    members = {name: _member(doc, each, booked[name]) for name, each in sorted(doc.members.items())}
-    up = [member for member in members.values() if member.up]
+    members = {name: member_status(doc, each, booked[name]) for name, each in sorted(doc.members.items())}
     programs = {name: program_status(doc, each, wall) for name, each in sorted(doc.programs.items())}
+    return assembled(doc, store, mesh, wall, members, programs, _unknown_copies(doc))
+
+
+def assembled(
+    doc: Document,
+    store: str,
+    mesh: str,
+    wall: float,
+    members: dict[str, MemberStatus],
+    programs: dict[str, ProgramStatus],
+    unknown: Iterable[UnknownCopy],
+) -> Status:
+    """The status, from those of its parts that take long to work out."""
+    up = [member for member in members.values() if member.up]
     return Status(
         store=store,
         mesh=mesh,
@@ -58,7 +71,7 @@ def status_of(doc: Document, store: str, mesh: str, wall: float | None = None) -
         programs={name: each for name, each in programs.items() if each.instances or not doc.programs[name].removed},
         moves=tuple(move_status(doc, move) for _, move in sorted(doc.moves.items())),
         requests=tuple(MoveRequest(each.id, id, each.target) for id, each in sorted(doc.requests.items())),
-        unknown_copies=tuple(_unknown_copies(doc)),
+        unknown_copies=tuple(sorted(unknown, key=lambda copy: (copy.member, copy.instance))),
         unreadable=dict(sorted(doc.unreadable.items())),
         scheduler_fault=doc.scheduler_fault,
     )
@@ -136,7 +149,7 @@ def _unused(member: Member, booked: Sequence[Amounts]) -> Resources:
     return Resources(cpu, member.mem - sum(each.mem for each in booked), watts)
 
 
-def _member(doc: Document, member: Member, booked: dict[str, Booking]) -> MemberStatus:
+def member_status(doc: Document, member: Member, booked: dict[str, Booking]) -> MemberStatus:
     marks, release = doc.marks_of(member.name), doc.release_of(member.name)
     report = doc.reports.get(member.name)
     return MemberStatus(
@@ -246,12 +259,18 @@ def _unknown_copies(doc: Document) -> Iterator[UnknownCopy]:
     listings: list[Report | Leftover] = [*doc.reports.values(), *doc.leftovers.values()]
     ids = {copy.id for each in listings for copy in each.copies if _is_unknown(doc, copy)}
     ids |= {each.id for each in doc.table(Standby).values() if each.copy and _is_unknown(doc, each.copy)}
-    for name, _, copies in sorted((name, id, copies) for id in ids for name, copies in doc.copies_of(id).items()):
+    return (copy for id in ids for copy in unknown_copies_of(doc, id))
+
+
+def unknown_copies_of(doc: Document, id: str) -> list[UnknownCopy]:
+    found = []
+    for name, copies in doc.copies_of(id).items():
         for copy in copies:
             if name in doc.members and _is_unknown(doc, copy):
                 data_dir = doc.members[name].data_dir
                 path = standby_path(data_dir, copy.id) if copy.instant else state_path(data_dir, copy.id, copy.slot)
-                yield UnknownCopy(name, copy.id, copy.epoch, path)
+                found.append(UnknownCopy(name, copy.id, copy.epoch, path))
+    return found
 
 
 def _is_unknown(doc: Document, copy: Copy) -> bool:

@@ -13,7 +13,7 @@ from meshctl.client.editing import change, new_token
 from meshctl.client.status import leader_of, move_status, program_status
 from meshctl.client.values import DrainProgress, InstanceStatus, MoveProgress, ProgramStatus
 from meshctl.model.arrays import format_numbers, task_name
-from meshctl.model.document import Document
+from meshctl.model.document import Change, Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput, MeshError, StoreUnreachable
 from meshctl.model.moves import Move, Request
@@ -34,10 +34,13 @@ class Watch:
         self._updates = updates
         self.doc = Document()
 
-    async def advance(self) -> None:
+    async def advance(self, applied: Callable[[Change, Change], object] | None = None) -> None:
+        """`applied` is given each change, and the one that undoes it."""
         update = await anext(self._updates)
         for each in self.doc.changes_to(update.changes) if update.complete else update.changes:
-            self.doc.apply(each)
+            undo = self.doc.apply(each)
+            if applied:
+                applied(each, undo)
 
 
 @asynccontextmanager

@@ -1,7 +1,6 @@
 """`logs`: a program's output."""
 
 import codecs
-import re
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -9,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from meshctl.cli.options import client, json_option, store_options
-from meshctl.cli.render.output import complain, inert, say_json
+from meshctl.cli.render.output import complain, say_json
+from meshctl.wording.text import readable
 
 if TYPE_CHECKING:
     from meshctl.client.logs import Output
@@ -17,9 +17,6 @@ if TYPE_CHECKING:
 # A longer line is broken, where whole lines are needed.
 MAX_LINE_BYTES = 1 << 20
 _MAX_LINES = 10**9
-_COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
-_RETURNS = re.compile(r"\r+\n?")
-_BETWEEN_BLANKS = re.compile(r"[^\n\t]+")
 
 
 @click.command()
@@ -75,14 +72,11 @@ class _WholeLines:
 
 
 class _Screen:
-    """Text, tabs and line breaks. A progress bar's returns become line breaks, and other controls escapes."""
-
     def __init__(self) -> None:
         self._decode = codecs.getincrementaldecoder("utf-8")("backslashreplace").decode
 
     def write(self, data: bytes) -> None:
-        text = _RETURNS.sub("\n", _COLOUR.sub("", self._decode(data)))
-        print(_BETWEEN_BLANKS.sub(lambda found: inert(found[0]), text), end="", flush=True)
+        print(readable(self._decode(data)), end="", flush=True)
 
 
 def _write(data: bytes) -> None:

@@ -12,15 +12,10 @@ from meshctl.model.errors import BadInput
 from meshctl.model.fields import integer
 from meshctl.model.notes import Kind, Note
 from meshctl.model.quantities import parse_duration
+from meshctl.wording.notes import note_colour
 
 _MAX_SEQ = 10**15
 _KIND_WIDTH = max(map(len, get_args(Kind)))
-_COLOURS = {
-    **dict.fromkeys(("move_done", "member_up", "recovered", "group_reformed"), "green"),
-    **dict.fromkeys(("busy", "unplaced", "paused", "warning", "group_proposed", "group_reforming"), "yellow"),
-    **dict.fromkeys(("move_failed", "member_down", "lost"), "red"),
-    "command": "cyan",
-}
 
 
 def _seq_or_age(text: str) -> tuple[int | None, float | None]:
@@ -56,10 +51,6 @@ def notes(follow: bool, since: tuple[int | None, float | None] | None, as_json: 
         client().follow_notes(show, seq, age_s=age_s, warn=complain, **filters)
     for note in client().notes(seq, age_s=age_s, warn=complain, **filters):
         show(note)
-
-
-def note_colour(note: Note) -> str | None:
-    return _COLOURS.get(note.kind)
 
 
 def note_json(note: Note) -> dict[str, object]:

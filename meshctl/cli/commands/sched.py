@@ -8,14 +8,15 @@ from msgspec.structs import asdict
 
 from meshctl.cli.options import as_duration, client, json_option, store_options
 from meshctl.cli.render.output import say, say_json
-from meshctl.cli.render.remarks import pause_text, unit_name
 from meshctl.cli.render.tables import Cell, show_table
 from meshctl.client.differences import setting_text
-from meshctl.client.values import Budget, CandidateStatus, SchedStatus
+from meshctl.client.values import CandidateStatus, SchedStatus
 from meshctl.model.meshfile import parse_settings
-from meshctl.model.quantities import format_duration, format_size
+from meshctl.model.quantities import format_duration
 from meshctl.sched.tracker.motives import Motive
 from meshctl.sched.tracker.waits import time_left
+from meshctl.wording.remarks import pause_text, unit_name
+from meshctl.wording.scheduling import NO_CANDIDATES, SCORE_HEADINGS, budget_text, explanation, score_cells
 
 if TYPE_CHECKING:
     from meshctl.sched.explain import MemberScore
@@ -76,7 +77,7 @@ def status(as_json: bool) -> None:
         return
     leader = f"leader {state.leader}" if state.leader else "no leader"
     say(f"{leader}; {pause_text(state.pause) if state.pause else 'not paused'}")
-    say(_budget_text(state.budget))
+    say(budget_text(state.budget))
     say()
     _show_candidates(state)
     _show_groups(state)
@@ -97,19 +98,10 @@ def explain(program: str, as_json: bool) -> None:
     if as_json:
         say_json(scores)
         return
-    unit = f" (with its unit: {', '.join(scores.unit)})" if len(scores.unit) > 1 else ""
-    say(f"{scores.program}:{scores.index}{unit} needs {scores.demand_cpu:g} cores, {format_size(scores.demand_mem)}")
-    if scores.state_bytes:
-        copy, hold = format_duration(scores.copy_time_s), format_duration(scores.hold_s)
-        say(f"its {format_size(scores.state_bytes)} of state take about {copy} to copy; a gain must hold for {hold}")
-    say(scores.why)
-    if scores.outlook:
-        say(scores.outlook)
-    if scores.fixed:
-        say(f"it never moves by itself: {scores.fixed}")
+    for line in explanation(scores):
+        say(line)
     say()
-    headings = ["MEMBER", "SCORE", "GAIN", "CPU", "MEM", "HEADROOM", "CROWDING", "PREFER", ""]
-    show_table(headings, map(_score_row, scores.members))
+    show_table(SCORE_HEADINGS, map(_score_row, scores.members))
 
 
 @sched.command()
@@ -131,16 +123,9 @@ def sched_json(state: SchedStatus) -> dict[str, object]:
     return {**msgspec.to_builtins(state), "policy": asdict(state.policy)}
 
 
-def _budget_text(budget: Budget) -> str:
-    text = f"budget: {budget.used} of {budget.moves_per_min} moves in the last minute"
-    if budget.next_in_s:
-        text += f" (next in {format_duration(budget.next_in_s)})"
-    return f"{text}; {budget.in_flight} of {budget.max_in_flight} in flight"
-
-
 def _show_candidates(state: SchedStatus) -> None:
     if not state.candidates:
-        say("no candidates: no program would gain enough from a move")
+        say(NO_CANDIDATES)
         return
     headings = ["CANDIDATE", "FROM", "TO", "GAIN", "HOLD LEFT", "DWELL LEFT", "WAITS FOR", "MOVES IN", "MOTIVE"]
     show_table(headings, map(_candidate_row, state.candidates))
@@ -176,9 +161,5 @@ def _candidate_row(each: CandidateStatus) -> list[Cell]:
 
 
 def _score_row(row: "MemberScore") -> list[Cell]:
-    if row.score is None:
-        return [row.member, *["-"] * 7, (row.rejected or "", "yellow")]
-    gain = "-" if row.gain is None else f"{row.gain:+.0%}"
-    terms = [f"{term:.2f}" for term in (row.headroom, row.crowding, row.prefer)]
-    remark = ", ".join(["it is here"] * row.current + ["busy"] * row.busy)
-    return [row.member, f"{row.score:.3f}", gain, f"{row.cpu_use:.0%}", f"{row.mem_use:.0%}", *terms, remark]
+    *figures, remark = score_cells(row)
+    return [*figures, (remark, "yellow" if row.score is None else None)]

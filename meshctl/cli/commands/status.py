@@ -8,25 +8,25 @@ import click
 
 from meshctl.cli.options import client, json_option, store_options, store_settings
 from meshctl.cli.render.output import say, say_json
-from meshctl.cli.render.remarks import (
+from meshctl.cli.render.tables import Cell, fitted, show_table
+from meshctl.client.narrowing import narrowed, of_user
+from meshctl.client.values import GpuStatus, MemberStatus, Resources, Status
+from meshctl.model.names import split_instance
+from meshctl.model.quantities import format_size
+from meshctl.wording.mesh import NO_MEMBERS, NO_PROGRAMS, leader_text, warnings_of
+from meshctl.wording.remarks import (
     COLOURS,
     Line,
-    copied_share,
     gravity,
     lines_of,
+    member_remark,
     member_state_cell,
     member_states,
     pause_text,
+    phase_text,
     tally,
     unit_name,
 )
-from meshctl.cli.render.tables import Cell, fitted, show_table
-from meshctl.client.checks.standbys import standby_warnings
-from meshctl.client.narrowing import narrowed, of_user
-from meshctl.client.values import GpuStatus, MemberStatus, MoveStatus, Resources, Status
-from meshctl.model.names import split_instance
-from meshctl.model.programs import instance_id
-from meshctl.model.quantities import format_size
 
 # Beyond these, a table gives way to a count and to the rows that need attention.
 MOST_MEMBERS = 24
@@ -66,9 +66,8 @@ def status(programs: tuple[str, ...], everything: bool, mine: bool, as_json: boo
         say_json(mesh)
         return
     say(f"mesh {mesh.mesh} in {mesh.store}")
-    headline = f"leader {mesh.leader}" if mesh.leader else "no leader: nothing is placed or moved until an agent leads"
     say(
-        headline + (f"; {pause_text(mesh.pause)}" if mesh.pause else ""),
+        leader_text(mesh) + (f"; {pause_text(mesh.pause)}" if mesh.pause else ""),
         None if mesh.leader and not mesh.paused else "yellow",
     )
     if mesh.members or not wanted:
@@ -103,7 +102,7 @@ def _tell_of_more(listed: int, pressing: int) -> None:
 def _show_members(mesh: Status, everything: bool, total: bool) -> None:
     say()
     if not mesh.members:
-        say("no members: start one with `meshctl agent`")
+        say(NO_MEMBERS)
         return
     names = list(mesh.members)
     if not everything and len(names) > MOST_MEMBERS:
@@ -136,9 +135,7 @@ def _member_row(name: str, member: MemberStatus) -> list[Cell]:
     foreign = member.sensors.foreign_cpu
     load = "-" if not member.up else "unknown" if foreign is None else f"{foreign:.1f}"
     unused = _unused(member.unused, member.capacity, member.gpus)
-    rule = member.on_owner and f'on_owner = "{member.on_owner}"'
-    shunned = "it gets no job for now, as jobs kept failing there" * member.shunned
-    return [name, member_state_cell(member), *unused, load, "; ".join(filter(None, (member.busy, rule, shunned)))]
+    return [name, member_state_cell(member), *unused, load, member_remark(member)]
 
 
 def _unused(unused: Resources, capacity: Resources, gpus: Sequence[GpuStatus]) -> list[str]:
@@ -191,7 +188,7 @@ def _gpu_remark(gpu: GpuStatus) -> str:
 def _show_programs(lines: Sequence[Line], everything: bool) -> None:
     say()
     if not lines:
-        say("no programs: declare some with `meshctl apply FILE`")
+        say(NO_PROGRAMS)
         return
     listed = pressing = lines
     if not everything and len(lines) > MOST_INSTANCES:
@@ -213,7 +210,7 @@ def _program_row(line: Line, counts: list[str]) -> list[Cell]:
 
 
 def _show_moves(mesh: Status, everything: bool) -> None:
-    rows = [[unit_name(move), move.source, move.target, _phase(move), move.why] for move in mesh.moves]
+    rows = [[unit_name(move), move.source, move.target, phase_text(move), move.why] for move in mesh.moves]
     rows += [[request.instance, "-", request.target, "requested", ""] for request in mesh.requests]
     if listed := rows if everything else rows[:MOST_PRESSING]:
         say()
@@ -221,23 +218,8 @@ def _show_moves(mesh: Status, everything: bool) -> None:
         _tell_of_more(len(listed), len(rows))
 
 
-def _phase(move: MoveStatus) -> str:
-    share = copied_share(move)
-    return f"{move.phase} {share:.0%}" if share is not None and move.phase == "copying" else move.phase
-
-
 def _show_warnings(mesh: Status, everything: bool) -> None:
-    warnings = list(filter(None, (mesh.scheduler_fault, *mesh.unreadable.values())))
-    warnings += [
-        f"{name} cannot lead, as {each.cannot_lead}" for name, each in mesh.members.items() if each.cannot_lead
-    ]
-    for name, program in mesh.programs.items():
-        for each in program.instances:
-            if each.standbys or each.standby_shortfall:
-                warnings += standby_warnings(instance_id(name, each.index), each)
-    for copy in mesh.unknown_copies:
-        adopt = f"`meshctl recover {copy.instance} --from {copy.member}` adopts it"
-        warnings.append(f"{copy.member} has state that the mesh does not know, in {copy.state_dir}; {adopt}")
+    warnings = warnings_of(mesh)
     if listed := warnings if everything else warnings[:MOST_PRESSING]:
         say()
     for warning in listed:

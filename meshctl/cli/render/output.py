@@ -3,19 +3,13 @@
 import io
 import json
 import os
-import re
 import sys
 from typing import TextIO
 
 import click
 import msgspec
 
-# Controls, line breaks, the marks that reorder text, and bytes that were not text.
-_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def inert(text: str) -> str:
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
+from meshctl.wording.text import inert as inert
 
 
 def prepare_streams() -> None:

@@ -8,9 +8,9 @@ from rich.console import ConsoleOptions, Group
 from rich.text import Text
 
 from meshctl.cli.render.output import inert
-from meshctl.cli.render.remarks import Line, lines_of, member_states, pause_text, tally
 from meshctl.cli.top.panels import Panel, Piece, glyphs, panels_of
 from meshctl.client.overview import Overview
+from meshctl.wording.remarks import Line, Lines, member_states, pause_text, tally
 
 _GAP = 2
 _NARROWEST_COLUMN = 8
@@ -18,8 +18,9 @@ _REMARK_SHARE = 1 / 3
 _ROOMY_LINES = 30
 
 
-def frame(view: Overview, window: ConsoleOptions, height: int, *, live: bool) -> Group:
-    instances = lines_of(view.status)
+def frame(view: Overview, window: ConsoleOptions, height: int, *, live: bool, kept: Lines | None = None) -> Group:
+    """`kept` has the lines of the frame before."""
+    instances = (kept or Lines()).of(view.status)
     lines = list(_heading(view, instances, window, live))
     panels = [panel for panel in panels_of(view, instances, window) if panel.total]
     spaced = height >= _ROOMY_LINES or len(lines) + sum(2 + panel.pressing for panel in panels) <= height

@@ -8,14 +8,25 @@ from typing import NamedTuple
 from rich.console import ConsoleOptions
 from rich.text import Text
 
-from meshctl.cli.commands.notes import note_colour
-from meshctl.cli.render.remarks import COLOURS, Line, copied_share, gravity, member_state_cell, member_states, unit_name
 from meshctl.cli.render.tables import Cell
 from meshctl.client.overview import InUse, Overview
 from meshctl.client.values import CandidateStatus, GroupStatus, MemberStatus, MoveStatus
 from meshctl.model.notes import Note
 from meshctl.model.programs import instance_id
 from meshctl.model.quantities import format_duration, format_size
+from meshctl.wording.notes import note_colour
+from meshctl.wording.remarks import (
+    COLOURS,
+    Line,
+    copied_share,
+    gravity,
+    load_shares,
+    member_state_cell,
+    member_states,
+    unit_name,
+    use_cells,
+)
+from meshctl.wording.scheduling import candidate_name
 
 Piece = Cell | Text
 
@@ -61,7 +72,7 @@ def _members(view: Overview, window: ConsoleOptions) -> Panel:
     members, many = view.status.members, len(view.status.members) > _FEW_MEMBERS
 
     def order(name: str) -> tuple[int, float]:
-        load = sum(_cpu_shares(members[name], view.member_use[name])) if many and name in view.member_use else 0
+        load = sum(load_shares(members[name], view.member_use[name])[0]) if many and name in view.member_use else 0
         return gravity(member_states(members[name])[0]), -load
 
     names = sorted(members, key=order)
@@ -69,18 +80,12 @@ def _members(view: Overview, window: ConsoleOptions) -> Panel:
     return Panel(["MEMBER", "STATE", "CPU", "MEM", ""], rows, len(names), min(len(names), _FEW_MEMBERS), [0])
 
 
-def _cpu_shares(member: MemberStatus, use: InUse) -> tuple[float, float]:
-    cores = member.capacity.cpu or 1
-    return (member.sensors.foreign_cpu or 0) / cores, use.cpu / cores
-
-
 def _member_row(name: str, member: MemberStatus, use: InUse | None, window: ConsoleOptions) -> list[Piece]:
     if use is None:
         return [name, member_state_cell(member), "-", "-", member.busy or ""]
-    size = member.capacity.mem or 1
-    mem = _bar((member.sensors.foreign_mem or 0) / size, use.mem / size, window)
-    remark = member.busy or f"{member.capacity.cpu:g} cpu, {format_size(size)}"
-    return [name, member_state_cell(member), _bar(*_cpu_shares(member, use), window), mem, remark]
+    bars = [_bar(*shares, window) for shares in load_shares(member, use)]
+    remark = member.busy or f"{member.capacity.cpu:g} cpu, {format_size(member.capacity.mem)}"
+    return [name, member_state_cell(member), *bars, remark]
 
 
 def _instances(view: Overview, instances: Sequence[Line]) -> Panel:
@@ -91,9 +96,7 @@ def _instances(view: Overview, instances: Sequence[Line]) -> Panel:
         return not line.pressing, gravity(line.state), -round(use.cpu, 1) if (use := use_of(line)) else 0
 
     def row(line: Line) -> list[Piece]:
-        use = use_of(line)
-        figures = (f"{use.cpu:.2f}", format_size(use.mem)) if use and use.mem else ("-", "-")
-        return [line.label, (line.state, COLOURS[line.state]), line.member, *figures, line.remark]
+        return [line.label, (line.state, COLOURS[line.state]), line.member, *use_cells(use_of(line)), line.remark]
 
     headings = ["PROGRAM", "STATE", "MEMBER", "CPU", "MEM", ""]
     pressing = max(sum(line.pressing for line in instances), min(len(instances), _LEAST_ROWS))
@@ -121,8 +124,7 @@ def _candidates(view: Overview) -> Panel:
 
 def _candidate_row(each: CandidateStatus) -> list[Piece]:
     timers = [format_duration(ceil(left)) if left else "-" for left in (each.hold_left_s, each.dwell_left_s)]
-    name = instance_id(each.program, each.index) if each.index else each.program
-    return [name, each.source, each.target, f"{each.gain:+.0%}", *timers, each.waits_for]
+    return [candidate_name(each), each.source, each.target, f"{each.gain:+.0%}", *timers, each.waits_for]
 
 
 def _groups(view: Overview) -> Panel:

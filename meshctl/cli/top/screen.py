@@ -15,6 +15,7 @@ from meshctl.cli.render.output import has_colour
 from meshctl.cli.top.frame import frame
 from meshctl.client import StoreSettings, connect
 from meshctl.client.overview import Overview
+from meshctl.wording.remarks import Lines
 
 _LINES_OFF_A_TERMINAL = 60
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -60,6 +61,7 @@ class _Screen:
         self._taken = taken
         self._console = Console(color_system="standard" if has_colour() else None, force_terminal=True)
         self._view: Overview | None = None
+        self._lines = Lines()
         self._entered = False
 
     def show(self, view: Overview) -> None:
@@ -75,7 +77,8 @@ class _Screen:
             self._entered = True
         columns, lines = os.get_terminal_size(sys.stdout.fileno())  # not COLUMNS and LINES, which miss a resize
         self._console.size = (columns or 80, lines or 24)
-        self._console.update_screen(frame(self._view, self._console.options, self._console.height, live=True))
+        drawn = frame(self._view, self._console.options, self._console.height, live=True, kept=self._lines)
+        self._console.update_screen(drawn)
 
     def leave(self) -> None:
         self._taken.close()

@@ -1,9 +1,9 @@
-"""What `status` and `top` say of members, instances and moves, and which of them need attention."""
+"""What `status`, `top` and the page say of members, instances and moves, and which of them need attention."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from meshctl.client.values import (
     GroupStatus,
@@ -20,6 +20,9 @@ from meshctl.model.hardware import WHOLE_CORE
 from meshctl.model.programs import instance_id
 from meshctl.model.quantities import format_age, format_duration, format_size
 from meshctl.sched.states import State
+
+if TYPE_CHECKING:
+    from meshctl.client.overview import InUse
 
 # The gravest first.
 COLOURS = {
@@ -76,6 +79,22 @@ def member_state_cell(member: MemberStatus) -> tuple[str, str | None]:
     return ",".join(states), COLOURS[states[0]]
 
 
+def member_remark(member: MemberStatus) -> str:
+    rule = member.on_owner and f'on_owner = "{member.on_owner}"'
+    shunned = "it gets no job for now, as jobs kept failing there" * member.shunned
+    return "; ".join(filter(None, (member.busy, rule, shunned)))
+
+
+def load_shares(member: MemberStatus, use: "InUse") -> tuple[tuple[float, float], tuple[float, float]]:
+    """Of its CPU and then of its memory: others' share, and the mesh's."""
+    cores, size, others = member.capacity.cpu or 1, member.capacity.mem or 1, member.sensors
+    return ((others.foreign_cpu or 0) / cores, use.cpu / cores), ((others.foreign_mem or 0) / size, use.mem / size)
+
+
+def use_cells(use: "InUse | None") -> tuple[str, str]:
+    return (f"{use.cpu:.2f}", format_size(use.mem)) if use and use.mem else ("-", "-")
+
+
 def unit_name(move: MoveStatus) -> str:
     return "+".join(move.programs) + (f":{move.index}" if move.index else "")
 
@@ -85,18 +104,41 @@ def copied_share(move: MoveStatus) -> float | None:
     return min(move.done_bytes / move.total_bytes, 1) if move.total_bytes and move.phase != "starting" else None
 
 
+def phase_text(move: MoveStatus) -> str:
+    share = copied_share(move)
+    return f"{move.phase} {share:.0%}" if share is not None and move.phase == "copying" else move.phase
+
+
 def lines_of(mesh: Status, *, history: bool = False, singly: Container[str] = ()) -> list[Line]:
     """With `history`, a program that waits for nothing tells what last happened to it. Tasks in `singly` get lines."""
-    moving = {instance_id(name, move.index): move.target for move in mesh.moves for name in move.programs}
-    lines, arrays = list[Line](), defaultdict[str, list[ProgramStatus]](list)
-    for name, program in mesh.programs.items():
-        if program.array and name not in singly:
-            arrays[program.array].append(program)
-        else:
-            lines += _lines(name, program, moving, history)
-    if arrays:
-        lines = sorted([*lines, *(_array_line(*each) for each in arrays.items())], key=lambda line: line.program)
-    return lines
+    return Lines(history=history, singly=singly).of(mesh)
+
+
+class Lines:
+    """`lines_of` for one status after another. A program whose status is the same object keeps its lines."""
+
+    def __init__(self, *, history: bool = False, singly: Container[str] = ()) -> None:
+        self._history, self._singly = history, singly
+        self._kept: dict[str, tuple[ProgramStatus, list[Line]]] = {}
+
+    def of(self, mesh: Status) -> list[Line]:
+        moving = {instance_id(name, move.index): move.target for move in mesh.moves for name in move.programs}
+        movers = {name for move in mesh.moves for name in move.programs}
+        lines, arrays = list[Line](), defaultdict[str, list[ProgramStatus]](list)
+        before, self._kept = self._kept, {}
+        for name, program in mesh.programs.items():
+            if program.array and name not in self._singly:
+                arrays[program.array].append(program)
+                continue
+            made = before.get(name)
+            if made is None or made[0] is not program or name in movers:
+                made = program, list(_lines(name, program, moving, self._history))
+            if name not in movers:
+                self._kept[name] = made
+            lines += made[1]
+        if arrays:
+            lines = sorted([*lines, *(_array_line(*each) for each in arrays.items())], key=lambda line: line.program)
+        return lines
 
 
 def _array_line(name: str, programs: list[ProgramStatus]) -> Line:
