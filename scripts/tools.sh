@@ -107,3 +107,23 @@ provide_postgresql() {
     newest=$(apt-cache depends postgresql 2>/dev/null | sed -n 's/.*Depends: postgresql-\([0-9][0-9]*\)$/\1/p')
     from_debian postgresql ${newest:+"postgresql-$newest" "postgresql-client-$newest"} >>"$tools/log" 2>&1
 }
+
+# Debian's launcher names a fixed path, so the unpacked browser gets one of its own. It draws no text without a font.
+provide_chromium() {
+    have chromium || have chromium-headless-shell && return
+    echo "Getting Chromium into $tools ..." >&2
+    mkdir -p "$tools/bin"
+    from_debian chromium-headless-shell fonts-dejavu-core >>"$tools/log" 2>&1 || return 1
+    cat >"$tools/fonts.conf" <<END
+<fontconfig>
+  <include ignore_missing="yes">/etc/fonts/fonts.conf</include>
+  <dir>$tools/debian/usr/share/fonts</dir>
+  <cachedir>$tools/font-cache</cachedir>
+</fontconfig>
+END
+    launcher=$tools/debian/usr/bin/chromium-headless-shell
+    printf '#!/bin/sh\nFONTCONFIG_FILE="%s" LD_LIBRARY_PATH="%s" exec "%s" "$@"\n' "$tools/fonts.conf" \
+        "\$LD_LIBRARY_PATH:$(echo "$tools"/debian/usr/lib/*-linux-*/pulseaudio)" \
+        "$tools/debian/usr/lib/chromium/chromium-headless-shell" >"$launcher"
+    expose "$tools/debian" chromium-headless-shell >>"$tools/log" 2>&1
+}

@@ -3,7 +3,7 @@
 import click
 
 EXAMPLES = {
-    "demo": ["demo"],
+    "demo": ["demo", "demo --web"],
     "init": ["init", "init --address 10.0.0.1 --name attic"],
     "invite": ["invite desk --label room=2 --out desk.toml", "invite ana --user --out ana.toml"],
     "join": ["join desk.toml --owned", "join ana.toml"],
@@ -26,6 +26,7 @@ EXAMPLES = {
     "export": ["export > mesh.toml"],
     "status": ["status", "status --json"],
     "top": ["top"],
+    "web": ["web", "web --allow-changes --listen 127.0.0.1:8080"],
     "logs": ["logs cache", "logs web:1 -f -n 20"],
     "where": ["where cache", "where web --json"],
     "proxy": ["proxy cache --listen 127.0.0.1:6379"],

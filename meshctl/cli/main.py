@@ -38,6 +38,7 @@ _COMMANDS = {
     "Watch the mesh": {
         "commands.status": ["status"],
         "top.command": ["top"],
+        "commands.web": ["web"],
         "commands.logs": ["logs"],
         "commands.notes": ["notes"],
     },

@@ -1,10 +1,13 @@
+import json
 import signal
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
 from meshctl.cli.demo.ledger import check_ledger
 from meshctl.model.errors import MeshError
 from tests.cli.spawning import finished, started
+from tests.support.mesh import wait_for
 from tests.support.processes import processes_naming
 
 
@@ -31,6 +34,20 @@ def test_the_demo(scratch):
 def test_an_interrupted_demo_cleans_up(scratch):
     with started("demo", TMPDIR=str(scratch)) as demo:
         assert any(line.startswith("3.") for line in demo.stdout)
+        demo.send_signal(signal.SIGINT)
+        assert finished(demo)[::2] == (130, "")
+    assert not left_behind(scratch)
+
+
+def test_with_web_it_runs_until_interrupted(scratch):
+    def sees_an_owner_and_programs():
+        with build_opener(ProxyHandler({})).open(f"{url}api/page", timeout=120) as answer:
+            page = json.load(answer)
+        return any(card["busy"] for card in page["members"]["cards"]) and page["programs"]["rows"]
+
+    with started("demo", "--web", TMPDIR=str(scratch)) as demo:
+        url = demo.stdout.readline().strip()
+        wait_for(sees_an_owner_and_programs, 180, 0.5)
         demo.send_signal(signal.SIGINT)
         assert finished(demo)[::2] == (130, "")
     assert not left_behind(scratch)

@@ -8,6 +8,7 @@ import click
 import trio
 
 from meshctl.base.old_cpu import require_numpy
+from meshctl.cli.commands.web import require_server
 from meshctl.cli.demo.ledger import check_ledger
 from meshctl.cli.demo.stage import open_stage
 from meshctl.cli.demo.story import tell
@@ -16,28 +17,35 @@ from meshctl.cli.render.output import say
 
 
 @click.command()
+@click.option("--web", is_flag=True, help="Keep the mesh running until Ctrl-C, and serve a page that shows it.")
 @store_options()
-def demo() -> None:
+def demo(web: bool) -> None:
     """Watch a three-member mesh at work on this machine.
 
     It needs no set-up, uses a temporary store of its own whatever --store says, and leaves nothing behind.
     """
     require_numpy()  # or none of its agents would lead
-    trio.run(_until_signalled)
+    if web:
+        require_server("meshctl demo --web")
+    trio.run(_until_signalled, web)
 
 
-async def _until_signalled() -> None:
+async def _until_signalled(web: bool) -> None:
     """Signals are held until the end, so that a second one cannot cut the clean-up short."""
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(_perform, nursery.cancel_scope)
+            nursery.start_soon(_perform, web, nursery.cancel_scope)
             await anext(signals)
             raise KeyboardInterrupt
 
 
-async def _perform(whole: trio.CancelScope) -> None:
+async def _perform(web: bool, whole: trio.CancelScope) -> None:
     with tempfile.TemporaryDirectory(prefix="meshctl-demo-") as directory:
         async with open_stage(Path(directory)) as stage:
+            if web:
+                from meshctl.cli.demo.office import keep_running  # late: it needs the extra
+
+                await keep_running(stage)
             route = await tell(stage)
         steps = check_ledger(stage.ledger.read_text(), route)
     say()

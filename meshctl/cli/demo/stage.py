@@ -6,16 +6,17 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import NoReturn
 
 import trio
 
-from meshctl.cli.commands.notes import note_colour
 from meshctl.cli.render.output import say
-from meshctl.client import AsyncClient, connect
+from meshctl.client import AsyncClient, StoreSettings, connect
 from meshctl.client.values import Status
 from meshctl.model.errors import MeshError
 from meshctl.model.notes import Note
 from meshctl.runtime.client import stop_keeper
+from meshctl.wording.notes import note_colour
 
 STEP_TIMEOUT_S = 60.0
 _EXIT_TIMEOUT_S = 10.0
@@ -27,14 +28,14 @@ class Stage:
         self.client = client
         self.ledger, self.hold = directory / "ledger", directory / "hold"
         self.notes: list[Note] = []
-        self._directory, self._store = directory, store
+        self._directory, self.store = directory, StoreSettings(store)
         self._agents: dict[str, trio.Process] = {}
         self._killed: set[str] = set()
         self._began = trio.current_time()
 
-    async def start_agent(self, name: str) -> None:
-        command = [sys.executable, "-P", "-m", "meshctl", "agent", "--store", self._store, "--name", name]
-        command += ["--data-dir", str(self._directory / name), "--listen", "127.0.0.1:0"]
+    async def start_agent(self, name: str, *options: str) -> None:
+        command = [sys.executable, "-P", "-m", "meshctl", "agent", "--store", self.store.url, "--name", name]
+        command += ["--data-dir", str(self._directory / name), "--listen", "127.0.0.1:0", *options]
         env = {key: value for key, value in os.environ.items() if not key.startswith("MESHCTL_")}
         env["MESHCTL_CONFIG"] = ""  # not this machine's own
         with self._log(name).open("wb") as log, trio.CancelScope(shield=True):
@@ -59,6 +60,14 @@ class Stage:
                 await trio.sleep(_POLL_S)
         raise MeshError(f"the demo waited {STEP_TIMEOUT_S:g}s in vain for {what}")
 
+    async def narrate(self) -> NoReturn:
+        """Prints the notes from here on. A move may fail, as a viewer can ask for any."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self.client.follow_notes, self._print, self.notes[-1].seq if self.notes else 0)
+            while True:
+                self._check_agents()
+                await trio.sleep(1)
+
     async def close(self) -> None:
         self.hold.unlink(missing_ok=True)
         with trio.CancelScope(shield=True):
@@ -77,9 +86,12 @@ class Stage:
     async def _print_new_notes(self) -> None:
         for note in await self.client.notes(self.notes[-1].seq if self.notes else 0):
             self.notes.append(note)
-            say(f"{trio.current_time() - self._began:7.1f}s  {note.text}", note_colour(note))
+            self._print(note)
             if note.kind == "move_failed":
                 raise MeshError(f"the demo went wrong: {note.text}")
+
+    def _print(self, note: Note) -> None:
+        say(f"{trio.current_time() - self._began:7.1f}s  {note.text}", note_colour(note))
 
     def _check_agents(self) -> None:
         for name, agent in self._agents.items():
