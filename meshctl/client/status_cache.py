@@ -6,19 +6,29 @@ from meshctl.client.status import assembled, member_status, program_status, unkn
 from meshctl.client.values import MemberStatus, ProgramStatus, Status, UnknownCopy
 from meshctl.model.document import Change, Document
 from meshctl.model.groups import Group, RoundTrips, Survey
-from meshctl.model.leading import CandidateList, Control, Leader, MeshTime, MoveBudget, Pause, SchedulerFault
+from meshctl.model.leading import (
+    CandidateList,
+    Control,
+    Leader,
+    MeshTime,
+    MoveBudget,
+    Pause,
+    PauseTimer,
+    SchedulerFault,
+)
 from meshctl.model.members import Alive, Failing, Leftover, Load, Marks, Release, Report, Site, Standing
 from meshctl.model.moves import Move, Outcome, Request, Ticket
 from meshctl.model.notes import PendingNote
 from meshctl.model.programs import Instance, Program, ProgramHistory, program_of
 from meshctl.model.record import Record
+from meshctl.model.roles import Env
 from meshctl.model.standbys import Standby
 from meshctl.sched.view.books import bookings_of
 
 # No member's and no program's status rests on these.
 _APART = (
     *(Control, Pause, Leader, MeshTime, MoveBudget, CandidateList, SchedulerFault, PendingNote),
-    *(Outcome, Request, Ticket, Survey, RoundTrips, Site),
+    *(Outcome, Request, Ticket, Survey, RoundTrips, Site, PauseTimer, Env),
 )
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from meshctl.client import AsyncClient, MeshError
-from meshctl.model.errors import first_of
+from meshctl.model.errors import Forbidden, first_of
 from meshctl.web.views.frame import View
 from meshctl.wording.text import inert, readable
 
@@ -59,13 +59,15 @@ class Backlog:
 
 async def relay(client: AsyncClient, program: str, send: Callable[[View], Awaitable[object]]) -> None:
     """Sends something at every beat, so that the viewer can tell silence from a lost connection."""
-    backlog, ended, failure = Backlog(), trio.Event(), list[str]()
+    backlog, ended = Backlog(), trio.Event()
+    ending = {"why": "it has ended", "final": True}
 
     async def follow() -> None:
         try:
             await client.logs(program, backlog.add, follow=True, lines=PAST_LINES, warn=backlog.remark)
         except* MeshError as errors:
-            failure.append(inert(str(first_of(errors))))
+            error = first_of(errors)
+            ending.update(why=inert(str(error)), final=isinstance(error, Forbidden))
         ended.set()
 
     async with trio.open_nursery() as nursery:
@@ -74,4 +76,4 @@ async def relay(client: AsyncClient, program: str, send: Callable[[View], Awaita
             await send({"pieces": backlog.take()})
             with trio.move_on_after(_EVERY_S):
                 await ended.wait()
-    await send({"pieces": backlog.take(), "ended": not failure, "error": "".join(failure)})
+    await send({"pieces": backlog.take(), "ending": ending})

@@ -66,7 +66,7 @@ def test_bad_requests_are_told_why_and_env_is_never_sent(mesh, seed):
             status, text, _ = ask(server.url, path, body)
             assert status in (400, 409) and cause in json.loads(text)["error"]
         last = json.loads(ask(server.url, "api/logs?program=dv")[1].splitlines()[-1])
-        assert "no program" in last["error"]
+        assert "no program" in last["ending"]["why"]
         assert ask(server.url, "api/change", '{"action": "pause"}', Origin="null")[0] == 403
         assert not mesh.status()["paused"]
 

@@ -36,11 +36,11 @@ async function* messages(program, signal) {
   }
 }
 
-// Returns why it broke off, or nothing if the program has ended. Each connection begins with the last lines again.
+// Returns why it ended, and whether that is final. Each connection begins with the last lines again.
 async function followOnce(program, signal) {
   const box = $("#logs .content");
   let unfinished;
-  for await (const { pieces, ended, error } of messages(program, signal)) {
+  for await (const { pieces, ending } of messages(program, signal)) {
     if (signal.aborted) break;
     const isAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 24;
     if (pieces.length && !unfinished) {
@@ -50,18 +50,18 @@ async function followOnce(program, signal) {
     for (const piece of pieces) append(box, unfinished, piece);
     while (box.childElementCount > MOST_LINES) box.firstChild.remove();
     if (isAtEnd) box.scrollTop = box.scrollHeight;
-    if (ended || error) return error;
+    if (ending) return ending;
     show($("#logs .tally"), box.firstChild ? "following" : "no output yet");
   }
-  return reasonOf(null);
+  return { why: reasonOf(null) };
 }
 
 export async function followLogs(program, signal) {
   while (!signal.aborted) {
-    const trouble = await followOnce(program, signal).catch(reasonOf);
+    const { why, final } = await followOnce(program, signal).catch((error) => ({ why: reasonOf(error) }));
     if (signal.aborted) return;
-    show($("#logs .tally"), trouble ? `${trouble}; trying again` : "it has ended");
-    if (!trouble) return;
+    show($("#logs .tally"), final ? why : `${why}; trying again`);
+    if (final) return;
     await pause(RETRY_MS, signal);
   }
 }
