@@ -1,5 +1,6 @@
 """The status of a document that keeps changing. Only what a change concerns is worked out again."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from meshctl.client.status import assembled, member_status, program_status, unknown_copies_of
@@ -106,9 +107,13 @@ class StatusCache:
     def _renew_members(self) -> None:
         doc, names = self._doc, self._members.keys()
         has_new = any(name not in names and name in doc.members for name in self._stale_members)
+        moving = defaultdict[str, list[str]](list)
+        for id, move in doc.move_of.items():
+            for end in (move.source, move.target):
+                moving[end].append(id)
         for name in self._stale_members:
             if member := doc.members.get(name):
-                booked = {id: bookings_of(doc, id).get(name) for id in (*doc.held_by(name), *doc.move_of)}
+                booked = {id: bookings_of(doc, id).get(name) for id in (*doc.held_by(name), *moving[name])}
                 self._members[name] = member_status(doc, member, {id: each for id, each in booked.items() if each})
             else:
                 self._members.pop(name, None)
