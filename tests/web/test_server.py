@@ -15,6 +15,8 @@ import pytest
 from meshctl.web.access import Access, token_in
 from tests.cli.spawning import finished, started
 from tests.support.browser import serving
+from tests.support.etcd import require_etcd
+from tests.support.lab import Lab
 from tests.support.mesh import wait_for
 from tests.support.seeding import member
 
@@ -69,6 +71,19 @@ def test_bad_requests_are_told_why_and_env_is_never_sent(mesh, seed):
         assert "no program" in last["ending"]["why"]
         assert ask(server.url, "api/change", '{"action": "pause"}', Origin="null")[0] == 403
         assert not mesh.status()["paused"]
+
+
+def test_viewers_have_the_rights_of_whoever_started_it(tmp_path):
+    require_etcd()
+    with Lab(tmp_path) as lab:
+        lab.init("hub")
+        lab.apply(db={"command": ["true"]})
+        with serving(lab.add_person("ana"), "--allow-changes") as server:
+            assert [row["label"] for row in json.loads(ask(server.url, "api/page")[1])["programs"]["rows"]] == ["db"]
+            status, said, _ = ask(server.url, "api/change", '{"action": "pause"}')
+            assert status == 409 and "admin" in said and not lab.status()["paused"]
+            ending = json.loads(ask(server.url, "api/logs?program=db")[1].splitlines()[-1])["ending"]
+            assert ending["final"] and "reading the output of" in ending["why"]
 
 
 def test_a_viewer_that_leaves_the_logs_gives_its_ticket_back(mesh):

@@ -76,6 +76,11 @@ function followAddress(event) {
   });
 }
 
+function jumpTo(heading) {
+  heading.focus();
+  heading.scrollIntoView();
+}
+
 function choose({ name, value, dataset }) {
   query[name] = value;
   delete query[dataset.resets];
@@ -86,6 +91,7 @@ $("main").addEventListener("input", ({ target }) => choose(target));
 document.addEventListener("click", ({ target }) => {
   if (target.matches(".pager button")) choose(target);
   else if (target.matches("[data-action]")) begin(target.dataset, latest.programs.targets);
+  else if (target.matches("#jumps button")) jumpTo($(`#${target.value}-title`));
   else if (target.matches("#explain button")) explain(query.program, details.signal);
 });
 document.addEventListener("visibilitychange", () => lookAgain());

@@ -21,7 +21,7 @@ function buttons({ name, busy, cordoned }) {
 function card(member, span, allowChanges) {
   const { name, load, guests } = member;
   return h("article.panel.member", { "data-key": name, "aria-label": name },
-    h("div.line", {}, h("h3", {}, name), member.states.map(state), h("span.faint.end", {}, member.size)),
+    h("div.line", {}, h("h3", {}, name), member.states.map(state), h("span.faint.small.end", {}, member.size)),
     chart(member, span),
     h("div.line.small", {},
       h("span.faint", {}, `last ${span}`),

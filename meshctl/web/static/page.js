@@ -13,8 +13,7 @@ const banner = (colour, ...text) => h("p.banner", { class: colour }, text);
 function heading({ mesh, leader, pause, allow_changes }) {
   const button = pause ? action("resume", "Resume") : action("pause", "Pause");
   return [
-    h("span", {}, `mesh ${mesh}`),
-    state(leader),
+    h("div.line", {}, h("span", {}, `mesh ${mesh}`), state(leader)),
     h("span.end", {}, allow_changes ? button : h("span.faint", {}, "read-only")),
   ];
 }

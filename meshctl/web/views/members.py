@@ -11,7 +11,7 @@ from meshctl.web.views.frame import Frame, Query, View, matching, paged
 from meshctl.wording.remarks import COLOURS, gravity, load_shares, member_remark, member_states, tally
 
 PER_PAGE = 12
-_MOST_GUESTS = 12
+_MOST_GUESTS = 7
 _MOST_MOVES = 60
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from meshctl.sched.explain import Scores
 
 PER_PAGE = 20
-_MOST_SCORES = 20
+_MOST_SCORES = 10
 
 
 def programs_view(frame: Frame, query: Query) -> View:
