@@ -67,7 +67,7 @@ def fits(page):
 
 
 def test_a_move_is_asked_for_and_followed_live_with_its_logs(page, mesh):
-    mesh.ignore_real_load()
+    mesh.ignore_real_load(lease=60.0, fence=50.0, replace_after=60.0)  # a starved agent must not count as down
     mesh.start("a", "b")
     hold = mesh.directory / "stop.hold"
     hold.touch()
