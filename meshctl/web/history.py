@@ -6,7 +6,7 @@ from typing import NamedTuple
 STEP_S = 2
 KEPT_S = 3600
 POINTS = 150  # in a chart, at most
-_SPANS_S = (120, 300, 900, 1800, KEPT_S)
+_SPANS_S = (120, 180, 300, 600, 900, 1200, 1800, 2700, KEPT_S)
 _UNKNOWN = 255
 _MOST_MISSED = 2  # steps that a slow overview may skip without leaving a gap
 

@@ -15,7 +15,7 @@ def owners(history):
 def test_it_keeps_an_hour_and_shows_means():
     history = History()
     record(history, range(0, 600, STEP_S), 99)
-    assert history.window().span_s == 900
+    assert history.window().span_s == 600
     for second in range(600, 600 + KEPT_S, STEP_S):
         record(history, [second], 10 if second % 4 else 30)
     assert (history.window().start, history.window().span_s) == (START + 600, KEPT_S)
