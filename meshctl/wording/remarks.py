@@ -162,14 +162,16 @@ def _array_line(name: str, programs: list[ProgramStatus]) -> Line:
 
 
 def _lines(name: str, program: ProgramStatus, moving: Mapping[str, str], history: bool) -> Iterator[Line]:
-    """The program's own reason is given once: on its gravest replica, or else on the last."""
+    """The program's own reason is given once: on the replica that it is about, on the gravest, or else on the last."""
     if not program.instances:
         yield Line(name, name, None, program.why, program.waiting)
         return
     several = len(program.instances) > 1
     bearer = program.instances[-1]
     if several:
-        bearer = min(reversed(program.instances), key=lambda each: (each.state != "pending", gravity(each.state)))
+        named = [each for each in program.instances if program.why.startswith(f"{instance_id(name, each.index)} ")]
+        among = named or reversed(program.instances)
+        bearer = min(among, key=lambda each: (each.state != "pending", gravity(each.state)))
     for each in program.instances:
         id = instance_id(name, each.index)
         waits, change = each is bearer and program.waiting, _change(each, program.group, moving.get(id))

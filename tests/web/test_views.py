@@ -7,6 +7,7 @@ from meshctl.client.overview import Composer
 from meshctl.model.copies import CURRENT, Copy
 from meshctl.model.members import Load, Report, Use
 from meshctl.model.notes import Note
+from meshctl.model.programs import ProgramHistory, Reason
 from meshctl.web.history import History
 from meshctl.web.logs import MOST_WAITING_BYTES, Backlog
 from meshctl.web.views.frame import Frame, Query
@@ -45,6 +46,15 @@ def test_standbys_and_warnings_are_in_the_words_of_status():
     assert "standby: b (no copy yet, behind)" in shown["programs"]["rows"][0]["remark"]
     behind, unknown = shown["warnings"]
     assert behind == "the standby of db:0 on b has no copy: b is down" and "recover old:0 --from a" in unknown
+
+
+def test_a_reason_stands_beside_the_replica_that_it_is_about():
+    program, first = placed("web", "a", replicas=2)
+    waits = ProgramHistory("web", reason=Reason("holding", "", "web:0 would gain"))
+    rows = page(*member("a"), *member("b"), program, first, replace(first, index=1, holder="b"), waits)["programs"][
+        "rows"
+    ]
+    assert ["would gain" in row["remark"] for row in rows] == [True, False]
 
 
 def test_an_array_is_one_row_and_its_own_view_has_its_tasks():
