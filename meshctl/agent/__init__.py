@@ -8,5 +8,7 @@ leader/   campaigning, and the leader's loop
 worker/   the worker's loop, and the target's side of a move
 server/   the source's side of a move, and calls from clients
 disk/     the copies of state
+standby/  both sides of a sync
+supplies/ bundles and setups
 owner/    the owner's claim, and the member's own latch
 """

@@ -13,6 +13,7 @@ import trio
 
 from meshctl.agent.agent import Agent
 from meshctl.agent.disk.data_dir import occupy
+from meshctl.agent.disk.old_output import sweep_logs
 from meshctl.agent.disk.system import SystemDisk
 from meshctl.agent.leader.pinning import pin_scheduler
 from meshctl.agent.machine import Machine, SystemClock
@@ -23,7 +24,6 @@ from meshctl.agent.member.sensors import SystemSensors
 from meshctl.agent.member.view import View
 from meshctl.agent.owner.socket import OwnerSocket
 from meshctl.agent.retry import Displaced
-from meshctl.agent.server.log_calls import sweep_logs
 from meshctl.agent.settings import AgentSettings
 from meshctl.agent.stopping import STOP_MEMBER
 from meshctl.agent.supplies.upkeep import Upkeep

@@ -57,9 +57,9 @@ class Admin:
             await change(self._mesh, [Grant, Certificates], partial(_invite_if_new, grant=grant, files=files))
         await etcd_users.enforce(self.cluster.etcd)
         await change(self._mesh, [Authority], lambda doc: Edit(doc).put(authority))
-        revision = await self._commit_all([*CONTROL_TABLES, Grant, Program], granting.begin_roles)
-        if revision:  # its history has each `env` where users can read it
-            await self._mesh.store.compact(revision)
+        await self._commit_all([*CONTROL_TABLES, Grant, Program], granting.begin_roles)
+        store = self._mesh.store
+        await store.compact((await store.txn([], [])).revision)  # its history has each `env` where users can read it
         await self.cluster.settle()
 
     async def invite(self, asked: Grant, keep: Callable[[Invitation], object]) -> Grant:
@@ -117,15 +117,13 @@ class Admin:
         for login in grant.logins:
             await etcd_users.let_in(self.cluster.etcd, self._mesh.mesh, login)
 
-    async def _commit_all(self, tables: Tables, decide: Callable[[Document], Sequence[Edit]]) -> int | None:
-        """Returns the last revision, if it has written."""
+    async def _commit_all(self, tables: Tables, decide: Callable[[Document], Sequence[Edit]]) -> None:
         async for doc in attempts(self._mesh, tables):
-            revision = None
             for batch in batches(decide(doc), max_keys=32):
-                if (revision := await self._mesh.commit(batch)) is None:
+                if not await commit(self._mesh, batch):
                     break
             else:
-                return revision
+                return
         raise kept_changing()
 
     def _signed(self, edit: Edit, words: str) -> Edit:

@@ -5,11 +5,12 @@ from typing import NoReturn
 
 import trio
 
+from meshctl.base.tasks import alongside
 from meshctl.client.places import choose_port
 from meshctl.client.program_watch import ProgramWatch, watching
 from meshctl.model.addresses import join_address, split_address
 from meshctl.model.routes import Routes
-from meshctl.peer.channel import alongside, listen
+from meshctl.peer.channel import listen
 from meshctl.peer.forwarding.proxy import Proxy, Tell
 from meshctl.sched.commands import operators
 from meshctl.sched.reaching import RouteFinder

@@ -48,6 +48,11 @@ class Member(NamedRecord, frozen=True):
     lacks: dict[str, str] = {}  # the keys of a program that it cannot honour, and why
     cpu_features: tuple[str, ...] | None = None  # only of one that trusts checkpoints
 
+    def matches(self, term: str) -> bool:
+        """Whether it has that `label=value`."""
+        label, _, value = term.partition("=")
+        return (self.name if label == "name" else self.labels.get(label)) == value
+
     def allows(self, user: str | None) -> bool:
         return not self.allowed_users or (user or self.user) in self.allowed_users
 

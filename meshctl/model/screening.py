@@ -10,7 +10,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from meshctl.model import program_fields
-from meshctl.model.addresses import host_of
+from meshctl.model.addresses import split_address
 from meshctl.model.bundles import is_bundle
 from meshctl.model.document import Change, read_change
 from meshctl.model.errors import BadInput, NewerFormat
@@ -86,7 +86,7 @@ class Screen:
                 split_instance(record.instance)
                 _match(_TOKEN, [record.lineage])
             case Member():
-                _match(_HOST, [host_of(record.address)])
+                _match(_HOST, [split_address(record.address, "its address")[0]])
         return record
 
     def _users_program(self, program: Program, user: str) -> Program:
@@ -96,7 +96,9 @@ class Screen:
             raise BadInput(f"the grant of {user} cannot be read")
         if not 0 < program.generation < _MOST_GENERATIONS:
             raise BadInput("its generation is out of range")
-        spec = Spec(user=account) if program.removed else program.spec
+        spec = (
+            Spec(user=account, pin=program.spec.pin, require=program.spec.require) if program.removed else program.spec
+        )
         if why := why_not_a_users(spec, user, account):
             raise BadInput(why)
         if not program.removed:

@@ -11,7 +11,8 @@ from typing import Any, NoReturn, TypeVar, overload
 import msgspec
 import trio
 
-from meshctl.model.errors import BadInput, MeshError, first_of, unwrapped
+from meshctl.base.tasks import alongside
+from meshctl.model.errors import BadInput, MeshError, first_of
 from meshctl.peer import wire as frames
 from meshctl.peer.identity import Identity, digest
 from meshctl.peer.wire import MAX_MESSAGE_BYTES, Kind, PeerError, Wire
@@ -86,16 +87,6 @@ class Channel:
         while True:
             await trio.sleep(frames.BEAT_S)
             self.wire.beat()
-
-
-@contextlib.asynccontextmanager
-async def alongside(task: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
-    """Run `task` for the length of the block. A lone error comes out as itself, not in a group."""
-    with unwrapped():
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(task)
-            yield
-            nursery.cancel_scope.cancel()
 
 
 @contextlib.asynccontextmanager

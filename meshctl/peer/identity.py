@@ -13,6 +13,7 @@ from pathlib import Path
 
 from meshctl.base.files import make_directories, sync_directory
 from meshctl.model.errors import MeshError
+from meshctl.model.members import Member
 
 _SECRET_BYTES = 32
 
@@ -27,6 +28,10 @@ class Identity:
 def digest(secret: bytes) -> str:
     """The public name of a secret, or of a certificate."""
     return hashlib.sha256(secret).hexdigest()
+
+
+def is_secret_of(member: Member, secret: bytes) -> bool:
+    return secrets.compare_digest(member.secret_digest.encode(), digest(secret).encode())
 
 
 def load_identity(directory: Path) -> Identity:

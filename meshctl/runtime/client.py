@@ -16,7 +16,7 @@ from meshctl.base import pidfd
 from meshctl.model.errors import unwrapped
 from meshctl.model.members import SILENT_VERSION
 from meshctl.model.process import Image, Launch, Process, Usage
-from meshctl.runtime import launches, preflight
+from meshctl.runtime import launches, ports, preflight
 from meshctl.runtime.images import Images
 from meshctl.runtime.interface import why_refused
 from meshctl.runtime.keeper.memory.checkpoint import Checkpoint
@@ -176,7 +176,7 @@ class KeeperClient:
         return await self._images.obtain(wanted, on_progress)
 
     def spare_port(self, taken: Container[int]) -> int:
-        return preflight.spare_port(taken)
+        return ports.spare_port(taken)
 
     async def shutdown(self) -> None:
         """Stops every program, and returns when the keeper has exited."""

@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 
 from meshctl.model.output import Stretch
-from meshctl.runtime.keeper.output import Segment, segments_of, start_of_run
+from meshctl.runtime.keeper.output import Segment, segments_of, start_of_run, without_following
 
 _ENTRY = re.compile(r"(.+:[0-9]+)(\.log(\.1)?)?")
 
@@ -85,6 +85,6 @@ def _last_lines(newest_first: list[Segment], wanted: int) -> Stretch:
 
 
 def _read(segment: Segment, start: int, limit: int) -> bytes:
-    with suppress(FileNotFoundError), open(segment.path, "rb") as file:
+    with suppress(FileNotFoundError), open(segment.path, "rb", opener=without_following) as file:
         return os.pread(file.fileno(), limit, start - segment.start)
     return b""

@@ -1,13 +1,8 @@
 """Finds out whether a program could run here, before it is stopped somewhere else."""
 
-import errno
 import os
-import pwd
-import random
 import shutil
-import socket
-from collections.abc import Container, Iterable, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from meshctl.model.process import Launch
@@ -15,11 +10,9 @@ from meshctl.runtime.environment import base_environment
 from meshctl.runtime.keeper.memory.checkpoint import Checkpoint
 from meshctl.runtime.keeper.memory.needs import why_unmet
 from meshctl.runtime.keeper.mounts import is_under
+from meshctl.runtime.keeper.users import account_of
 from meshctl.runtime.keeper.wire import ROOT_UNHELD, Refused
-
-# Below the range that Linux gives to outgoing connections.
-AUTO_PORTS = range(20000, 32000)
-_TRIES = 64
+from meshctl.runtime.ports import why_taken
 
 
 def why_cannot_run(launch: Launch, check_ports: Iterable[int], hidden: Sequence[str] = ()) -> str | None:
@@ -28,7 +21,7 @@ def why_cannot_run(launch: Launch, check_ports: Iterable[int], hidden: Sequence[
         _user_problem(launch.user)
         or (ROOT_UNHELD if launch.keeps_memory and hidden and launch.user in (None, "root") else None)
         or (None if launch.image else _cwd_problem(launch, hidden) or _executable_problem(launch, hidden))
-        or next(filter(None, map(_port_problem, check_ports)), None)
+        or next(filter(None, map(why_taken, check_ports)), None)
     )
 
 
@@ -50,13 +43,11 @@ def why_cannot_resume(launch: Launch, state: str, hidden: Sequence[str]) -> str 
 
 
 def _user_problem(user: str | None) -> str | None:
-    if user is None:
-        return None
     try:
-        uid = pwd.getpwnam(user).pw_uid
-    except (KeyError, ValueError):
-        return f"there is no user {user!r}"
-    return None if os.geteuid() in (0, uid) else f"the agent is not root, so it cannot run programs as {user!r}"
+        account_of(user)
+    except Refused as error:
+        return str(error)
+    return None
 
 
 def _cwd_problem(launch: Launch, hidden: Sequence[str]) -> str | None:
@@ -94,7 +85,7 @@ def _is_hidden(path: str, hidden: Sequence[str]) -> bool:
 
 def _env_file_of(launch: Launch) -> dict[str, str]:
     """It may set PATH. Whether the program's user can read it is for the keeper to say."""
-    if not launch.env_file:
+    if not launch.env_file or arrives_with_state(launch, launch.env_file):
         return {}
     from meshctl.runtime.keeper import env_file
 
@@ -107,31 +98,3 @@ def _env_file_of(launch: Launch) -> dict[str, str]:
 def arrives_with_state(launch: Launch, path: str) -> bool:
     state_dir = launch.env.get("MESH_STATE_DIR")
     return state_dir is not None and Path(path).is_relative_to(state_dir)
-
-
-def _port_problem(port: int) -> str | None:
-    for family in (socket.AF_INET, socket.AF_INET6):
-        try:
-            with socket.socket(family) as probe:
-                # As servers do: connections that linger after a stop do not hold the port.
-                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                probe.bind(("", port))
-        except OSError as error:
-            if error.errno == errno.EADDRINUSE:
-                return f"port {port} is taken"
-    return None
-
-
-def spare_port(taken: Container[int]) -> int:
-    start = random.randrange(len(AUTO_PORTS))
-    ports = list(islice((port for port in chain(AUTO_PORTS[start:], AUTO_PORTS[:start]) if port not in taken), _TRIES))
-    return next(filter(_can_bind, ports), ports[0])
-
-
-def _can_bind(port: int) -> bool:
-    with socket.socket() as probe:
-        try:
-            probe.bind(("", port))
-        except OSError:
-            return False
-    return True

@@ -13,6 +13,7 @@ from meshctl.model.members import Alive, Marks, Report, Standing, Use
 from meshctl.model.moves import Move, Outcome, Stage
 from meshctl.model.programs import Instance, Program, Result, program_of
 from meshctl.sched.members.owner_busy import reaction_of
+from meshctl.sched.moves.phases import Event, advanced
 from meshctl.sched.worker.acknowledge import should_run, wanted_fence
 from meshctl.sched.worker.surveyed import peers_to_measure
 from meshctl.sim.ledger import Ledger
@@ -163,9 +164,11 @@ class Workers:
             for each in instances
         }
         self._report(move.source, self._copies[move.source] | sealed)
-        arrived = [replace(each.handed_to(move.target, each.epoch + 1), arrived_by=move.id) for each in instances]
+        arrived = [
+            replace(each.handed_to(move.target, self._doc.next_epoch(each)), arrived_by=move.id) for each in instances
+        ]
         arrived = [replace(each, allocation=move.on_target.get(each.ident)) for each in arrived]
-        self._ledger.put(replace(move, phase="starting"), *arrived)
+        self._ledger.put(advanced(move, "target", Event.VERIFIED), *arrived)
 
     def _report(self, member: str, copies: dict[str, Copy]) -> None:
         self._copies[member] = copies

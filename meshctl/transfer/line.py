@@ -8,9 +8,10 @@ from typing import TypeVar
 import msgspec
 import trio
 
+from meshctl.base.tasks import alongside
 from meshctl.model.errors import MeshError
 from meshctl.peer import wire as frames
-from meshctl.peer.channel import Channel, alongside
+from meshctl.peer.channel import Channel
 from meshctl.peer.wire import MAX_BATCH_BYTES, Kind, PeerError, Wire
 from meshctl.transfer.messages import Message
 

@@ -10,6 +10,7 @@ import psutil
 
 from meshctl.agent.owner import socket as owner_socket
 from meshctl.client.status import status_of
+from meshctl.sched import pause
 from meshctl.sched.commands import operators
 from meshctl.sched.members.owner_busy import why_busy
 from tests.support.ledger import Ledger
@@ -61,10 +62,10 @@ def test_a_person_freezes_and_evicts_and_the_guests_leave_cleanly(mesh, ledger, 
     wait_for(lambda: shown(mesh, "evicted") == ("pending", "evicted, as a is busy: a person is at the machine"))
     wait_for(lambda: not psutil.pid_exists(pid))
 
-    mesh.edit(operators.set_paused, True, "pause")
+    mesh.edit(pause.begin, "pause")
     mesh.start("b")
     mesh.until(lambda doc: "the mesh is paused" in doc.why("evicted"))
-    mesh.edit(operators.set_paused, False, "resume")
+    mesh.edit(pause.resume, "resume")
     mesh.running("evicted", on="b")
     mesh.edit(operators.move, "frozen", "b", "request")
     mesh.running("frozen", on="b")

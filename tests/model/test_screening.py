@@ -77,9 +77,9 @@ def test_a_task_is_not_taken_on_the_word_of_the_one_before():
     assert read(Program("ana.x.2", "L", replace(task, task=7)), screen).error
 
 
-def test_a_removed_program_keeps_nothing_that_could_run():
-    removed = Program("ana.x", "L", Spec(("x",), before_stop=("id",)), removed=True)
-    assert read(removed).record.spec == Spec(user="guest")
+def test_a_removed_program_keeps_its_bounds_and_nothing_that_could_run():
+    removed = Program("ana.x", "L", Spec(("x",), before_stop=("id",), pin=("a",)), removed=True)
+    assert read(removed).record.spec == Spec(user="guest", pin=("a",))
 
 
 def test_programs_stay_a_users_when_the_grant_is_revoked_or_damaged_and_an_admins_are_not_touched():
@@ -101,6 +101,7 @@ def test_programs_stay_a_users_when_the_grant_is_revoked_or_damaged_and_an_admin
         Move("m1", ("../x",), 0, "a", "b"),
         Move("m1", ("db",), 0, "a", "b", on_target={"db:0": Allocation(gpus=(";",))}),
         Erasure("..:0", "L", 1, ()), Member("a", "id", 1, 1, address="a;b:1"), Request("ana.x:0", "m7", "a"),
+        Member("a", "id", 1, 1, address="a:x"),
         Env("ana.x", {"A=B": "c"}), Env("ana.x", {"A": "\0"}), Env("ana.x", {"A": "x" * 20_000}),
         Program("ana..x", "L", SPEC), Program("ana.x", "../L", SPEC), Program("ana.x", "L", SPEC, generation=0),
     ],

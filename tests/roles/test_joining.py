@@ -50,6 +50,9 @@ def test_each_command_can_be_repeated_and_an_invitation_is_a_secret(lab):
     _voters(lab, 1)
     assert "too few servers" in lab.cli("revoke", "hub", status=1)
     assert "has been revoked" in lab.join("two", status=1)
+    lab.invite("two", "--server=127.0.0.1")
+    assert "a server that was removed" in lab.join("two", status=1)
+    assert "edit data_dir" in lab.join("two", "--data-dir", lab.directory / "other", status=2)
 
 
 def test_init_leaves_other_data_ports_and_configs_alone(lab, monkeypatch):
@@ -92,6 +95,24 @@ def test_mistakes_in_an_invitation_or_a_name_change_nothing(lab, tmp_path):
     path.write_text(text)
     assert "the member hub already" in in_this_process("join", path, "--dir", lab.config_dir("hub"), status=1)
     assert not (tmp_path / "ana").exists()
+
+
+def test_a_second_member_does_not_take_the_units_of_the_first(lab, tmp_path, monkeypatch):
+    lab.init("hub")
+    monkeypatch.setattr(etcd_server.systemd, "units_dir", lambda user: tmp_path)
+    (tmp_path / "meshctl-programs.service").write_text("ExecStop=-python -m meshctl agent stop --data-dir=/first\n")
+    options = [each for each in lab._where("desk") if each != "--no-units"]
+    assert "runs the member in /first" in in_this_process("join", lab.invite("desk"), *options, status=1)
+    assert not lab.config_dir("desk").exists()
+
+
+def test_a_new_invitation_leads_a_person_to_servers_that_they_did_not_know(lab):
+    lab.init("hub")
+    lab.add_person("ana")
+    config = lab.config_dir("ana") / "config.toml"
+    config.write_text(config.read_text().replace(lab.url, "etcds://127.0.0.1:1"))
+    lab.add_person("ana")
+    assert "no leader" in in_this_process("status", "--config", config)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="--owned needs root")
@@ -166,7 +187,8 @@ def test_a_snapshot_brings_a_store_back_with_its_roles(lab):
     assert "is left alone" in lab.on("hub", *again, status=1)
     lab.kill_etcd("hub")
     shutil.rmtree(lab.data_dir("hub") / "etcd")
-    lab.on("hub", *again)
+    for _ in range(2):
+        lab.on("hub", *again)
     lab.start_etcd("hub")
     wait_for(lab._answers)
     assert "needs the admin role" in ana.cli("sched", "pause", status=1) and lab.invite("desk").exists()

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 import trio
 
-from meshctl.agent.server.log_calls import give_log, sweep_logs
+from meshctl.agent.disk.old_output import sweep_logs
+from meshctl.agent.server.log_calls import give_log
 from meshctl.peer.calls import LogEnd, LogPiece, ReadLog
 from meshctl.runtime.keeper import output
 from meshctl.runtime.keeper.output import Output, segments_of
@@ -98,3 +99,13 @@ async def test_output_goes_once_the_member_has_nothing_else_of_its_instance(tmp_
             nursery.cancel_scope.cancel()
     assert logged_ids(tmp_path) == {"copied:0", "running:0", "held:0"}
     assert len(list((tmp_path / "logs").iterdir())) == 6
+
+
+def test_a_link_in_output_that_came_from_another_member_is_neither_read_nor_written_through(tmp_path):
+    log, victim = tmp_path / "logs" / "p:0.log", tmp_path / "victim"
+    victim.write_text("secret")
+    (folder := tmp_path / "logs" / "p:0").mkdir(parents=True)
+    (folder / f"{1:06d}-{0:012d}").symlink_to(victim)
+    assert read_from(log, 1, 0, 100) == (0, b"")
+    Output(str(log), 1).write(b"words")
+    assert victim.read_text() == "secret" and read_from(log, 1, 0, 100) == (0, b"words")

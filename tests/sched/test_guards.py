@@ -8,6 +8,7 @@ from meshctl.model.edit import Edit
 from meshctl.model.members import Report
 from meshctl.model.moves import Outcome
 from meshctl.model.process import Process
+from meshctl.sched import pause
 from meshctl.sched.batches import MAX_KEYS, batches
 from meshctl.sched.commands import operators
 from meshctl.sched.explain import explain, plan
@@ -191,7 +192,7 @@ def test_explain_gives_each_members_terms_or_its_rejection():
 
 def test_plan_shows_what_would_move_with_no_timers_and_writes_nothing():
     mesh = Mesh({name: {"on": "a", "cpu": 2} for name in "xyz"}, "abc", min_gain=0.1)
-    mesh.ledger.commit(operators.set_paused(mesh.doc, True, "pause"))
+    mesh.ledger.commit(pause.begin(mesh.doc, "pause"))
     before = dict(mesh.doc.entries)
     assert [(move.programs, move.target) for move in plan(mesh.doc)] == [(("x",), "b"), (("y",), "c")]
     assert mesh.doc.entries == before

@@ -4,13 +4,14 @@ import pytest
 from msgspec.structs import replace
 
 from meshctl.model.edit import Edit
+from meshctl.model.errors import BadInput
 from meshctl.model.members import Member
 from meshctl.model.meshfile import MeshFile
 from meshctl.model.program_input import parse_programs
 from meshctl.model.programs import Program
-from meshctl.model.roles import Grant
+from meshctl.model.roles import Grant, Login
 from meshctl.model.spec import Spec
-from meshctl.sched.commands import applying, granting, operators
+from meshctl.sched.commands import applying, granting, operators, users
 from meshctl.sched.worker.trust import may_stand_by, why_not_move_to, why_not_take_from
 from tests.sched.test_guards import Mesh
 from tests.support.seeding import document
@@ -87,6 +88,26 @@ def test_state_can_leave_a_member_that_has_lost_its_label_or_its_pin_but_not_go_
     doc = labelled(Spec(pin=("a",)))
     assert allowed(doc, "b") == (False, False, False)
     assert allowed(after(doc, operators.pin(doc, "db", ["b"])), "a") == (False, True, False)
+
+
+def test_a_followers_own_pin_does_not_count_and_a_removed_programs_state_goes_nowhere():
+    doc = labelled(Spec(colocate_with="web", pin=("a",)))
+    doc = after(doc, Edit(doc).put(Program("web", "L", Spec())))
+    assert allowed(doc, "b") == (True, True, False)
+    assert why_not_move_to(after(doc, operators.remove(doc, "db")), ["db"], "b") == "db has been removed"
+
+
+def test_names_that_become_one_with_their_prefix_are_refused_before_they_are_written():
+    doc, login = with_users().doc, Login("user", "ana", TOKEN)
+    for feeds in (("db", "ana.db"), ("ana.fit",)):
+        with pytest.raises(BadInput, match="feeds"):
+            users.as_given_by(doc, login, MeshFile({}, {"fit": Spec(("x",), feeds=feeds)}))
+
+
+def test_a_user_who_is_invited_again_keeps_their_account():
+    asked = Grant("eve", "user", TOKEN)
+    assert granting.grant_for(document(), asked).account == "guest"
+    assert granting.grant_for(document(replace(asked, account="eve")), asked).account == "eve"
 
 
 def test_a_follower_goes_only_where_its_anchor_may():

@@ -12,11 +12,18 @@ from meshctl.sched.score.filter import rejections
 from meshctl.sched.tracker import detours, pruning
 from meshctl.sched.tracker.candidates import Searcher
 from meshctl.sched.tracker.movables import Movables
-from meshctl.sched.view.books import NOTHING, books_of
+from meshctl.sched.view.books import NOTHING, Books
 from meshctl.sched.view.leader_view import LeaderView
 from tests.sched.meshes import instants, random_mesh, with_hardware
 
 SEEDS = range(int(os.environ.get("MESHCTL_SEEDS", "6")))
+
+
+def books_of(doc):
+    books = Books()
+    for id in doc.instances:
+        books.update(doc, id)
+    return books
 
 
 def books_as_values(books):

@@ -10,6 +10,7 @@ from meshctl.model.errors import MeshError
 from meshctl.model.meshfile import MeshFile
 from meshctl.model.programs import Instance
 from meshctl.model.spec import Spec
+from meshctl.sched import pause
 from meshctl.sched.commands import applying, operators, recovery
 from meshctl.sched.groups import commands as group_commands
 from tests.fakes.programs import FINISHES
@@ -170,7 +171,7 @@ def uncordon(mesh: Mesh, rng: Random, member: str) -> None:
 
 
 def pause_or_resume(mesh: Mesh, rng: Random, member: str) -> None:
-    mesh.operate(operators.set_paused(mesh.doc, not mesh.doc.control.paused, mesh.token()))
+    mesh.operate((pause.resume if mesh.doc.control.paused else pause.begin)(mesh.doc, mesh.token()))
 
 
 def owner_claims(mesh: Mesh, rng: Random, member: str) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from meshctl.model.copies import CURRENT, INCOMING
 from meshctl.model.errors import MeshError
 from meshctl.model.programs import Instance, Program, program_of
+from meshctl.sched import pause
 from meshctl.sched.commands import operators, recovery
 from meshctl.sched.groups.gang import gang_of
 from meshctl.sched.standbys.keeping import is_named
@@ -31,7 +32,7 @@ async def converge(mesh: Mesh, patience_s: float) -> None:
 
 def _heal(mesh: Mesh) -> None:
     doc = mesh.doc
-    mesh.operate(operators.set_paused(doc, False, mesh.token()))
+    mesh.operate(pause.resume(doc, mesh.token()))
     if doc.groups:
         mesh.operate(operators.set_autoreform(doc, True))
     for machine in mesh.machines.values():

@@ -8,8 +8,9 @@ import stat
 
 import trio
 
+from meshctl.base.tasks import alongside
 from meshctl.model.errors import MeshError
-from meshctl.peer.channel import alongside, dial, listen, serve
+from meshctl.peer.channel import dial, listen, serve
 
 
 def snapshot(root, owners=True):

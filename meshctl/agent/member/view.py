@@ -1,14 +1,17 @@
 """A member's view of the shared records. It changes by whole revisions, so it is always one that the store had."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 
 import trio
 
+from meshctl.base.accounts import Ids, ids_of
 from meshctl.base.bell import Bell
+from meshctl.base.tasks import alongside
 from meshctl.model.document import Document
-from meshctl.model.errors import MeshError, unwrapped
-from meshctl.model.programs import Instance
+from meshctl.model.errors import MeshError
+from meshctl.model.members import Member
+from meshctl.model.programs import Instance, program_of
 from meshctl.model.record import SHARED
 from meshctl.sched.standbys.listing import Listing
 from meshctl.sched.worker.inventory import Inventory
@@ -62,19 +65,24 @@ class View:
         self.store_is_behind = True
         self.bell.ring()
 
-    @asynccontextmanager
-    async def only_while(self, condition: Callable[[], object], otherwise: str) -> AsyncIterator[None]:
+    def peer(self, name: str) -> Member:
+        if (member := self.doc.members.get(name)) is None:
+            raise MeshError(f"the record of {name} is gone, or cannot be read")
+        return member
+
+    def account_of(self, id: str) -> Ids | None:
+        """That of the instance's user on this machine, if both are known."""
+        program = self.doc.programs.get(program_of(id))
+        return ids_of(program.spec.user) if program else None
+
+    def only_while(self, condition: Callable[[], object], otherwise: str) -> AbstractAsyncContextManager[None]:
         """Ends the block with that error once the condition fails."""
 
         async def watch() -> None:
             await self.bell.until(lambda: not condition())
             raise MeshError(otherwise)
 
-        with unwrapped():
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(watch)
-                yield
-                nursery.cancel_scope.cancel()
+        return alongside(watch)
 
     async def reach(self, revision: int, timeout_s: float = CATCH_UP_S) -> bool:
         with trio.move_on_after(timeout_s):

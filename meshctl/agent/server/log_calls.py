@@ -1,22 +1,19 @@
-"""A member's side of `logs`, and deleting the output of instances that it has nothing else of."""
+"""A member's side of `logs`."""
 
-import logging
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import TypeVar
 
 import trio
 from msgspec.structs import replace
 
-from meshctl.agent.member.view import View
 from meshctl.model.copies import standby_path
 from meshctl.model.errors import MeshError
 from meshctl.model.names import split_instance
 from meshctl.peer.calls import ListLog, LogEnd, LogListing, LogPiece, ReadLog
 from meshctl.peer.channel import MAX_CONNECTIONS
-from meshctl.runtime.logs import delete_logs, log_path, logged_ids, read_from, stretches_of, stretches_since
-from meshctl.sched.worker.actions import LocalState
+from meshctl.runtime.logs import log_path, read_from, stretches_of, stretches_since
 from meshctl.transfer.peers import Connection
 
 # The other connections are kept for moves.
@@ -25,11 +22,8 @@ MAX_READERS = MAX_CONNECTIONS // 2
 MAX_FOLLOWERS = MAX_READERS // 2
 PIECE_BYTES = 128 << 10
 POLL_S = 0.1
-SWEEP_EVERY_S = 30.0
-SWEEP_S_A_COPY = 0.03  # with thousands of them, a round is due less often
 
 T = TypeVar("T")
-log = logging.getLogger(__name__)
 _readers = trio.lowlevel.RunVar[int]("readers of logs", 0)
 
 
@@ -82,19 +76,3 @@ async def _on_disk(read: Callable[[], T]) -> T:
         return await trio.to_thread.run_sync(read, abandon_on_cancel=True)
     except OSError as error:
         raise MeshError(f"cannot read the log: {error.strerror}") from error
-
-
-async def sweep_logs(
-    data_dir: Path, view: View, has: Callable[[], LocalState], every_s: float = SWEEP_EVERY_S
-) -> NoReturn:
-    """Output goes one round after the last copy of its instance, so that a follower can finish it."""
-    orphans = set[str]()
-    while True:
-        try:
-            ids = await trio.to_thread.run_sync(logged_ids, data_dir)
-            ids -= has().copies.keys() | has().processes.keys() | view.held.keys()
-            await trio.to_thread.run_sync(delete_logs, data_dir, ids & orphans)
-            orphans = ids
-        except OSError as error:
-            log.warning("cannot delete old output: %s", error)
-        await trio.sleep(max(every_s, SWEEP_S_A_COPY * len(has().copies)))

@@ -1,8 +1,8 @@
 """The source's side of a move: its state goes only to the target of a move that is live."""
 
-import secrets
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import trio
 
@@ -10,14 +10,12 @@ from meshctl.agent.disk.state_dirs import StateDirs
 from meshctl.agent.machine import Machine
 from meshctl.agent.member.view import VIEW_LAG_S, View
 from meshctl.agent.standby.syncs import Syncs
-from meshctl.base.accounts import ids_of
 from meshctl.model.copies import Copy
 from meshctl.model.errors import MeshError
 from meshctl.model.moves import Move
 from meshctl.model.process import Spent
-from meshctl.model.programs import program_of
 from meshctl.peer.calls import AwaitSeal, Bye, Done, Fetch, Sealed, SendPass, TakeCheckpoint
-from meshctl.peer.identity import digest
+from meshctl.peer.identity import is_secret_of
 from meshctl.runtime.keeper.wire import AHEAD, DROP
 from meshctl.sched.worker.actions import LocalState
 from meshctl.sched.worker.holder import current_copy, is_sealed, waiting_copy
@@ -39,9 +37,10 @@ class Source:
             await view.bell.until(lambda: self._live_move(call))
         if (move := self._live_move(call)) is None:
             raise MeshError(f"{view.member} serves state only to the target of a move in flight")
-        if why := why_not_move_to(view.doc, move.programs, move.target):
+        why_not = partial(why_not_move_to, view.doc, move.programs, move.target)
+        if why := why_not():
             raise MeshError(why)
-        async with view.only_while(lambda: self._live_move(call), "the move has ended"):
+        async with view.only_while(lambda: self._live_move(call) and not why_not(), "the move has ended"):
             await self._serve(channel, move)
 
     async def forget_ended_moves(self) -> None:
@@ -64,7 +63,7 @@ class Source:
         move = doc.moves.get(call.move)
         if move is None or move.source != self._view.member or move.target not in doc.members:
             return None
-        return move if secrets.compare_digest(doc.members[move.target].secret_digest, digest(call.secret)) else None
+        return move if is_secret_of(doc.members[move.target], call.secret) else None
 
     async def _serve(self, channel: Connection, move: Move) -> None:
         while True:
@@ -94,11 +93,9 @@ class Source:
         if final and not self._is_sealed(move):
             raise MeshError(f"{id} is not sealed for this move")
         root = self._dirs.state(id, copy.slot)
-        program = view.doc.programs.get(program_of(id))
-        account = ids_of(program.spec.user) if program else None
         if (move.id, root) not in self._senders and (lent := await self._syncs.lend(move.target, id)):
             self._senders[move.id, root] = lent
-        sender = self._senders.setdefault((move.id, root), self._machine.peers.sender(root, account))
+        sender = self._senders.setdefault((move.id, root), self._machine.peers.sender(root, view.account_of(id)))
         await sender.send_pass(channel, final, 0 if final else view.doc.policy.copy_rate)
 
     def _state(self, id: str) -> Copy | None:

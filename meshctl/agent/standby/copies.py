@@ -12,10 +12,8 @@ from meshctl.agent.disk.standby_dirs import StandbyDirs, Tree
 from meshctl.agent.machine import Machine
 from meshctl.agent.member.view import View
 from meshctl.agent.retry import Retry
-from meshctl.base.accounts import ids_of
 from meshctl.model.copies import INCOMING, Copy
 from meshctl.model.errors import MeshError
-from meshctl.model.programs import program_of
 from meshctl.sched.standbys.keeping import fate_of, must_set_aside
 from meshctl.transfer.peers import Receiver
 
@@ -67,8 +65,7 @@ class StandbyCopies:
     def receiver(self, id: str) -> Receiver:
         if id not in self.receivers:
             basis = None if self.dirs.has(id, "first") else self.whole_state(id) or self._copies.newest_state(id)
-            program = self._view.doc.programs.get(program_of(id))
-            account = ids_of(program.spec.user) if program else None
+            account = self._view.account_of(id)
             first, second = self.dirs.state(id, "first"), self.dirs.state(id, "second")
             self.receivers[id] = self._machine.peers.receiver(first, basis, account=account, twin=second)
         return self.receivers[id]

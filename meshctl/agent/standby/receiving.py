@@ -1,6 +1,5 @@
 """The standby's side of a sync, and of `state get`."""
 
-import secrets
 from collections.abc import Callable
 from functools import partial
 
@@ -14,7 +13,7 @@ from meshctl.model.copies import STANDBY, Copy, Instant
 from meshctl.model.errors import MeshError
 from meshctl.model.programs import program_of
 from meshctl.peer.calls import Commit, Done, Sync, TakeLog, TakePass, TakeSnapshot, Welcome
-from meshctl.peer.identity import digest
+from meshctl.peer.identity import is_secret_of
 from meshctl.runtime.keeper.wire import LONGEST_CHECKPOINT_S
 from meshctl.sched.standbys.keeping import why_not_now, why_not_sync
 from meshctl.sched.standbys.syncing import MOST_FROZEN_S, keeping_memory
@@ -62,7 +61,7 @@ class StandbySide:
 
     def _why_never(self, call: Sync) -> str | None:
         doc, holder = self._view.doc, self._view.doc.members.get(call.holder)
-        if not (holder and call.states and secrets.compare_digest(holder.secret_digest, digest(call.secret))):
+        if not (holder and call.states and is_secret_of(holder, call.secret)):
             return f"{self._view.member} takes a sync only from a member of its mesh"
         if self._view.store_is_behind:
             return "the store is behind"

@@ -11,10 +11,8 @@ from meshctl.agent.disk.locks import Locks
 from meshctl.agent.disk.state_dirs import StateDirs
 from meshctl.agent.machine import Machine
 from meshctl.agent.member.view import View
-from meshctl.base.accounts import ids_of
 from meshctl.model.copies import Instant
 from meshctl.model.errors import MeshError
-from meshctl.model.programs import program_of
 from meshctl.model.quantities import format_duration
 from meshctl.peer.calls import Commit, Done, Sync, TakeLog, TakePass, TakeSnapshot, Welcome
 from meshctl.runtime.keeper.wire import FOR_A_SYNC, LONGEST_CHECKPOINT_S
@@ -56,8 +54,7 @@ class HolderSide:
     async def sync(self, *, urgent: bool) -> None:
         view, peers, plan = self._view, self._machine.peers, self._plan
         self.frozen_s = 0.0
-        if (standby := view.doc.members.get(plan.standby)) is None:
-            raise MeshError(f"the record of {plan.standby} is gone, or cannot be read")
+        standby = view.peer(plan.standby)
         async with peers.dial(standby.address, standby.fingerprint) as channel:
             await channel.send(Sync(peers.secret, view.member, plan.states, urgent))
             moment = await self._send_states(channel, await channel.receive(Welcome, _STANDBY_DECIDES_S))
@@ -88,9 +85,7 @@ class HolderSide:
 
     def _sender(self, id: str) -> Sender:
         if id not in self.senders:
-            program = self._view.doc.programs.get(program_of(id))
-            account = ids_of(program.spec.user) if program else None
-            self.senders[id] = self._machine.peers.sender(self._dirs.state(id), account)
+            self.senders[id] = self._machine.peers.sender(self._dirs.state(id), self._view.account_of(id))
         return self.senders[id]
 
     def _now(self) -> _Moment:

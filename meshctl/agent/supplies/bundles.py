@@ -1,6 +1,5 @@
 """Getting bundles from other members and from clients, and giving them to other members."""
 
-import secrets
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ from meshctl.agent.member.view import VIEW_LAG_S, View
 from meshctl.model.bundles import Manifest, short
 from meshctl.model.errors import MeshError
 from meshctl.peer.calls import Bye, GetBundle, PutBundle
-from meshctl.peer.identity import digest
+from meshctl.peer.identity import is_secret_of
 from meshctl.sched.keeping_bundles import in_keeping_order
 from meshctl.transfer.bundles import exchange
 from meshctl.transfer.bundles.bundle_dir import BundleDir
@@ -61,10 +60,10 @@ class Bundles:
             self.dir.touch(call.bundle)
 
     async def give(self, channel: Connection, call: GetBundle) -> None:
-        view, shown = self._view, digest(call.secret)
+        view = self._view
 
         def is_a_member() -> bool:
-            return any(secrets.compare_digest(each.secret_digest, shown) for each in view.doc.members.values())
+            return any(is_secret_of(each, call.secret) for each in view.doc.members.values())
 
         def manifest() -> bytes:
             if (data := self.dir.manifest_data(call.bundle)) is None:
@@ -84,8 +83,7 @@ class Bundles:
                 self.has_any = await self._clock.in_thread(lambda: self.dir.sweep(used, grace_s))
 
     async def _fetch(self, name: str, bundle: str, on_progress: Callable[[], None]) -> Manifest:
-        if (member := self._view.doc.members.get(name)) is None:
-            raise MeshError(f"the record of {name} is gone, or cannot be read")
+        member = self._view.peer(name)
         async with self._peers.dial(member.address, member.fingerprint) as channel:
             await channel.send(GetBundle(self._peers.secret, bundle))
             manifest = await exchange.take(channel, bundle, self.dir, on_progress, self._view.doc.policy.copy_rate)

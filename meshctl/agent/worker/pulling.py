@@ -1,5 +1,6 @@
 """The target's side of a move: check, pre-copy, and take the last pass."""
 
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -14,7 +15,6 @@ from meshctl.agent.standby.copies import StandbyCopies
 from meshctl.agent.supplies.supplier import Supplier
 from meshctl.agent.worker.obtaining import Obtainer
 from meshctl.agent.worker.outcomes import Outcomes
-from meshctl.base.accounts import ids_of
 from meshctl.model.copies import INCOMING
 from meshctl.model.document import Document
 from meshctl.model.errors import MeshError
@@ -159,10 +159,8 @@ class Puller:
 
     async def _copy(self, move: Move, ids: list[str], inbound: _Inbound) -> float | None:
         """Returns when the unit stopped, on this machine's clock."""
-        if (source := self._view.doc.members.get(move.source)) is None:
-            raise MeshError(f"the record of {move.source} is gone, or cannot be read")
-        peers, stopped_at = self._machine.peers, None
-        async with peers.dial(source.address, source.fingerprint) as channel:
+        source, peers, stopped_at = self._view.peer(move.source), self._machine.peers, None
+        async with self._while_trusted(move), peers.dial(source.address, source.fingerprint) as channel:
             await channel.send(Fetch(peers.secret, move.id))
             if move.phase == "copying":
                 await self._precopy(channel, move, ids, inbound)
@@ -175,6 +173,13 @@ class Puller:
                 inbound.skipped = [path for result in results for path in result.skipped]
             await channel.send(Bye())
         return stopped_at
+
+    def _while_trusted(self, move: Move) -> AbstractAsyncContextManager[None]:
+        def is_trusted() -> bool:
+            return not why_not_take_from(self._view.doc, move.programs, move.source)
+
+        otherwise = f"{move.source} may no longer hold it"
+        return self._view.only_while(is_trusted, otherwise) if self._view.doc.has_roles else nullcontext()
 
     async def _precopy(self, channel: Connection, move: Move, ids: list[str], inbound: _Inbound) -> None:
         for id in ids:
@@ -205,7 +210,7 @@ class Puller:
         copies, final = self._copies, move.phase == "handoff"
         if id not in inbound.receivers:
             basis = copies.newest_state(id)
-            account = ids_of(self._view.doc.programs[program_of(id)].spec.user)
+            account = self._view.account_of(id)
             inbound.receivers[id] = self._machine.peers.receiver(
                 copies.dirs.state(id, INCOMING), basis, account=account
             )

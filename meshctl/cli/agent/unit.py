@@ -115,14 +115,14 @@ def _refuse_a_second_set(data_dir: Path, own: Path) -> None:
     """Its agent could never start, and stopping it would stop the first one's member."""
     for user in (False, True):
         for file in sorted(systemd.units_dir(user=user).glob("*-programs.service")):
-            if file != own and _data_dir_in(file) == os.path.realpath(data_dir):
+            if file != own and data_dir_in(file) == os.path.realpath(data_dir):
                 raise BadInput(
                     f"{data_dir} is the data directory of the member that {file} runs; give a second member "
                     "its own --data-dir and --name, or first stop and remove those units"
                 )
 
 
-def _data_dir_in(file: Path) -> str | None:
+def data_dir_in(file: Path) -> str | None:
     with suppress(OSError, ValueError):
         if found := re.search(r"^ExecStop=.* -m meshctl agent stop (.*)", file.read_text("utf-8"), re.MULTILINE):
             argument = shlex.split(found[1])[0].replace("%%", "%").replace("$$", "$")

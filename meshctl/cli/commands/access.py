@@ -61,7 +61,7 @@ def invite(
     if account is not None and not is_user:
         raise BadInput("--account needs --user")
     with in_source("--account"):
-        runs_as = word(GUEST if account is None else account) if is_user else None
+        runs_as = None if account is None else word(account)
     with in_source("--label"):
         given = parse_labels(labels)
     asked = Grant(check_invited(role, name), role, new_grant_token(), account=runs_as, labels=given, server=server)

@@ -1,5 +1,6 @@
 """A server's etcd: finding the program, and its config file, unit and data."""
 
+import hashlib
 import json
 import os
 import re
@@ -41,6 +42,7 @@ NoNewPrivileges=yes
 [Install]
 WantedBy={target}
 """
+_RESTORED_FROM = "restored-from"
 _IS_NEW, _EXISTS = 'initial-cluster-state: "new"', 'initial-cluster-state: "existing"'
 
 
@@ -111,6 +113,13 @@ class EtcdServer(NamedTuple):
         write_durably(self.config_dir / ETCD_CONFIG, text.encode())
 
     def restore(self, snapshot: Path) -> None:
+        """The data remembers its snapshot, so that a repeat is told from a second restore."""
+        with snapshot.open("rb") as file:
+            digest, mark = hashlib.file_digest(file, "sha256").hexdigest(), self.data_dir / _RESTORED_FROM
+        if mark.exists() and mark.read_text("ascii") == digest:
+            return
+        if self.has_data:
+            raise MeshError(f"{self.data_dir} has etcd's data, which is left alone; move it away to restore a snapshot")
         if not (tool := shutil.which("etcdutl") or shutil.which("etcdctl")):
             raise MeshError(f"--snapshot needs etcdutl or etcdctl; {_GET_IT}")
         shutil.rmtree(draft := self.data_dir.with_name(".etcd.new"), ignore_errors=True)
@@ -120,6 +129,7 @@ class EtcdServer(NamedTuple):
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", env={"ETCDCTL_API": "3"})
         if done.returncode:
             raise BadInput(f"--snapshot: cannot restore {snapshot}: {done.stderr.strip().splitlines()[-1]}")
+        write_durably(draft / _RESTORED_FROM, digest.encode())
         draft.rename(self.data_dir)
 
     def start(self) -> None:

@@ -47,10 +47,8 @@ def init(choices: Choices, mesh: str, first: Grant, snapshot: Path | None) -> St
             server = choices.server_of(plan.invitations[1])
             server.configure({server.name: server.peer_url}, is_first=True)
     server, store = server_in(directory), machine.store_in(admin_dir)
-    if snapshot and not server.has_data:
+    if snapshot:
         server.restore(snapshot)
-    elif snapshot and not plan:
-        raise MeshError(f"{server.data_dir} has etcd's data, which is left alone; move it away to restore a snapshot")
     settings = settings_in(admin_dir, store["store"])
     if choices.units:
         server.start()
@@ -102,6 +100,7 @@ def _write_plan(choices: Choices, mesh: str, first: Grant) -> None:
     url = f"etcds://{join_address(first.server or '', choices.client_port)}"
     own = Invitation(mesh, url, certificates.issue(authority, first), first.server)
     choices.server_of(own).check_is_new()
+    choices.check_units_are_free(own)
     invitations = Invitation(mesh, url, certificates.issue(authority, admin)), own
     plan = _Plan(authority, (admin, first), invitations, (choices.client_port, choices.peer_port))
     make_directories(choices.config_dir)

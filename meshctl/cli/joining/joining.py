@@ -30,6 +30,8 @@ def join(choices: Choices, invitation: Invitation, *, owned: bool) -> Path:
         raise BadInput(f"--owned is for a machine, and this invitation is for the {login.role} {login.name}")
     if owned and os.geteuid() != 0:
         raise MeshError("--owned needs root, to keep the guests apart from the owner; use sudo")
+    if login.role == "member":
+        choices.check_units_are_free(invitation)
     is_new_server = bool(invitation.server) and not _has_served(choices, invitation)
     if is_new_server:
         choices.server_of(invitation).check_is_new()
@@ -89,6 +91,8 @@ def _serve(choices: Choices, invitation: Invitation, *, is_new: bool) -> None:
     settings = settings_in(choices.config_dir, invitation.store, as_server=True)
     if is_new:
         trio.run(patiently, _add, settings, invitation.mesh, choices.server_of(invitation))
+    else:
+        trio.run(patiently, _check_is_listed, settings, invitation.mesh, server_in(choices.config_dir))
     if choices.units:
         server_in(choices.config_dir).start()
     trio.run(patiently, _promote, settings, invitation, choices.units)
@@ -98,6 +102,15 @@ async def _add(settings: StoreSettings, mesh: str, server: EtcdServer) -> None:
     async with managing(settings, mesh) as cluster:
         earlier_url = server_in(server.config_dir).peer_url if has_server(server.config_dir) else None
         server.configure(await cluster.add(server.name, server.peer_url, earlier_url), is_first=False)
+
+
+async def _check_is_listed(settings: StoreSettings, mesh: str, server: EtcdServer) -> None:
+    async with managing(settings, mesh) as cluster:
+        if all(each.peer_url != server.peer_url for each in await cluster.servers()):
+            raise MeshError(
+                f"{server.data_dir} has the data of a server that was removed: stop meshctl-etcd, move that folder "
+                "away, and repeat this command"
+            )
 
 
 async def _promote(settings: StoreSettings, invitation: Invitation, is_started: bool) -> None:

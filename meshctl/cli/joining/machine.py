@@ -8,16 +8,19 @@ from typing import NamedTuple
 
 import tomli_w
 
-from meshctl.access.files import CA, CERT, CONFIG, KEY, write_pems
+from meshctl.access.files import CA, CERT, CONFIG, KEY, settings_in, write_pems
 from meshctl.access.invitation import Invitation
 from meshctl.agent.disk.data_dir import PASSABLE
 from meshctl.agent.settings import default_data_dir
 from meshctl.base.accounts import ids_of
 from meshctl.base.files import make_directories, write_durably
 from meshctl.cli import config
+from meshctl.cli.agent import systemd
+from meshctl.cli.agent.unit import data_dir_in
 from meshctl.cli.joining.etcd_server import EtcdServer
-from meshctl.model.errors import MeshError
+from meshctl.model.errors import BadInput, MeshError
 from meshctl.model.roles import GUEST
+from meshctl.store.logins import remember_servers
 
 _SYSTEM_DATA_DIR = Path("/var/lib/meshctl")
 _OWNERS_FILES = ("/home", "/root")
@@ -35,9 +38,20 @@ class Choices(NamedTuple):
     def data_dir_of(self, invitation: Invitation) -> Path:
         """That of an earlier run counts."""
         if earlier := agent_table(self.config_dir).get("data_dir"):
-            return config.absolute(str(earlier), self.config_dir)
+            if self.data_dir not in (None, found := config.absolute(str(earlier), self.config_dir)):
+                raise BadInput(f"--data-dir: {self.config_dir / CONFIG} has {found}; to change it, edit data_dir there")
+            return found
         usual = _SYSTEM_DATA_DIR if os.geteuid() == 0 else default_data_dir(invitation.mesh, invitation.login.name)
         return self.data_dir or usual
+
+    def check_units_are_free(self, invitation: Invitation) -> None:
+        """Their names are fixed, so a second member would take them from the first."""
+        file = systemd.units_dir(user=os.geteuid() != 0) / "meshctl-programs.service"
+        if self.units and data_dir_in(file) not in (None, os.path.realpath(self.data_dir_of(invitation))):
+            raise MeshError(
+                f"{file} runs the member in {data_dir_in(file)}: name that with --data-dir if it is this member; "
+                "for a second member on this machine, use --no-units"
+            )
 
     def server_of(self, invitation: Invitation) -> EtcdServer:
         name, host, data_dir = invitation.login.name, invitation.server or "", self.data_dir_of(invitation) / "etcd"
@@ -76,6 +90,8 @@ def _write(directory: Path, invitation: Invitation, agent: dict[str, object]) ->
     """A config file that has all this already is left as it is, with whatever was added to it."""
     write_pems(directory, invitation.files)
     path, earlier = directory / CONFIG, agent_table(directory)
+    if path.exists():  # the servers that it names may all be gone
+        remember_servers(directory / CERT, settings_in(directory, invitation.store).endpoints)
     if not path.exists() or not agent.keys() <= earlier.keys():
         store = {"store": invitation.store, "mesh": invitation.mesh, "ca": CA, "cert": CERT, "key": KEY}
         write_durably(path, tomli_w.dumps(store | ({"agent": agent | earlier} if agent else {})).encode())

@@ -10,6 +10,7 @@ from rich.text import Text
 from meshctl.cli.render.output import inert
 from meshctl.cli.top.panels import Panel, Piece, glyphs, panels_of
 from meshctl.client.overview import Overview
+from meshctl.wording.mesh import warnings_of
 from meshctl.wording.remarks import Line, Lines, member_states, pause_text, tally
 
 _GAP = 2
@@ -50,7 +51,7 @@ def _heading(view: Overview, instances: Sequence[Line], window: ConsoleOptions, 
         yield Text("  ").join([Text("; ".join(counts)), legend])
     else:
         yield from (Text("  ").join([Text(counts[0]), legend]), Text(counts[1]))
-    if warnings := bool(mesh.scheduler_fault) + len(mesh.unreadable) + len(mesh.unknown_copies):
+    if warnings := len(warnings_of(mesh)):
         yield Text(f"warnings: {warnings}; see `meshctl status`", "yellow")
 
 

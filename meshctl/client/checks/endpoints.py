@@ -63,9 +63,13 @@ async def look_at(settings: StoreSettings, mesh: str, seen: Seen) -> None:
     await trio.to_thread.run_sync(_read_pages, alone, seen, abandon_on_cancel=True)
 
 
-def judge(seen: Seen) -> Iterator[Finding]:
+def journal_of(settings: StoreSettings) -> str:
+    return f"`journalctl -u {'meshctl-etcd' if settings.login else 'etcd'}`"
+
+
+def judge(settings: StoreSettings, seen: Seen) -> Iterator[Finding]:
     if seen.read_s is None:
-        mend = "on that host, read `journalctl -u etcd`; check the address, the firewall and the certificates"
+        mend = f"on that host, read {journal_of(settings)}; check the address, the firewall and the certificates"
         yield Finding("store", "problem", f"{seen.address}: {seen.error}", mend)
         return
     text = f"{seen.address} answers in {seen.read_s * 1000:.0f} ms"

@@ -83,7 +83,7 @@ def _judge_store(settings: StoreSettings, facts: _Facts) -> Iterator[Finding]:
         text = "etcd is reached in plaintext, and whoever can write it can run commands on every member"
         yield Finding("store", "warning", text, "give etcd certificates, and use etcds://")
     for seen in facts.endpoints:
-        yield from endpoints.judge(seen)
+        yield from endpoints.judge(settings, seen)
     yield from endpoints.judge_space(facts.endpoints)
     yield from endpoints.judge_compaction(facts.endpoints, compacts=facts.store.policy.compact is not None)
     for key, error in facts.store.unreadable.items():
@@ -94,7 +94,8 @@ def _how_to_reach(settings: StoreSettings, error: MeshError) -> str:
     if settings.scheme == "sqlite":
         return "start an agent on it, or name the right store with --store or in the config file"
     if isinstance(error, StoreUnreachable):
-        return "a majority of etcd's members must run: read `journalctl -u etcd` there; check addresses and firewalls"
+        journal = endpoints.journal_of(settings)
+        return f"a majority of etcd's members must run: read {journal} there; check addresses and firewalls"
     return "check --ca, --cert, --key and --user; etcd's certificate must name the address that is in --store"
 
 

@@ -9,6 +9,7 @@ No file is renamed or rewritten, so a reader's place is an epoch and an offset, 
 
 import contextlib
 import os
+import stat
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -27,15 +28,20 @@ class Segment(NamedTuple):
 
 
 def segments_of(log: str) -> list[Segment]:
-    """Oldest first."""
+    """Oldest first. The folder may have come from another member, so nothing in it is followed."""
     found, directory = [], directory_of(log)
     with contextlib.suppress(FileNotFoundError):
         for name in os.listdir(directory):
             epoch, _, start = name.partition("-")
             path = f"{directory}/{name}"
             with contextlib.suppress(FileNotFoundError, ValueError):
-                found.append(Segment(int(epoch), int(start), int(start) + os.path.getsize(path), path))
+                if stat.S_ISREG((status := os.lstat(path)).st_mode):
+                    found.append(Segment(int(epoch), int(start), int(start) + status.st_size, path))
     return sorted(found)
+
+
+def without_following(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW, 0o666)
 
 
 def start_of_run(log: str, generation: int) -> tuple[int, int] | None:
@@ -92,7 +98,7 @@ class Output:
         if not size or size + len(data) > SEGMENT_BYTES or size != _size(segment.path):
             segment = self._begin(log, segment.end)
         # Opened each time, so that a log that someone deletes frees its space.
-        with open(segment.path, "ab", buffering=0) as file:
+        with open(segment.path, "ab", buffering=0, opener=without_following) as file:
             self._segment = segment._replace(end=segment.end + file.write(data))
 
     def _resume(self, log: str) -> Segment:
@@ -103,6 +109,8 @@ class Output:
         directory, name = directory_of(log), f"{self._epoch:06d}-{start:012d}"
         os.makedirs(directory, 0o700, exist_ok=True)
         _make_room(segments_of(log))
+        if os.path.islink(f"{directory}/{name}"):
+            os.unlink(f"{directory}/{name}")
         with contextlib.suppress(FileNotFoundError):
             os.unlink(log)
         os.symlink(f"{os.path.basename(directory)}/{name}", log)

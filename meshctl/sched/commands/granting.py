@@ -10,7 +10,7 @@ from meshctl.model.errors import BadInput, MeshError
 from meshctl.model.members import Alive, Release, Site
 from meshctl.model.names import shown, suggestion
 from meshctl.model.programs import Program
-from meshctl.model.roles import Certificates, Grant, prefix_of
+from meshctl.model.roles import GUEST, Certificates, Grant, prefix_of
 from meshctl.sched import pause
 from meshctl.sched.commands.applying import put_programs
 
@@ -26,10 +26,10 @@ def grant_for(doc: Document, asked: Grant) -> Grant:
         taken = (name for name in doc.all_ids(Program) if prefix_of(name) == asked.name)
         if asked.role == "user" and (name := next(taken, None)):
             raise MeshError(f"the program {name} would become that user's; choose another name")
-        return asked
+        return replace(asked, account=asked.account or GUEST) if asked.role == "user" else asked
     if old.role != asked.role and (not old.revoked or "user" in (old.role, asked.role)):
         raise MeshError(f"{old.name} is the name of {'an' if old.role == 'admin' else 'a'} {old.role}; choose another")
-    if old.account != asked.account:
+    if asked.account not in (None, old.account):
         raise MeshError(f"the programs of {old.name} run as {old.account}, which cannot be changed")
     kept = replace(_labelled(old, asked.labels or old.labels), role=asked.role, server=asked.server or old.server)
     return replace(kept, token=asked.token, revoked=False, server=asked.server) if old.revoked else kept

@@ -92,10 +92,6 @@ def set_policy(doc: Document, settings: Mapping[str, object]) -> Edit:
     return _set_control(doc, policy=policy)
 
 
-def set_paused(doc: Document, paused: bool, id: str) -> Edit:
-    return (pause.begin if paused else pause.resume)(doc, id)
-
-
 def set_autoreform(doc: Document, on: bool) -> Edit:
     return _set_control(doc, autoreform=on)
 

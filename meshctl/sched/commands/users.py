@@ -7,10 +7,12 @@ from meshctl.model.document import Document
 from meshctl.model.errors import BadInput, Forbidden
 from meshctl.model.meshfile import MeshFile
 from meshctl.model.names import check_name
+from meshctl.model.program_input import parse_program, related
 from meshctl.model.rights import needs_role
 from meshctl.model.roles import Login
 from meshctl.model.screening import why_not_a_users
 from meshctl.model.spec import Spec
+from meshctl.model.writer import program_table
 
 
 def new_name(doc: Document, login: Login, name: str) -> str:
@@ -59,4 +61,6 @@ def _spec_given_by(doc: Document, login: Login, name: str, spec: Spec) -> Spec:
     if spec.priority > max(limit := doc.policy.user_priority, 0):
         asked = f"programs.{name}.priority: one above user_priority, which is {limit},"
         raise Forbidden(needs_role(login, asked) if login.role == "user" else f"{asked} is not for a user's program")
+    if any(related(spec).values()):  # with their prefixes, two names may be one
+        parse_program(name, program_table(spec))
     return spec

@@ -15,22 +15,17 @@ from meshctl.model.programs import Instance
 from meshctl.sched.members.standings import Standings
 from meshctl.sched.moves.residents import residents_of
 from meshctl.sched.moves.start import describe
-from meshctl.sched.score.filter import matches_labels
+from meshctl.sched.score.filter import Rejection, matches_labels
 from meshctl.sched.standbys.wishes import Wishes, wishes_of
 from meshctl.sched.tick import Tick
 from meshctl.sched.view.books import STANDBY_TREES, use_of
 from meshctl.sched.view.member_table import DISK, Condition
 from meshctl.sched.view.unit_replica import replica_of
 
-_DRAINED, _UNLABELLED, _NO_DISK = "being drained", "lacks a label in standby_require", "not enough free disk"
-_UNWELCOME = "its user is not in --allow-user"
+_DRAINED, _UNLABELLED, _NO_DISK = "being drained", "lacks a label in standby_require", Rejection.DISK.text
+_UNWELCOME = Rejection.USER.text
 _BY_CONDITION = {
-    Condition.DOWN: "down",
-    Condition.SILENT: "no recent load report",
-    Condition.CORDONED: "cordoned",
-    Condition.UNREADABLE: "one of its records cannot be read",
-    Condition.FULL: "its disk is full",
-    Condition.READ_ONLY: "its disk is read-only",
+    Condition[name]: Rejection[name].text for name in ("DOWN", "SILENT", "CORDONED", "UNREADABLE", "FULL", "READ_ONLY")
 }
 
 

@@ -110,13 +110,6 @@ def bookable(member: Member, policy: Policy) -> tuple[float, float, float]:
     )
 
 
-def books_of(doc: Document) -> Books:
-    books = Books()
-    for id in doc.instances:
-        books.update(doc, id)
-    return books
-
-
 def bookings_of(doc: Document, id: str) -> dict[str, Booking]:
     """A moving instance counts on both ends until its move has ended."""
     instance = doc.instances.get(id)

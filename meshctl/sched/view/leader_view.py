@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from meshctl.model.document import Change, Document
 from meshctl.model.hardware import Allocation
-from meshctl.model.leading import Control
+from meshctl.model.leading import Control, PauseTimer
 from meshctl.model.members import Alive, Failing, Load, Marks, Member, Report, Standing
 from meshctl.model.moves import Move
 from meshctl.model.programs import Instance, Program, ProgramHistory, Reservation, program_of
@@ -250,7 +250,7 @@ class LeaderView:
                     self._touch_counted(self.doc.in_use_on(record.name))
             case Grant():
                 self._millicores = None
-            case Control():
+            case Control() | PauseTimer():
                 self._table = None
             case Failing(shunned_until=float()):
                 running = (id for member in self.doc.members for id in self.doc.in_use_on(member))

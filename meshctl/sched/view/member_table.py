@@ -121,9 +121,7 @@ class MemberTable:
     def labelled(self, term: str) -> Flags:
         """Which members match `label=value`."""
         if term not in self._labelled:
-            label, _, value = term.partition("=")
-            found = [name if label == "name" else self._doc.members[name].labels.get(label) for name in self.names]
-            self._labelled[term] = np.array([each == value for each in found], dtype=bool)
+            self._labelled[term] = np.array([self._doc.members[name].matches(term) for name in self.names], dtype=bool)
         return self._labelled[term]
 
     def refusing(self, users: tuple[str, ...]) -> Indices:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from meshctl.model.document import Document
-from meshctl.model.members import Member
 from meshctl.model.programs import Instance, Reservation, instance_id
 from meshctl.model.spec import Spec
 from meshctl.sched.hardware.allotting import Ask, asks_of
@@ -26,11 +25,6 @@ class Rules(NamedTuple):
 
 
 NO_RULES = Rules()
-
-
-def matches(member: Member, term: str) -> bool:
-    label, _, value = term.partition("=")
-    return (member.name if label == "name" else member.labels.get(label)) == value
 
 
 class Shape(NamedTuple):
@@ -113,7 +107,7 @@ def _is_homing(doc: Document, specs: list[Spec], rules: Rules, instance: Instanc
         return False
     member = doc.members[instance.holder]
     has_moved = instance.moves > 0 or instance.arrived_by is not None  # 0.1.0 does not count
-    return has_moved or any(matches(member, term) for term in rules.prefer)
+    return has_moved or any(map(member.matches, rules.prefer))
 
 
 def _rules(specs: list[Spec], tables: list[tuple[tuple[str, float], ...]]) -> Rules:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from meshctl.model.document import Document
 from meshctl.model.members import Member
-from meshctl.model.programs import Bounds
+from meshctl.model.programs import Bounds, Program
 from meshctl.model.roles import OWN_LABELS
 from meshctl.sched.standbys.wishes import wishes_for
 from meshctl.sched.view.units import anchor_of, unit_of
@@ -23,7 +23,9 @@ def why_not_move_to(doc: Document, programs: Iterable[str], target: str) -> str 
     labels = _labels(doc, target)
     for name in sorted({each for program in programs for each in unit_of(doc, anchor_of(doc, program))}):
         program = doc.programs.get(name)
-        if program is None or labels is None or not _is_within(Bounds.of(program.spec), target, labels):
+        if program is None or program.removed:
+            return f"{name} has been removed"
+        if labels is None or not _is_within(_bounds_of(doc, program), target, labels):
             return f"the pin or require of {name} rules out {target}, by the labels that an admin gave it"
     return None
 
@@ -46,7 +48,7 @@ def why_not_run_on(doc: Document, name: str, member: str) -> str | None:
     if not doc.has_roles:
         return None
     program, labels = doc.programs.get(name), _labels_ever(doc, member)
-    every = (Bounds.of(program.spec), *program.former_bounds) if program else ()
+    every = (_bounds_of(doc, program), *program.former_bounds) if program else ()
     if labels and any(_is_within(bounds, member, labels) for bounds in every):
         return None
     return f"the pin or require of {name} has never allowed {member}, by the labels that an admin gave it"
@@ -63,6 +65,12 @@ def _labels(doc: Document, name: str) -> set[str] | None:
 def _labels_ever(doc: Document, name: str) -> set[str] | None:
     labels = _labels(doc, name)
     return labels and labels.union(doc.grants[name].former_labels)
+
+
+def _bounds_of(doc: Document, program: Program) -> Bounds:
+    """A follower goes with its anchor, whatever its own pin says."""
+    is_anchor = anchor_of(doc, program.name) == program.name
+    return Bounds.of(program.spec) if is_anchor else Bounds(require=program.spec.require)
 
 
 def _is_within(bounds: Bounds, member: str, labels: set[str]) -> bool:
