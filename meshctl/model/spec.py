@@ -111,6 +111,11 @@ class Spec(Frozen, frozen=True):
         return self.standbys == 1 and self.kind == "job" and self.files is not None
 
     @property
+    def fails_with_its_setup(self) -> bool:
+        """For a service or a group, a setup that has failed is tried again."""
+        return self.kind == "job" and not self.lockstep
+
+    @property
     def keeps_memory(self) -> bool:
         return self.migrate == "memory"
 

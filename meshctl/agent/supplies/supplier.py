@@ -57,7 +57,6 @@ class Supplier:
         return setup_dir
 
     async def prepare(self, action: Prepare) -> None:
-        """A job fails with its setup. For any other program it is tried again."""
         await trio.sleep_until(self._retry_at.pop(action, 0.0))
         instance = self._view.held.get(action.id)
         program = self._view.doc.programs.get(instance.program) if instance else None
@@ -66,7 +65,7 @@ class Supplier:
         try:
             await self.obtain(program, instance, lambda: None)
         except MeshError as error:
-            if isinstance(error, SetupFailed) and program.spec.kind == "job" and not program.spec.lockstep:
+            if isinstance(error, SetupFailed) and program.spec.fails_with_its_setup:
                 self._remember(program, error.process)
                 return
             now = trio.current_time()

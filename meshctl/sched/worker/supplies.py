@@ -28,7 +28,7 @@ def prepare_steps(doc: Document, has: LocalState, ids: Iterable[str]) -> list[Pr
 
 def failed_setup(has: LocalState, program: Program, instance: Instance) -> Process | None:
     """For a job that is to start: how its setup has ended, as if that were its own run."""
-    if not has.failed_setups or not _needs_them_now(has, program, instance):
+    if not (has.failed_setups and program.spec.fails_with_its_setup and _needs_them_now(has, program, instance)):
         return None
     failed = has.failed_setups.get((program.supplies, program.lineage, program.generation))
     return failed and replace(failed, id=instance.ident, lineage=instance.lineage, epoch=instance.epoch)
