@@ -30,7 +30,8 @@ from meshctl.agent.supplies.upkeep import Upkeep
 from meshctl.base.bell import Bell
 from meshctl.base.clock import boot_id
 from meshctl.base.old_cpu import numpy_fault
-from meshctl.model.errors import StoreUnreachable, unwrapped
+from meshctl.base.tasks import alongside
+from meshctl.model.errors import StoreUnreachable
 from meshctl.model.members import Member
 from meshctl.peer.channel import listen
 from meshctl.peer.identity import digest, load_identity
@@ -97,12 +98,8 @@ async def _run(settings: AgentSettings, store_settings: StoreSettings, mesh_name
                 view = View(member.name, MeshStore(store, mesh_name, store_settings), bell)
                 process = _Process(settings, store_settings.url, keeper, SystemSensors(settings, hardware))
                 peers = TlsPeers(identity, listener, has_roles=view.mesh.login is not None)
-                with unwrapped():
-                    async with trio.open_nursery() as nursery:
-                        if view.mesh.login:
-                            nursery.start_soon(keep_access, view, store_settings)
-                        await process.run(member, view, peers, signals)
-                        nursery.cancel_scope.cancel()
+                async with alongside(lambda: keep_access(view, store_settings)):
+                    await process.run(member, view, peers, signals)
 
 
 def _why_not_lead() -> tuple[str, ...]:

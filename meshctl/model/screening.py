@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from meshctl.model import program_fields
 from meshctl.model.addresses import split_address
+from meshctl.model.arrays import array_of
 from meshctl.model.bundles import is_bundle
 from meshctl.model.document import Change, read_change
 from meshctl.model.errors import BadInput, NewerFormat
@@ -107,7 +108,7 @@ class Screen:
 
     def _check_spec(self, name: str, spec: Spec) -> None:
         """As that of a mesh file is."""
-        alike = name.rpartition(".")[0], replace(spec, task=None)
+        alike = array_of(name), replace(spec, task=None)
         if spec.task is not None and spec.task >= 0 and name.endswith(f".{spec.task}") and alike == self._passed:
             return
         with suppress(ValueError, OverflowError):  # from a number that no file can hold

@@ -1,12 +1,12 @@
 """Who is let in: the token, and the names by which the server may be reached."""
 
-import ipaddress
 import os
 import re
 import secrets
 from pathlib import Path
 from typing import NamedTuple
 
+from meshctl.model.addresses import ip_of
 from meshctl.model.errors import BadInput
 
 _TOKEN = re.compile(r"[A-Za-z0-9_-]{22,200}")
@@ -35,10 +35,7 @@ class Access(NamedTuple):
             return False
         if (name := parts[1] or parts[2]) in self.names:
             return True
-        try:
-            return ipaddress.ip_address(name).is_loopback or not self.only_loopback
-        except ValueError:
-            return False
+        return (address := ip_of(name)) is not None and (address.is_loopback or not self.only_loopback)
 
 
 def host_name(text: str) -> str:

@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 
 async def keep_access(view: View, settings: StoreSettings) -> None:
+    if view.mesh.login is None:
+        return
     cert = Path(settings.cert or "")
     await view.bell.until(lambda: view.member in view.doc.grants)
     async with trio.open_nursery() as nursery:
