@@ -64,8 +64,9 @@ def test_a_port_that_cannot_be_had_is_told_and_taken_later_and_given_up_with_its
         assert (note.text, note.program, note.member) == (f"on a, {problem}", "talk", "a")
     wait_for(lambda: call(port).outcome == "a:0" and not unpublished())
     mesh.apply(talk=TALKER)
-    wait_for(lambda: not forwarders(mesh, "a"))
-    assert call(port).outcome == "refused" and mesh.pid("talk") == pid
+    # A process that exits loses its command line before its sockets, so neither end implies the other.
+    wait_for(lambda: not forwarders(mesh, "a") and call(port).outcome == "refused")
+    assert mesh.pid("talk") == pid
 
 
 def test_allow_user_keeps_guests_from_privileged_ports(mesh):
