@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 
 import trio
 
-from meshctl.model.document import Change, Document
+from meshctl.model.change import Change
+from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import MeshError, StoreUnreachable
 from meshctl.model.members import Alive, Member, Release

@@ -10,7 +10,8 @@ from meshctl.client.sched_status import sched_status_of
 from meshctl.client.status_cache import StatusCache
 from meshctl.client.values import SchedStatus, Status, Value
 from meshctl.client.waiting import watching
-from meshctl.model.document import Change, Document
+from meshctl.model.change import Change
+from meshctl.model.document import Document
 from meshctl.model.errors import BadInput, MeshError
 from meshctl.model.members import Alive, Load
 from meshctl.model.notes import Note

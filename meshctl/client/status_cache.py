@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from meshctl.client.status import assembled, member_status, program_status, unknown_copies_of
 from meshctl.client.values import MemberStatus, ProgramStatus, Status, UnknownCopy
-from meshctl.model.document import Change, Document
+from meshctl.model.change import Change
+from meshctl.model.document import Document
 from meshctl.model.groups import Group, RoundTrips, Survey
 from meshctl.model.leading import (
     CandidateList,

@@ -13,7 +13,8 @@ from meshctl.client.editing import change, new_token
 from meshctl.client.status import leader_of, move_status, program_status
 from meshctl.client.values import DrainProgress, InstanceStatus, MoveProgress, ProgramStatus
 from meshctl.model.arrays import format_numbers, task_name
-from meshctl.model.document import Change, Document
+from meshctl.model.change import Change
+from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput, MeshError, StoreUnreachable
 from meshctl.model.moves import Move, Request

@@ -4,12 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from meshctl.model.arrays import array_of
 from meshctl.model.bundles import Supplies
-from meshctl.model.codec import Undecodable, decode
+from meshctl.model.change import KINDS, Change
 from meshctl.model.copies import Copy, DiskFault
 from meshctl.model.errors import MeshError
 from meshctl.model.groups import Group, RoundTrips, Survey
@@ -20,65 +19,32 @@ from meshctl.model.leading import (
     Leader,
     MeshTime,
     MoveBudget,
-    Pause,
     PauseTimer,
     SchedulerFault,
 )
-from meshctl.model.members import Alive, Failing, Leftover, Load, Marks, Member, Release, Report, Site, Standing
-from meshctl.model.moves import Move, Outcome, Request, Ticket
+from meshctl.model.members import Alive, Failing, Leftover, Load, Marks, Member, Release, Report, Standing
+from meshctl.model.moves import Move, Outcome, Request
 from meshctl.model.notes import PendingNote
 from meshctl.model.policy import Policy
 from meshctl.model.process import Process
 from meshctl.model.programs import Erasure, Instance, Program, ProgramHistory, program_of
 from meshctl.model.record import Record
-from meshctl.model.roles import Authority, Certificates, Env, Grant, Servers, prefix_of
+from meshctl.model.roles import Env, Grant, prefix_of
 from meshctl.model.standbys import Standby
 
 R = TypeVar("R", bound=Record)
 
-_KINDS: dict[str, type[Record]] = {
-    kind.TABLE: kind
-    for kind in (
-        *(Control, Pause, Leader, MeshTime, MoveBudget, CandidateList, PendingNote, SchedulerFault, CatchUp),
-        *(Member, Release, Site, Alive, Marks, Standing, Load, Report, Leftover, Standby, Failing),
-        *(Program, Instance, ProgramHistory, Erasure, Move, Outcome, Request, Ticket),
-        *(Group, Survey, RoundTrips, Grant, Servers, Env, Certificates, Authority, PauseTimer),
-    )
-}
 _CONTROL_KEY = Control.key_of()
 _DEFAULT_CONTROL = Control()
 _UNREADABLE_CONTROL = Control(paused=True)
 _NO_CATCH_UP = CatchUp()
 
 
-class Change(Struct, frozen=True):
-    key: str
-    record: Record | None  # None: deleted, or not readable
-    revision: int  # 0: deleted
-    raw: bytes = b""
-    error: str | None = None
-
-
-def read_change(key: str, raw: bytes | None, revision: int) -> Change:
-    if raw is None:
-        return Change(key, None, 0)
-    kind = _KINDS.get(key.rpartition("/")[0])
-    if kind is None:  # a table that a later version added
-        return Change(key, None, revision)
-    try:
-        record = decode(kind, raw, f"record {key}")
-    except Undecodable as error:
-        return Change(key, None, revision, error=str(error))
-    if record.key != key:
-        return Change(key, None, revision, error=f"record {key} cannot be read: it describes {record.key}")
-    return Change(key, record, revision, raw)
-
-
 class Document:
     def __init__(self, changes: Iterable[Change] = ()) -> None:
         self.entries: dict[str, Change] = {}
         self.unreadable: dict[str, str] = {}
-        self._tables: dict[str, dict[str, Any]] = {table: {} for table in _KINDS}
+        self._tables: dict[str, dict[str, Any]] = {table: {} for table in KINDS}
         self._controls = self.table(Control)
         self.members = self.table(Member)
         self.alive = self.table(Alive)

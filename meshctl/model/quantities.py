@@ -41,6 +41,13 @@ def parse_duration(value: object) -> float:
     return float(seconds)
 
 
+def check_lasts(seconds: float | None) -> float | None:
+    """For how long something is to hold. None is without end."""
+    if seconds == 0:
+        raise BadInput("the time must be longer than 0s")
+    return seconds
+
+
 def parse_size(value: object) -> int:
     """Bytes, from text with a unit. "2G", "2Gi" and "2GiB" count in 1024s, "2GB" in 1000s; case is ignored."""
     match = re.fullmatch(rf"({_AMOUNT})\s*([a-z]*)", _unsigned_text(value, "size"))

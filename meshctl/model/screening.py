@@ -13,7 +13,7 @@ from meshctl.model import program_fields
 from meshctl.model.addresses import split_address
 from meshctl.model.arrays import array_of
 from meshctl.model.bundles import is_bundle
-from meshctl.model.document import Change, read_change
+from meshctl.model.change import Change, read_change
 from meshctl.model.errors import BadInput, NewerFormat
 from meshctl.model.hardware import Allocation
 from meshctl.model.leading import Control

@@ -3,7 +3,8 @@
 import numpy as np
 from msgspec.structs import replace
 
-from meshctl.model.document import Change, Document
+from meshctl.model.change import Change
+from meshctl.model.document import Document
 from meshctl.model.frozen import Frozen
 from meshctl.model.moves import Move
 from meshctl.model.record import Record

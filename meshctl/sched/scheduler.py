@@ -7,7 +7,7 @@ is timers that may restart at a takeover.
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from meshctl.model.document import Change
+from meshctl.model.change import Change
 from meshctl.model.edit import Edit
 from meshctl.model.notes import Note
 from meshctl.sched import pause

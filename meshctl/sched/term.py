@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from meshctl.model.document import Change
+from meshctl.model.change import Change
 from meshctl.model.edit import Edit
 from meshctl.model.leading import MeshTime
 from meshctl.sched.batches import Chain, batches

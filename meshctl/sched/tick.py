@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from meshctl.model.document import Change
+from meshctl.model.change import Change
 from meshctl.model.edit import PENDING, Edit
 from meshctl.model.groups import Group
 from meshctl.model.members import Alive, Marks, Member

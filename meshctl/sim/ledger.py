@@ -1,7 +1,8 @@
 """The store, in memory: it checks each edit's conditions, and keeps the changes for those who follow it."""
 
+from meshctl.model.change import Change, read_change
 from meshctl.model.codec import encode
-from meshctl.model.document import Change, Document, read_change
+from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.record import Record
 

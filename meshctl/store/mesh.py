@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import trio
 
+from meshctl.model.change import Change, read_change
 from meshctl.model.codec import Undecodable, decode, encode
-from meshctl.model.document import Change, Document, read_change
+from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import Forbidden
 from meshctl.model.notes import NOTES_KEPT, Note, NoteBatch

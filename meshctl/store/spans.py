@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection
 import trio
 
 from meshctl.base.bell import Bell
-from meshctl.model.document import Change, Document
+from meshctl.model.change import Change
+from meshctl.model.document import Document
 from meshctl.model.members import Report
 from meshctl.model.record import Span, one_key, whole_table
 from meshctl.store.mesh import MeshStore

@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from meshctl.client import AsyncClient, BadInput
-from meshctl.model.quantities import parse_duration
+from meshctl.model.quantities import check_lasts, parse_duration
 
 
 class _Change(Struct, frozen=True, tag_field="action", tag=str.lower, forbid_unknown_fields=True):
@@ -78,7 +78,4 @@ async def make(client: AsyncClient, change: Change) -> str:
 
 
 def _seconds(duration: str) -> float | None:
-    seconds = parse_duration(duration) if duration.strip() else None
-    if seconds == 0:
-        raise BadInput("the time must be longer than 0s")
-    return seconds
+    return check_lasts(parse_duration(duration)) if duration.strip() else None

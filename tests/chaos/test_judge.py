@@ -2,8 +2,9 @@
 
 import pytest
 
+from meshctl.model.change import Change
 from meshctl.model.copies import STANDBY, Copy
-from meshctl.model.document import Change, Document
+from meshctl.model.document import Document
 from meshctl.model.members import Alive
 from meshctl.model.notes import Note
 from meshctl.model.programs import Instance, Origin

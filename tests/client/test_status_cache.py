@@ -7,7 +7,8 @@ import pytest
 from meshctl.client.overview import Composer
 from meshctl.client.status import status_of
 from meshctl.client.status_cache import StatusCache
-from meshctl.model.document import Change, Document
+from meshctl.model.change import Change
+from meshctl.model.document import Document
 from meshctl.model.members import Load, Marks
 from meshctl.wording.remarks import Lines, lines_of
 from tests.simulator.run import run_seed

@@ -8,7 +8,7 @@ import click
 import pytest
 
 from meshctl.cli.main import meshctl
-from meshctl.model.document import _KINDS as KINDS
+from meshctl.model.change import KINDS
 from meshctl.model.meshfile import parse_mesh_file
 from meshctl.model.policy import Policy
 from meshctl.model.spec import Spec

@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from meshctl.model.change import read_change
 from meshctl.model.codec import encode
-from meshctl.model.document import Document, read_change
+from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import NewerFormat
 from meshctl.model.leading import Control

@@ -9,7 +9,7 @@ import trio
 from meshctl.cli.joining.etcd_server import etcd_version
 from meshctl.cli.main import meshctl
 from meshctl.client.checks.roles import etcd_flaw
-from meshctl.model.document import _KINDS
+from meshctl.model.change import KINDS
 from meshctl.model.errors import Forbidden
 from meshctl.store.etcd.client import EtcdClient
 from meshctl.store.etcd.rpc import rpc
@@ -158,7 +158,7 @@ def test_every_table_with_a_raw_client_of_each_role(lab):
     lab.init("hub")
     lab.add_member(MEMBER)
     lab.add_person(OWN)
-    keys = {(table, id): f"/meshctl/default/{table}/{id}".encode() for table in [*_KINDS, "n"] for id in IDS}
+    keys = {(table, id): f"/meshctl/default/{table}/{id}".encode() for table in [*KINDS, "n"] for id in IDS}
     writes = {name: ("Txn", _put(key)) for name, key in keys.items()}
     reads = {name: ("Range", rpc.RangeRequest(key=key)) for name, key in keys.items()}
     others = {

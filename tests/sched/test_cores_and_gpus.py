@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from meshctl.model.document import Change
+from meshctl.model.change import Change
 from meshctl.model.hardware import Allocation, Gpu, NumaNode
 from meshctl.model.members import Member
 from meshctl.model.meshfile import MeshFile, parse_program

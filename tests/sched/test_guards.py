@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from meshctl.model.document import Change
+from meshctl.model.change import Change
 from meshctl.model.edit import Edit
 from meshctl.model.members import Report
 from meshctl.model.moves import Outcome

@@ -4,7 +4,8 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from meshctl.model.document import Change, Document
+from meshctl.model.change import Change
+from meshctl.model.document import Document
 from meshctl.model.members import Member, Site
 from meshctl.model.programs import Instance
 from meshctl.probe.site import site_of

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from meshctl.model.document import Change
+from meshctl.model.change import Change
 from meshctl.model.members import Marks
 from meshctl.model.moves import Outcome
 from meshctl.sched import scheduler

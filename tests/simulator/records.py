@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from meshctl.model.change import read_change
 from meshctl.model.codec import decode
-from meshctl.model.document import Document, read_change
+from meshctl.model.document import Document
 from meshctl.model.notes import NoteBatch
 
 MESH = "sim"

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import msgspec
 import trio
 
-from meshctl.model.document import Change
+from meshctl.model.change import Change
 from meshctl.model.leading import CandidateList, MeshTime
 from meshctl.model.notes import Note
 from meshctl.model.programs import ProgramHistory

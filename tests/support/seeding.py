@@ -5,7 +5,8 @@ from contextlib import asynccontextmanager
 import trio
 
 from meshctl.client.overview import follow_overview
-from meshctl.model.document import Change, Document
+from meshctl.model.change import Change
+from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.members import Alive, Member, Report
 from meshctl.model.process import Process

@@ -10,8 +10,8 @@ from meshctl.cli.main import run
 from meshctl.client import AsyncClient, MeshError
 from meshctl.client.checks.versions import judge_versions
 from meshctl.model import capabilities
+from meshctl.model.change import read_change
 from meshctl.model.codec import encode
-from meshctl.model.document import read_change
 from meshctl.model.errors import NewerFormat
 from meshctl.model.members import Member, Release
 from meshctl.model.programs import Program

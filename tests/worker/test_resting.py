@@ -3,9 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+from meshctl.model.change import Change
 from meshctl.model.codec import encode
 from meshctl.model.copies import CURRENT, Copy
-from meshctl.model.document import Change, Document
+from meshctl.model.document import Document
 from meshctl.model.errors import MeshError
 from meshctl.model.leading import Control
 from meshctl.model.members import Alive, Leftover, Load, Member, Release, Report, Use

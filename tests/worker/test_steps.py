@@ -3,8 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
+from meshctl.model.change import Change
 from meshctl.model.copies import CURRENT, INCOMING, Copy
-from meshctl.model.document import Change, Document
+from meshctl.model.document import Document
 from meshctl.model.leading import Control
 from meshctl.model.members import Alive
 from meshctl.model.moves import Move

@@ -13,7 +13,8 @@ from meshctl.agent.machine import Clock
 from meshctl.agent.member.view import View
 from meshctl.agent.retry import Retry
 from meshctl.base.bell import Bell
-from meshctl.model.document import Change, Document
+from meshctl.model.change import Change
+from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.groups import Survey
 from meshctl.model.leading import CandidateList, Leader, MeshTime, MoveBudget

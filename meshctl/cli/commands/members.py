@@ -12,7 +12,8 @@ from meshctl.cli.render.output import complain, say
 from meshctl.cli.render.progress import NO_LEADER
 from meshctl.client.values import DrainProgress, MemberStatus
 from meshctl.model.errors import BadInput, MeshError
-from meshctl.model.quantities import format_duration
+from meshctl.model.fields import at
+from meshctl.model.quantities import check_lasts, format_duration
 
 _member_option = click.option(
     "--member", metavar="NAME", help="Through the store. Default: the agents on this machine, directly."
@@ -69,8 +70,8 @@ def owner() -> None:
 @store_options()
 def busy(member: str | None, for_s: float | None) -> None:
     """Mark the machine busy now, so that its guests leave."""
-    if for_s == 0:
-        raise BadInput("--for: the time must be longer than 0s")
+    with at("--for"):
+        check_lasts(for_s)
     span = f"for {format_duration(for_s)}" if for_s else "until `meshctl owner auto`"
     for name in _tell(member, busy_request(for_s), lambda name: client().owner_busy(name, for_s)):
         say(f"{name} is its owner's {span}")

@@ -4,7 +4,8 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from meshctl.model.document import Change, Document
+from meshctl.model.change import Change
+from meshctl.model.document import Document
 from meshctl.model.edit import Edit
 from meshctl.model.errors import BadInput
 from meshctl.model.keys import keys_of

@@ -1,6 +1,5 @@
 """Which members can take a replica, with a named reason for each that cannot."""
 
-from collections import Counter
 from enum import IntEnum, auto
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from meshctl.sched.hardware.allotting import Lack
 from meshctl.sched.members.failing import FAILURES_TO_SHUN
 from meshctl.sched.moves.setbacks import MOST_FAILED_STARTS, failed_lately_on, given_up_on
+from meshctl.sched.score.summing_up import summed_up
 from meshctl.sched.view.books import NOTHING
 from meshctl.sched.view.leader_view import LeaderView
 from meshctl.sched.view.member_table import (
@@ -228,16 +228,13 @@ def class_watts(table: MemberTable, rules: Rules) -> Floats:
 
 
 def summary(table: MemberTable, found: Rejections, besides: str | None = None) -> str:
-    """Names the members of a small mesh, and counts those of a large one."""
-    pairs = [(name, code) for name, code in zip(table.names, found.tolist(), strict=True) if name != besides and code]
-    if pinned := [pair for pair in pairs if pair[1] != Rejection.NOT_PINNED]:
-        pairs = pinned
-    if not pairs:
-        return "there is no other member" if besides else "the mesh has no members"
-    if len(pairs) <= 4:
-        return "; ".join(f"{name}: {text_for(table, name, Rejection(code))}" for name, code in pairs)
-    counts = Counter(code for _, code in pairs)
-    return "; ".join(f"{count} of {len(pairs)}: {Rejection(code).text}" for code, count in sorted(counts.items()))
+    codes: dict[str, int] = {
+        name: code for name, code in zip(table.names, found.tolist(), strict=True) if name != besides and code
+    }
+    codes = {name: code for name, code in codes.items() if code != Rejection.NOT_PINNED} or codes
+    if not (codes or besides):
+        return "the mesh has no members"
+    return summed_up(codes, lambda name: text_for(table, name, Rejection(codes[name])), lambda n: Rejection(n).text)
 
 
 def text_for(table: MemberTable, member: str, rejection: Rejection) -> str:

@@ -4,7 +4,6 @@ One stays until it is lost, drained, out of disk or ruled out, or a member that 
 place. It then keeps its copy, as a former standby, until the others have theirs.
 """
 
-from collections import Counter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,6 +15,7 @@ from meshctl.sched.members.standings import Standings
 from meshctl.sched.moves.residents import residents_of
 from meshctl.sched.moves.start import describe
 from meshctl.sched.score.filter import Rejection, matches_labels
+from meshctl.sched.score.summing_up import summed_up
 from meshctl.sched.standbys.wishes import Wishes, wishes_of
 from meshctl.sched.tick import Tick
 from meshctl.sched.view.books import STANDBY_TREES, use_of
@@ -107,7 +107,8 @@ class _Chooser:
             return _Choice(tuple(sorted(chosen)), None)
         # With nobody to take its place, one may yet come back, or get room.
         ailing = sorted(name for name in old if against.get(name) not in (None, _DRAINED, _UNLABELLED, _UNWELCOME))
-        shortfall = f"{len(chosen)} of {wanted} standbys: {_summary({n: why for n, why in against.items() if why})}"
+        ruled_out = {name: why for name, why in sorted(against.items()) if why}
+        shortfall = f"{len(chosen)} of {wanted} standbys: {summed_up(ruled_out, ruled_out.__getitem__, str)}"
         return _Choice(tuple(sorted([*chosen, *ailing][:wanted])), shortfall)
 
     def _ranked(self, names: list[str], old: set[str]) -> list[str]:
@@ -151,11 +152,3 @@ class _Chooser:
         if not all(map(self._doc.members[name].allows, self._wishes.users)):
             return _UNWELCOME
         return _DRAINED if self._doc.marks_of(name).draining else None
-
-
-def _summary(against: dict[str, str]) -> str:
-    if not against:
-        return "there is no other member"
-    if len(against) <= 4:
-        return "; ".join(f"{name}: {why}" for name, why in sorted(against.items()))
-    return "; ".join(f"{count} of {len(against)}: {why}" for why, count in sorted(Counter(against.values()).items()))

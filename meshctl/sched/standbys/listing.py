@@ -3,8 +3,9 @@
 from collections.abc import Container, Iterable, Mapping
 from itertools import islice
 
+from meshctl.model.change import Change
 from meshctl.model.copies import Copy
-from meshctl.model.document import Change, Document
+from meshctl.model.document import Document
 from meshctl.model.leading import CatchUp
 from meshctl.model.members import Alive, Member
 from meshctl.model.moves import Move

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from meshctl.model.document import Change, Document
+from meshctl.model.change import Change
+from meshctl.model.document import Document
 from meshctl.model.hardware import Allocation
 from meshctl.model.leading import Control, PauseTimer
 from meshctl.model.members import Alive, Failing, Load, Marks, Member, Report, Standing

@@ -7,8 +7,9 @@ each loop that has to look at it.
 from collections.abc import Callable, Container, Iterable, Mapping
 from itertools import islice
 
+from meshctl.model.change import Change
 from meshctl.model.copies import Copy
-from meshctl.model.document import Change, Document
+from meshctl.model.document import Document
 from meshctl.model.leading import CatchUp
 from meshctl.model.members import Leftover
 from meshctl.model.moves import Move
