@@ -103,7 +103,8 @@ class Soak:
     async def _come_and_go(self, nursery: trio.Nursery) -> None:
         chance, members = random.Random(self._plan.seed), list(self._crowd.members.values())
         while True:
-            nursery.start_soon(_owner_visits, chance.choice([each for each in members if not each.foreign_cpu]))
+            free = [each for each in members if not each.sensors.foreign_cpu]
+            nursery.start_soon(_owner_visits, chance.choice(free))
             await trio.sleep(OWNER_STAYS_S / (BUSY_SHARE * len(members)))
 
     async def _watch_leader(self) -> None:
