@@ -137,9 +137,11 @@ def test_what_is_called_done_stopped_or_sealed_outlasts_a_power_cut(mesh, disk):
 
     def evicted_is_safe():
         with state_after_a_power_cut(disk, "evicted") as left:
-            return (data := left / "state" / "data").exists() and data.read_text() == "42\n"
+            return (data := left / "state" / "late").exists() and data.read_text() == "42\n"
 
     mesh.running("evicted")
+    # What it wrote at its start may be old enough by now for the kernel to have flushed it unasked.
+    (mesh.state_dir("a", "evicted") / "late").write_text("42\n")
     assert not evicted_is_safe()
     mesh.cli("owner", "busy", "--member", "a")
     wait_for(evicted_is_safe, every_s=0.3)

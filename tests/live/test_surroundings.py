@@ -17,7 +17,7 @@ def test_a_secret_stays_out_of_the_store_and_a_target_without_it_stops_nothing(m
     assert mesh.pid("web") == pid
     (mesh.state_dir("a", "web") / "agreed").touch()
     mesh.cli("move", "web", "b", "--wait")
-    assert (mesh.state_dir("b", "web") / "seen").read_text() == f"{secret}-b\n"
+    wait_for(lambda: (mesh.state_dir("b", "web") / "seen").read_text() == f"{secret}-b\n")
     stored = [entry.raw for entry in mesh.doc().entries.values()]
     assert secret not in f"{stored} {mesh.notes()} {mesh.run('export')} {mesh.logs()}"
 
@@ -40,10 +40,12 @@ def test_a_guest_is_started_again_once_its_member_hides_something(mesh, public):
         nosy={"command": ["sh", "-c", f"echo $(cat {public}/diary) $(ls ../../../..) >> seen; sleep 300"]},
         other={"command": "sleep 300"},
     )
-    pid = mesh.pid("nosy")
+    pid, seen = mesh.pid("nosy"), mesh.state_dir("a", "nosy") / "seen"
+    wait_for(lambda: seen.exists() and seen.read_text())
     mesh.signal("a", 9)
     mesh.start("a", options=["--hide", public])
     mesh.until_process("nosy:0", lambda process: process.pid not in (None, pid) and process.state == "running")
-    before, after = (mesh.state_dir("a", "nosy") / "seen").read_text().splitlines()
+    wait_for(lambda: seen.read_text().count("\n") > 1)
+    before, after = seen.read_text().splitlines()
     assert before.startswith("private") and after == "nosy"
     assert str(public) not in str(mesh.doc().members["a"]) + str(mesh.doc().reports["a"])
