@@ -13,6 +13,7 @@ from meshctl.cli.demo import worker
 from meshctl.cli.demo.stage import Stage
 from meshctl.cli.demo.story import POLICY
 from meshctl.cli.render.output import say
+from meshctl.client.values import Sensors, Status
 from meshctl.model.errors import MeshError
 from meshctl.web.server import Options, serve
 
@@ -51,7 +52,7 @@ async def keep_running(stage: Stage) -> NoReturn:
         await announced.wait()
         for name in MEMBERS:
             await stage.start_agent(name, "--cpus", str(cores[name]), "--mem", "1GiB")
-        await stage.until("three members", lambda status: status.leader and len(status.members) == len(MEMBERS))
+        await stage.until("three members", _all_take_work)
         await stage.client.apply(json.dumps({"programs": _PROGRAMS}))
         nursery.start_soon(stage.narrate)
         while True:
@@ -59,6 +60,11 @@ async def keep_running(stage: Stage) -> NoReturn:
                 await trio.sleep(AWAY_S / 2)
                 await _owner_works(stage, name, cores[name])
                 await trio.sleep(AWAY_S / 2)
+
+
+def _all_take_work(status: Status) -> bool:
+    """A member gets no program before its first report of load."""
+    return bool(status.leader) and sum(each.sensors != Sensors() for each in status.members.values()) == len(MEMBERS)
 
 
 async def _owner_works(stage: Stage, member: str, core: int) -> None:
