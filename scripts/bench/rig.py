@@ -1,5 +1,6 @@
 """A mesh on an etcd of its own, with default timers."""
 
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,4 +39,8 @@ def rig(nodes: int = 1, *, real_load: bool = False) -> Iterator[Rig]:
     ):
         if not real_load:
             mesh.ignore_real_load()
-        yield Rig(mesh, etcd, Ledger(Path(directory, "ledger")))
+        try:
+            yield Rig(mesh, etcd, Ledger(Path(directory, "ledger")))
+        except Exception:
+            print(mesh.logs(), file=sys.stderr)  # they are about to be deleted
+            raise

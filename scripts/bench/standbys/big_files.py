@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bench.findings import Finding, at_most
 from bench.rig import DEFAULT_TICK, Rig, rig
-from bench.standbys.pair import until_synced
+from bench.standbys.pair import set_the_leader_aside, until_synced
 from bench.state.rsync import fill, rsync_into
 from xxhash import xxh3_128
 
@@ -56,7 +56,7 @@ def move() -> Iterator[Finding]:
     with _members_on("ext4") as bench:
         mesh, took = bench.mesh, []
         mesh.apply(on="a", policy=DEFAULT_TICK, p=bench.counter())
-        mesh.cli("cordon", "leader")
+        set_the_leader_aside(mesh)
         mesh.running("p")
         fill(mesh.state_dir("a", "p"), 1024)
         mesh.apply(policy=DEFAULT_TICK, p=bench.counter(standbys=1, sync_every="2s"))

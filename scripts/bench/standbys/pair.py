@@ -17,11 +17,17 @@ def start_pair(mesh: Mesh, b_options: Sequence[str] = ()) -> None:
     mesh.start("b", options=b_options)
 
 
+def set_the_leader_aside(mesh: Mesh) -> None:
+    """After an `apply`, in which it may have become a standby. A cordon would not undo that."""
+    mesh.cli("drain", "leader")
+    mesh.until(lambda doc: not doc.standing_by["leader"])
+
+
 def declare(mesh: Mesh, found: Sequence[Database], policy: dict[str, object] | None = None, **keys: object) -> None:
     """On a, with b as their standby."""
     specs = {each.name: each.spec() | keys for each in found}
     mesh.apply(on="a", policy=DEFAULT_TICK | (policy or {}), **specs)
-    mesh.cli("cordon", "leader")
+    set_the_leader_aside(mesh)
     for each in found:
         mesh.running(each.name)
         with each.session() as ask:
