@@ -19,6 +19,8 @@ from tests.support.seeding import write_all
 
 LINEAGE = "5f0c2a9e7b3d4c61"
 _SPEC = Spec(("true",), kind="job")
+# One that ends at once is reported as running or not, as it happens, and then no two jobs write the same.
+_BRIEF = ("sleep", "0.5")
 
 
 class _Label(Frozen, frozen=True):
@@ -74,7 +76,7 @@ def writes_of_a_job(mesh, name):
         doc = Document()
         async with store.store.follow(prefix, f"{prefix}z") as updates:
             await anext(updates)
-            await trio.to_thread.run_sync(partial(mesh.cli, "run", name, "--", "true"))
+            await trio.to_thread.run_sync(partial(mesh.cli, "run", name, "--", *_BRIEF))
             async for update in updates:
                 for entry, change in zip(
                     update.entries, store._changes(Screen(has_roles=False), update.entries), strict=True
