@@ -90,16 +90,14 @@ def test_a_move_to_a_standby_sends_only_the_rest_and_the_old_holder_stands_by(me
     mesh.running("p")
     (mesh.state_dir("a", "p") / "data").write_bytes(data := os.urandom(8 * MIB))
     (standby,) = mesh.until(lambda doc: doc.instances["p:0"].standbys).instances["p:0"].standbys
-    next_sync(mesh, standby)
-    mesh.cli("drain", "a", "--wait")
-    mesh.cli("uncordon", "a")
-    assert mesh.running("p").holder == standby and mesh.notes("move_done")[0].sent_bytes < MIB
-    (target,) = mesh.until(lambda doc: doc.instances["p:0"].standbys).instances["p:0"].standbys
-    next_sync(mesh, target)
-    mesh.cli("move", "p", target, "--wait")
-    mesh.until(
-        lambda doc: doc.instances["p:0"].standbys == (standby,) and doc.has_standby_copy(doc.instances["p:0"], standby)
-    )
+    # Named, as real load would decide where a drain sends it. The story standby-draws-a-move has that choice.
+    for source, target in (("a", standby), (standby, "a")):
+        next_sync(mesh, target)
+        mesh.cli("move", "p", target, "--wait")
+        assert mesh.notes("move_done")[-1].sent_bytes < MIB
+        mesh.until(
+            lambda doc, old=source: (p := doc.instances["p:0"]).standbys == (old,) and doc.has_standby_copy(p, old)
+        )
     assert (mesh.state_dir(target, "p") / "data").read_bytes() == data
     ledger.assert_counts_by_one()
 
