@@ -12,7 +12,7 @@ from meshctl.agent.member.view import VIEW_LAG_S, View
 from meshctl.model.bundles import Manifest, short
 from meshctl.model.errors import MeshError
 from meshctl.peer.calls import Bye, GetBundle, PutBundle
-from meshctl.peer.identity import digest
+from meshctl.peer.identity import is_secret_of
 from meshctl.sched.keeping_bundles import in_keeping_order
 from meshctl.transfer.bundles import exchange
 from meshctl.transfer.bundles.bundle_dir import BundleDir
@@ -60,10 +60,10 @@ class Bundles:
             self.dir.touch(call.bundle)
 
     async def give(self, channel: Connection, call: GetBundle) -> None:
-        view, caller = self._view, digest(call.secret)
+        view = self._view
 
         def is_a_member() -> bool:
-            return any(each.secret_digest == caller for each in view.doc.members.values())
+            return any(is_secret_of(each, call.secret) for each in view.doc.members.values())
 
         def manifest() -> bytes:
             if (data := self.dir.manifest_data(call.bundle)) is None:
